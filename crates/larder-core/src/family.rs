@@ -1,0 +1,88 @@
+//! Named keys and tags: what `cache_key!` expands to.
+
+use std::sync::OnceLock;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::guard::{Guard, GuardsByKey};
+use crate::key::{KeyKind, KeyText};
+use crate::policy::Policy;
+use crate::space::Space;
+
+/// A name that can be invalidated: a key or a tag declared with `cache_key!`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a cache key or a tag",
+    note = "declare it with `larder::cache_key!`"
+)]
+pub trait Tag: Send + Sync + 'static {
+    #[doc(hidden)]
+    fn family() -> &'static Family;
+
+    /// Spells the arguments in the order of the template.
+    #[doc(hidden)]
+    fn spell_arguments(&self, out: &mut KeyText);
+}
+
+/// A key that holds a value, declared with `cache_key!`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a key that holds a value",
+    note = "declare it with a value type: `larder::cache_key! {{ Name -> Value = \"name\"; }}`"
+)]
+pub trait CacheKey: Tag {
+    /// What is cached under the key.
+    type Value: Serialize + DeserializeOwned + Send + Sync + 'static;
+}
+
+/// All the keys of one template.
+#[derive(Debug)]
+pub struct Family {
+    /// The name of the Rust type, for messages and metrics.
+    pub name: &'static str,
+    /// The template with each placeholder blanked to `{}`, so renaming an argument renames no guard.
+    pub template: &'static str,
+    /// One for each placeholder, in the order of the template.
+    pub arguments: &'static [Argument],
+    /// What the declaration sets.
+    pub policy: Policy,
+    /// The manual version of the value.
+    pub version: u32,
+    /// Starts empty.
+    pub space: OnceLock<Space>,
+}
+
+/// A placeholder of a template.
+#[derive(Debug)]
+pub struct Argument {
+    /// The position of its field in the key's struct.
+    pub field: usize,
+    /// The kind of that field.
+    pub kind: KeyKind,
+}
+
+impl Family {
+    /// The wide guard that every key of the family carries.
+    pub fn guard(&self) -> Guard {
+        Guard::family(self.template)
+    }
+
+    /// Names the guard of each key.
+    pub fn key_guards(&self) -> GuardsByKey {
+        GuardsByKey::of_family(self.template)
+    }
+}
+
+/// The guard of one key or tag.
+pub fn guard_of<T: Tag>(tag: &T) -> Guard {
+    T::family().key_guards().guard(&KeyText::spelled(|out| tag.spell_arguments(out)))
+}
+
+/// Where the values of a key family live.
+#[inline]
+pub fn space_of<K: CacheKey>() -> &'static Space {
+    let family = K::family();
+    family.space.get_or_init(|| {
+        let shape = format!("{} {}", family.template, family.version);
+        Space::of_values::<K::Value>(family.name, &shape, family.policy)
+    })
+}

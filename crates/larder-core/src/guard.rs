@@ -1,0 +1,221 @@
+//! Guard names, format 1. Two releases run side by side, so these never change meaning.
+//!
+//! | Name | Guard of |
+//! |---|---|
+//! | `N` | the namespace |
+//! | `T:schema.table` | a whole table |
+//! | `F:template` | a key family |
+//! | `c:schema.table` | any change to a table |
+//! | `r:schema.table:columns:values` | the rows that hold these values |
+//! | `i:schema.table:columns:values` | the ids under an index value |
+//! | `x:schema.table:columns` | the ids under every value of an index |
+//! | `k:template:arguments` | a named key or a tag |
+//!
+//! A name that starts with a capital is wide. Columns are sorted by name, with their values.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::key::KeyText;
+
+/// Local counters for wide guards, apart from the rest so that row traffic never moves them.
+const WIDE_SLOTS: u64 = 1 << 12;
+const NARROW_SLOTS: u64 = 1 << 17;
+pub(crate) const SLOTS: usize = (WIDE_SLOTS + NARROW_SLOTS) as usize;
+
+const NAMESPACE: &str = "N";
+
+/// The name of something that has a current version, within a namespace.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Guard {
+    slot: u32,
+    name: Arc<str>,
+}
+
+impl Guard {
+    /// A guard whose name came from the bus, the outbox or a stamp.
+    pub fn named(name: &str) -> Self {
+        Self { slot: slot_of(name), name: name.into() }
+    }
+
+    /// The guard that every entry carries.
+    pub fn namespace() -> Self {
+        static GUARD: LazyLock<Guard> = LazyLock::new(|| Guard::named(NAMESPACE));
+        GUARD.clone()
+    }
+
+    pub(crate) fn family(template: &str) -> Self {
+        Self::named(&["F", escape(template).as_str()].concat())
+    }
+
+    /// Printable ASCII without spaces, braces or wildcards.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Wide guards are few, and do not expire.
+    pub fn is_wide(&self) -> bool {
+        is_wide(&self.name)
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> u32 {
+        self.slot
+    }
+}
+
+impl Hash for Guard {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+fn is_wide(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_uppercase())
+}
+
+pub(crate) fn slot_of(name: &str) -> u32 {
+    let hash = xxh3_64(name.as_bytes());
+    let slot = match name {
+        NAMESPACE => 0,
+        _ if is_wide(name) => 1 + hash % (WIDE_SLOTS - 1),
+        _ => WIDE_SLOTS + hash % NARROW_SLOTS,
+    };
+    slot as u32
+}
+
+fn escape(name: &str) -> KeyText {
+    KeyText::spelled(|out| out.text(name))
+}
+
+/// Names one guard for each value of a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GuardsByKey {
+    prefix: Arc<str>,
+    /// Which part of the key comes at each place in the name, unless they are in order.
+    order: Option<Arc<[usize]>>,
+}
+
+impl GuardsByKey {
+    pub(crate) fn of_family(template: &str) -> Self {
+        Self { prefix: ["k", escape(template).as_str()].concat().into(), order: None }
+    }
+
+    /// The guard of one value.
+    pub fn guard(&self, key: &KeyText) -> Guard {
+        let Some(order) = &self.order else {
+            return Guard::named(&[&self.prefix, key.as_str()].concat());
+        };
+        let mut name = self.prefix.to_string();
+        for part in order.iter().filter_map(|&at| key.parts().nth(at)) {
+            name.push(':');
+            name.push_str(part);
+        }
+        Guard::named(&name)
+    }
+}
+
+/// Names the guards of one table, from the catalogue's spelling of it and of its columns.
+#[derive(Clone, Debug)]
+pub struct TableGuards {
+    table: KeyText,
+}
+
+impl TableGuards {
+    /// The guards of `schema.table`.
+    pub fn new(schema: &str, table: &str) -> Self {
+        Self { table: escape(&format!("{schema}.{table}")) }
+    }
+
+    /// The wide guard, which every entry that came from the table carries.
+    pub fn whole(&self) -> Guard {
+        Guard::named(&["T", self.table.as_str()].concat())
+    }
+
+    /// Deleted by every write to the table.
+    pub fn any_change(&self) -> Guard {
+        Guard::named(&["c", self.table.as_str()].concat())
+    }
+
+    /// Deleted by every write to a row that holds the value, before or after.
+    pub fn rows(&self, columns: &[&str]) -> GuardsByKey {
+        self.by_key("r", columns)
+    }
+
+    /// Deleted by a write that adds, removes or reorders a row under the value.
+    pub fn index_values(&self, columns: &[&str]) -> GuardsByKey {
+        self.by_key("i", columns)
+    }
+
+    /// Deleted with the guard of any value of the index.
+    pub fn whole_index(&self, columns: &[&str]) -> Guard {
+        Guard::named(&self.by_key("x", columns).prefix)
+    }
+
+    fn by_key(&self, kind: &str, columns: &[&str]) -> GuardsByKey {
+        let mut order: Vec<usize> = (0..columns.len()).collect();
+        order.sort_by_key(|&at| columns[at]);
+        let sorted: Vec<&str> = order.iter().map(|&at| columns[at]).collect();
+        GuardsByKey {
+            prefix: [kind, self.table.as_str(), escape(&sorted.join(".")).as_str()].concat().into(),
+            order: (!order.is_sorted()).then(|| order.into()),
+        }
+    }
+}
+
+/// The guards that the entries of one read carry, besides the namespace's.
+#[derive(Clone, Debug)]
+pub struct Guards {
+    /// Carried by every entry.
+    pub common: Arc<[Guard]>,
+    /// Gives each entry a guard of its own.
+    pub by_key: Option<GuardsByKey>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::key::Key;
+
+    fn key(key: impl Key) -> KeyText {
+        KeyText::spelled(|out| key.spell_parts(out))
+    }
+
+    #[test]
+    fn the_names_are_the_released_ones() {
+        let table = TableGuards::new("public", "Order Lines");
+        let names = [
+            Guard::namespace(),
+            table.whole(),
+            Guard::family("page:{}"),
+            table.any_change(),
+            table.rows(&["id"]).guard(&key(7)),
+            table.index_values(&["b", "a"]).guard(&key((2, 1))),
+            table.whole_index(&["b", "a"]),
+            GuardsByKey::of_family("page:{}").guard(&key(7)),
+        ];
+        assert_eq!(
+            names.each_ref().map(Guard::name),
+            [
+                "N",
+                "T:public.Order%20Lines",
+                "F:page%3A%7B%7D",
+                "c:public.Order%20Lines",
+                "r:public.Order%20Lines:id:7",
+                "i:public.Order%20Lines:a.b:1:2",
+                "x:public.Order%20Lines:a.b",
+                "k:page%3A%7B%7D:7",
+            ]
+        );
+        assert_eq!(names.iter().filter(|guard| guard.is_wide()).count(), 3);
+    }
+}

@@ -1,0 +1,49 @@
+use std::any::{TypeId, type_name};
+use std::hash::{Hash, Hasher};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use crate::codec::Codec;
+use crate::key::KeyText;
+use crate::model::Cached;
+use crate::policy::Policy;
+
+/// The entries that hold one type and are told apart by a key: the rows of a model, the values
+/// of an index, the keys of a family.
+#[derive(Clone, Debug)]
+pub struct Space {
+    pub(crate) label: &'static str,
+    /// Names the space in Redis. Releases whose types differ get different ones.
+    fingerprint: u64,
+    /// Names the space in this process, where it also tells apart types of the same name.
+    pub(crate) id: u64,
+    pub(crate) codec: Codec,
+    pub(crate) policy: Policy,
+}
+
+impl Space {
+    /// A space for values that serde carries.
+    pub fn of_values<T>(label: &'static str, shape: &str, policy: Policy) -> Self
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        Self::new::<T>(label, shape, policy, Codec::of_value::<T>())
+    }
+
+    pub(crate) fn of_rows<M: Cached>(label: &'static str, shape: &str, policy: Policy) -> Self {
+        Self::new::<M>(label, shape, policy, Codec::of_row::<M>())
+    }
+
+    fn new<T: 'static>(label: &'static str, shape: &str, policy: Policy, codec: Codec) -> Self {
+        let fingerprint = xxh3_64([type_name::<T>(), " ", shape].concat().as_bytes());
+        let mut id = Xxh3::new();
+        (fingerprint, TypeId::of::<T>()).hash(&mut id);
+        Self { label, fingerprint, id: id.finish(), codec, policy }
+    }
+
+    pub(crate) fn entry_name(&self, key: &KeyText) -> String {
+        format!("{:016x}{}", self.fingerprint, key.as_str())
+    }
+}
