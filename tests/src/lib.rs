@@ -1,1 +1,28 @@
-//! Tests.
+//! The rig for Larder's tests: real servers on loopback, and ways to force races and faults.
+//!
+//! | To get | Use |
+//! |---|---|
+//! | One test on Postgres, MariaDB and SQLite | [`each_database!`], [`TestDatabase`], [`Backend`] |
+//! | A Postgres to restart, or one behind a pooler | [`PostgresServer`], [`PgBouncer`] |
+//! | Redis | [`RedisServer`], [`SentinelGroup`], [`RedisCluster`] |
+//! | A slow, cut or watched link | [`Proxy`] |
+//! | An order of events | [`Gate`], [`Hold`], [`eventually`], [`in_time`] |
+//!
+//! Everything stops and cleans up when dropped, and panics when it cannot do as asked.
+
+mod database;
+mod gate;
+mod port;
+mod process;
+mod proxy;
+mod redis_servers;
+mod wait;
+
+pub use database::{Backend, PgBouncer, PostgresServer, TestDatabase};
+pub use gate::Gate;
+pub use port::Port;
+pub use proxy::{Hold, Proxy};
+pub use redis_servers::{
+    Migration, RedisCluster, RedisOptions, RedisServer, SentinelGroup, TlsEndpoint,
+};
+pub use wait::{PATIENCE, eventually, in_time};

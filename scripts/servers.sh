@@ -1,0 +1,142 @@
+# shellcheck shell=bash
+# Throwaway database servers on loopback. Source this file and call `use_servers`.
+# Written for bash 3.2, which is what macOS ships.
+
+say() { echo "larder: $*" >&2; }
+have() { command -v "$1" >/dev/null 2>&1; }
+is_root() { [ "$(id -u)" -eq 0 ]; }
+
+# Debian and Homebrew keep server programs off an ordinary PATH.
+find_servers() {
+    local folder
+    for folder in $(printf '%s\n' /usr/lib/postgresql/*/bin | sort -t/ -k5 -rn) \
+        /opt/homebrew/opt/postgresql@17/bin /usr/local/opt/postgresql@17/bin /usr/sbin /sbin; do
+        if [ -d "$folder" ]; then PATH=$PATH:$folder; fi
+    done
+    export PATH
+}
+
+install_servers() {
+    local apt="" brew="" sudo=""
+    find_servers
+    have initdb || { apt="$apt postgresql" brew="$brew postgresql@17"; }
+    [ -n "${LARDER_TEST_MYSQL:-}" ] || have mariadbd || { apt="$apt mariadb-server" brew="$brew mariadb"; }
+    [ -n "${LARDER_TEST_REDIS_SERVER:-}" ] || have redis-server || { apt="$apt redis-server" brew="$brew redis"; }
+    have pgbouncer || { apt="$apt pgbouncer" brew="$brew pgbouncer"; }
+    have openssl || { apt="$apt openssl" brew="$brew openssl"; }
+    [ -n "$apt" ] || return 0
+
+    # shellcheck disable=SC2086 # The lists are meant to split.
+    if have apt-get; then
+        is_root || sudo=sudo
+        say "installing with ${sudo:+sudo }apt-get:$apt"
+        $sudo apt-get update -qq || say "apt-get update failed; trying the package lists at hand"
+        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $apt || return 1
+    elif have brew; then
+        say "installing with Homebrew:$brew"
+        brew install $brew || return 1
+    else
+        say "found neither apt-get nor Homebrew; install these and run again:$apt"
+        return 1
+    fi
+    find_servers
+}
+
+# Postgres refuses to run as root.
+unprivileged() {
+    if is_root; then (cd / && runuser -u nobody -- "$@"); else "$@"; fi
+}
+
+# Below the ports that systems hand to clients, and above those that the test rig takes.
+# A server that finds its port taken exits, and is started again on another.
+random_port() { echo $((30000 + RANDOM % 2700)); }
+
+# start_postgres FOLDER: exports LARDER_TEST_POSTGRES.
+start_postgres() {
+    local home=$1/postgres port
+    mkdir "$home" || return 1
+    if is_root; then chown nobody "$home"; fi
+    if unprivileged initdb --no-sync --auth=trust --username=postgres --encoding=UTF8 --locale=C \
+        "$home/data" >"$1/initdb.log" 2>&1; then
+        for _ in 1 2 3 4 5; do
+            port=$(random_port)
+            if unprivileged env LC_ALL=C pg_ctl start --wait --silent -D "$home/data" -l "$home/log" -o \
+                "-h 127.0.0.1 -p $port -k '' -c max_connections=500 -c fsync=off -c full_page_writes=off"; then
+                export LARDER_TEST_POSTGRES="postgres://postgres@127.0.0.1:$port/postgres?sslmode=disable"
+                say "Postgres is on port $port"
+                return 0
+            fi
+        done
+    fi
+    say "Postgres did not start:"
+    tail -n 20 "$1/initdb.log" "$home/log" >&2
+    return 1
+}
+
+# start_mariadb FOLDER: exports LARDER_TEST_MYSQL.
+start_mariadb() {
+    local home=$1/mariadb port pid
+    local options=(--no-defaults "--datadir=$home/data" --innodb-log-file-size=32M)
+    mkdir "$home" || return 1
+    if is_root; then options+=(--user=root); fi
+    if mariadb-install-db "${options[@]}" --auth-root-authentication-method=normal --skip-test-db \
+        >"$home/log" 2>&1; then
+        for _ in 1 2 3 4 5; do
+            port=$(random_port)
+            mariadbd "${options[@]}" --bind-address=127.0.0.1 "--port=$port" "--socket=$home/socket" \
+                "--tmpdir=$home" --max-connections=500 --character-set-server=utf8mb4 \
+                --innodb-flush-log-at-trx-commit=0 --innodb-flush-method=nosync --skip-innodb-doublewrite \
+                --debug-no-sync </dev/null >>"$home/log" 2>&1 &
+            pid=$!
+            echo "$pid" >"$home/pid"
+            disown "$pid"
+            if wait_for_mariadb "$pid" "$home/socket"; then
+                export LARDER_TEST_MYSQL="mysql://root@127.0.0.1:$port/mysql?ssl-mode=disabled"
+                say "MariaDB is on port $port"
+                return 0
+            fi
+            stop_mariadb "$1"
+        done
+    fi
+    say "MariaDB did not start:"
+    tail -n 20 "$home/log" >&2
+    return 1
+}
+
+# wait_for_mariadb PID SOCKET: fails when the server exits, or after a minute.
+wait_for_mariadb() {
+    local deadline=$((SECONDS + 60))
+    until mariadb-admin --no-defaults "--socket=$2" --user=root ping >/dev/null 2>&1; do
+        kill -0 "$1" 2>/dev/null && [ "$SECONDS" -lt "$deadline" ] || return 1
+        sleep 0.1
+    done
+}
+
+stop_mariadb() {
+    [ -f "$1/mariadb/pid" ] || return 0
+    kill -9 "$(cat "$1/mariadb/pid")" 2>/dev/null || true
+    rm "$1/mariadb/pid"
+}
+
+# stop_servers FOLDER: stops what was started in FOLDER and removes it.
+stop_servers() {
+    if [ -f "$1/postgres/data/postmaster.pid" ]; then
+        unprivileged pg_ctl stop --silent --mode=immediate -D "$1/postgres/data" || true
+    fi
+    stop_mariadb "$1"
+    rm -rf "$1"
+}
+
+# Installs what is missing and starts each database whose URL is not set, until this shell exits.
+use_servers() {
+    install_servers || return 1
+    # Not under TMPDIR: a socket's path must be short, and `nobody` must be able to enter.
+    servers_folder=$(mktemp -d /tmp/larder.XXXXXX) || return 1
+    chmod 755 "$servers_folder"
+    trap 'stop_servers "$servers_folder"' EXIT
+    trap 'exit 129' HUP
+    trap 'exit 130' INT
+    trap 'exit 143' TERM
+    [ -n "${LARDER_TEST_POSTGRES:-}" ] || start_postgres "$servers_folder" || return 1
+    [ -n "${LARDER_TEST_MYSQL:-}" ] || start_mariadb "$servers_folder" || return 1
+}
