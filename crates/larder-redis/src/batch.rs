@@ -1,0 +1,211 @@
+//! Lets concurrent calls share a round trip.
+//!
+//! A call that finds no other under way makes its own trip. Any other joins a queue, which is
+//! sent as soon as the tasks that are ready have had their turn. No batch waits for an earlier one.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures_util::future::join_all;
+use larder_core::store::Fault;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::fault::{self, Outcome};
+
+/// The weight of one round trip. A unit is about one key, or a kilobyte of values.
+pub(crate) const TRIP_WEIGHT: usize = 1024;
+
+/// The weight that may be queued or in flight before further calls are refused.
+const MAX_WEIGHT: usize = 64 * TRIP_WEIGHT;
+
+/// Calls that can be merged.
+pub(crate) trait Work: Send + Sync + 'static {
+    type Call: Send + 'static;
+    type Answer: Send + 'static;
+
+    /// One answer for each call. The oldest call began at `since`.
+    fn run(
+        &self,
+        calls: Vec<Self::Call>,
+        since: Instant,
+    ) -> impl Future<Output = Outcome<Vec<Self::Answer>>> + Send;
+}
+
+pub(crate) struct Batcher<W: Work> {
+    pub work: W,
+    /// The weight of the calls that are queued or in flight.
+    load: AtomicUsize,
+    queue: Mutex<Vec<Job<W>>>,
+    /// Where the connections run, which may outlive a caller's runtime.
+    runtime: Handle,
+}
+
+struct Job<W: Work> {
+    call: W::Call,
+    weight: usize,
+    since: Instant,
+    caller: oneshot::Sender<Outcome<W::Answer>>,
+}
+
+impl<W: Work> Batcher<W> {
+    pub fn new(work: W) -> Arc<Self> {
+        let (load, queue) = Default::default();
+        Arc::new(Self { work, load, queue, runtime: Handle::current() })
+    }
+
+    /// Refuses if too much is waiting already.
+    pub fn admit(&self) -> Outcome<()> {
+        if self.load.load(Ordering::Relaxed) < MAX_WEIGHT {
+            return Ok(());
+        }
+        Err(Fault::Refused("too many calls are waiting for Redis".into()))
+    }
+
+    pub async fn call(self: &Arc<Self>, call: W::Call, weight: usize) -> Outcome<W::Answer> {
+        let since = Instant::now();
+        if self.load.fetch_add(weight, Ordering::Relaxed) == 0 {
+            let _load = Load(&self.load, weight);
+            return self.work.run(vec![call], since).await?.pop().ok_or_else(fault::unexpected);
+        }
+        let (caller, answer) = oneshot::channel();
+        let is_first = {
+            let mut queue = self.queue.lock();
+            queue.push(Job { call, weight, since, caller });
+            queue.len() == 1
+        };
+        if is_first {
+            self.runtime.spawn(Turn(Some(self.clone())).send());
+        }
+        answer.await.unwrap_or_else(|_| Err(Fault::Lost("the runtime has shut down".into())))
+    }
+
+    async fn send(&self, jobs: Vec<Job<W>>) {
+        let Some(since) = jobs.iter().map(|job| job.since).min() else { return };
+        let load = Load(&self.load, jobs.iter().map(|job| job.weight).sum());
+        let (calls, callers): (_, Vec<_>) =
+            jobs.into_iter().map(|job| (job.call, job.caller)).unzip();
+        let outcome = self.work.run(calls, since).await;
+        drop(load);
+        // A caller that was cancelled no longer listens.
+        match outcome {
+            Ok(answers) => {
+                for (caller, answer) in callers.into_iter().zip(answers) {
+                    let _ = caller.send(Ok(answer));
+                }
+            }
+            Err(fault) => {
+                for caller in callers {
+                    let _ = caller.send(Err(fault.clone()));
+                }
+            }
+        }
+    }
+}
+
+/// Takes its weight off the load, also when its call is cancelled.
+struct Load<'a>(&'a AtomicUsize, usize);
+
+impl Drop for Load<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Ordering::Relaxed);
+    }
+}
+
+/// The duty to empty the queue once. If its task never runs, the callers are released.
+struct Turn<W: Work>(Option<Arc<Batcher<W>>>);
+
+impl<W: Work> Turn<W> {
+    async fn send(mut self) {
+        tokio::task::yield_now().await;
+        let Some(batcher) = self.0.take() else { return };
+        let jobs = mem::take(&mut *batcher.queue.lock());
+        let trips = in_trips(jobs, |job| job.weight);
+        join_all(trips.map(|(jobs, _)| batcher.send(jobs)).collect::<Vec<_>>()).await;
+    }
+}
+
+impl<W: Work> Drop for Turn<W> {
+    fn drop(&mut self) {
+        if let Some(batcher) = self.0.take() {
+            batcher.queue.lock().clear();
+        }
+    }
+}
+
+/// Splits `items` into runs of about one trip, each with its weight.
+pub(crate) fn in_trips<T>(
+    items: Vec<T>,
+    weigh: fn(&T) -> usize,
+) -> impl Iterator<Item = (Vec<T>, usize)> {
+    let mut items = items.into_iter();
+    std::iter::from_fn(move || {
+        let (mut count, mut weight) = (0, 0);
+        for item in items.as_slice() {
+            if weight >= TRIP_WEIGHT {
+                break;
+            }
+            count += 1;
+            weight += weigh(item);
+        }
+        (count > 0).then(|| (items.by_ref().take(count).collect(), weight))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::sync::Semaphore;
+
+    use super::*;
+
+    /// Echoes each call, once the test lets its trip finish.
+    struct Echo {
+        trips: Mutex<Vec<Vec<usize>>>,
+        gate: Semaphore,
+    }
+
+    impl Work for Echo {
+        type Call = usize;
+        type Answer = usize;
+
+        async fn run(&self, calls: Vec<usize>, _: Instant) -> Outcome<Vec<usize>> {
+            self.trips.lock().push(calls.clone());
+            drop(self.gate.acquire().await);
+            Ok(calls)
+        }
+    }
+
+    fn batcher() -> Arc<Batcher<Echo>> {
+        Batcher::new(Echo { trips: Mutex::default(), gate: Semaphore::new(0) })
+    }
+
+    #[tokio::test]
+    async fn concurrent_calls_share_trips_that_wait_for_no_earlier_one() {
+        let batcher = batcher();
+        let calls = join_all((0..5).map(|call| batcher.call(call, TRIP_WEIGHT / 2)));
+        let release = async {
+            while batcher.work.trips.lock().len() < 3 {
+                tokio::task::yield_now().await;
+            }
+            batcher.work.gate.close();
+        };
+        let (answers, ()) = tokio::join!(calls, release);
+        assert_eq!(answers.into_iter().flatten().collect::<Vec<_>>(), [0, 1, 2, 3, 4]);
+        assert_eq!(*batcher.work.trips.lock(), [vec![0], vec![1, 2], vec![3, 4]]);
+        assert_eq!(batcher.load.load(Ordering::Relaxed), 0);
+    }
+
+    #[tokio::test]
+    async fn a_full_queue_refuses_until_its_calls_end_or_are_cancelled() {
+        let batcher = batcher();
+        let mut call = Box::pin(batcher.call(0, MAX_WEIGHT));
+        assert!((&mut call).now_or_never().is_none());
+        assert!(matches!(batcher.admit(), Err(Fault::Refused(_))));
+        drop(call);
+        assert!(batcher.admit().is_ok());
+    }
+}

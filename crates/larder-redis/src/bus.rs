@@ -1,0 +1,80 @@
+//! The connection that hears the bus and answers probes.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use larder_core::store::Fault;
+use redis::{Client, ConnectionInfo, Pipeline, PushInfo, PushKind, Value};
+use tokio::time::Instant;
+
+use crate::fault::{self, Outcome};
+use crate::generation::Generation;
+use crate::link::{self, Link, Mode};
+
+pub(crate) struct Bus {
+    pub link: Link,
+    generation: Arc<Generation>,
+}
+
+impl Bus {
+    /// Returns once the subscription is confirmed.
+    pub async fn open(
+        server: &ConnectionInfo,
+        generation: &Arc<Generation>,
+        mode: Mode,
+    ) -> Outcome<Self> {
+        // A closure runs in wire order, so a message is applied before any later probe resolves.
+        let hearer = generation.clone();
+        let config = link::config(generation).set_push_sender(move |push: PushInfo| {
+            hear(&hearer, &push);
+            Ok::<(), Infallible>(())
+        });
+        let failed = |error| fault::of_client(server.addr(), &error);
+        let client = Client::open(server.clone()).map_err(failed)?;
+        let connection = client.get_multiplexed_async_connection_with_config(&config).await;
+        let link = Link::new(connection.map_err(failed)?, server.addr(), generation, mode).await?;
+
+        let verb = if mode == Mode::Standalone { "SUBSCRIBE" } else { "SSUBSCRIBE" };
+        let mut subscribe = Pipeline::new();
+        subscribe.cmd(verb).arg(generation.keys.channel());
+        let replies = link.send(&subscribe, Instant::now()).await?;
+        match replies.first().map(fault::accepted).transpose()? {
+            Some(Value::Push { kind: PushKind::Subscribe | PushKind::SSubscribe, .. }) => {
+                Ok(Self { link, generation: generation.clone() })
+            }
+            _ => Err(fault::unexpected()),
+        }
+    }
+
+    pub async fn probe(&self) -> Outcome<()> {
+        let keys = &self.generation.keys;
+        let mut probe = Pipeline::with_capacity(2);
+        probe.add_command(keys.probe_beside(keys.channel().as_bytes()));
+        let replies = self.link.send_checked(&mut probe, Instant::now()).await?;
+        if self.link.incarnation() != self.link.origin {
+            return Err(self.generation.cut("Redis began a new replication history".into()));
+        }
+        match replies.as_slice() {
+            [Value::Int(_)] => Ok(()),
+            // The target may own the channel's slot already, and take messages that never get here.
+            [reply] if fault::is_error(reply, "ASK") => {
+                Err(Fault::Refused("the slot of the bus is migrating".into()))
+            }
+            [Value::ServerError(error)] => Err(fault::of_reply(error)),
+            _ => Err(fault::unexpected()),
+        }
+    }
+}
+
+fn hear(generation: &Generation, push: &PushInfo) {
+    let cause = match (&push.kind, push.data.as_slice()) {
+        (PushKind::Message | PushKind::SMessage, [_, Value::BulkString(message)]) => {
+            return generation.listener.message(message);
+        }
+        (PushKind::Message | PushKind::SMessage, _) => "a message on the bus had the wrong shape",
+        (PushKind::Unsubscribe | PushKind::SUnsubscribe, _) => "Redis ended the subscription",
+        (PushKind::Disconnection, _) => "the connection to the bus closed",
+        _ => return,
+    };
+    generation.cut(cause.into());
+}

@@ -1,0 +1,172 @@
+//! Runs commands on their shards, and follows them while slots move.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use larder_core::store::Fault;
+use redis::cluster_routing::Slot;
+use redis::{Arg, Cmd, Pipeline, Value};
+use tokio::time::{Instant, sleep};
+
+use super::seeds::Address;
+use super::{Cluster, Node};
+use crate::fault::{self, Outcome};
+use crate::shard::{Lane, Reply, Source};
+
+const MAX_HOPS: u32 = 8;
+
+/// Two nodes may point at each other until their gossip arrives. The first two hops do not wait.
+const PAUSE: Duration = Duration::from_millis(5);
+
+/// A command on its way.
+struct Errand {
+    /// Its place among the caller's commands.
+    at: usize,
+    node: Node,
+    /// It was sent on by the slot's owner, to the node that is importing the slot.
+    asking: bool,
+}
+
+enum Redirect {
+    Moved(Address),
+    Ask(Address),
+    TryAgain,
+}
+
+impl Cluster {
+    pub async fn run(
+        &self,
+        lane: Lane,
+        commands: Vec<Cmd>,
+        mut since: Instant,
+    ) -> Outcome<Vec<Reply>> {
+        let slot_of = |at: usize| Slot::for_key(key_of(&commands[at]));
+        let to_owner = |at| Ok(Errand { at, node: self.owner_of(slot_of(at))?, asking: false });
+        let mut errands = (0..commands.len()).map(to_owner).collect::<Outcome<Vec<_>>>()?;
+        let mut replies: Vec<Option<Reply>> = commands.iter().map(|_| None).collect();
+        for hop in 0..MAX_HOPS {
+            errands.sort_by_key(|errand| Arc::as_ptr(&errand.node.shard));
+            let groups = errands.chunk_by(|a, b| Arc::ptr_eq(&a.node.shard, &b.node.shard));
+            let trips: Vec<_> =
+                groups.map(|group| self.send(lane, group, &commands, since)).collect();
+            let values = try_join_all(trips).await?;
+
+            let answered = Instant::now();
+            let mut redirected = Vec::new();
+            for (Errand { at, node, asking }, value) in
+                errands.into_iter().zip(values.into_iter().flatten())
+            {
+                match redirect(&value, &node) {
+                    None => {
+                        let source = Source { shard: node.shard, importing: asking };
+                        replies[at] = Some(Reply { value, source });
+                    }
+                    Some(Redirect::Moved(address)) => {
+                        let node = self.node(&address).await?;
+                        // Taking the slot may have changed the node's incarnation.
+                        node.shard.data.recheck(answered).await?;
+                        self.owners.write().insert(slot_of(at), node.clone());
+                        redirected.push(Errand { at, node, asking: false });
+                    }
+                    Some(Redirect::Ask(address)) => {
+                        redirected.push(Errand {
+                            at,
+                            node: self.node(&address).await?,
+                            asking: true,
+                        });
+                    }
+                    Some(Redirect::TryAgain) => redirected.push(to_owner(at)?),
+                }
+            }
+            if redirected.is_empty() {
+                return replies.into_iter().collect::<Option<_>>().ok_or_else(fault::unexpected);
+            }
+            if hop >= 2 {
+                sleep(PAUSE * hop).await;
+            }
+            (errands, since) = (redirected, Instant::now());
+        }
+        Err(Fault::Refused("the cluster keeps redirecting a command".into()))
+    }
+
+    /// One round trip to the node of `errands`, with one value for each.
+    async fn send(
+        &self,
+        lane: Lane,
+        errands: &[Errand],
+        commands: &[Cmd],
+        since: Instant,
+    ) -> Outcome<Vec<Value>> {
+        let Some(first) = errands.first() else { return Ok(Vec::new()) };
+        let mut pipeline = Pipeline::with_capacity(errands.len() + 3);
+        for errand in errands {
+            if errand.asking {
+                pipeline.cmd("ASKING");
+            }
+            pipeline.add_command(commands[errand.at].clone());
+        }
+        let publishes =
+            |errand: &Errand| !errand.asking && arg(&commands[errand.at], 0) == b"SPUBLISH";
+        let probed = match lane {
+            Lane::Read => Some(first),
+            Lane::Invalidate => errands.iter().find(|errand| publishes(errand)),
+            Lane::Write => None,
+        };
+        if let Some(errand) = probed {
+            pipeline.add_command(self.generation.keys.probe_beside(key_of(&commands[errand.at])));
+        }
+
+        let mut values = first.node.shard.send(lane, &mut pipeline, since).await?;
+        let mut moving = None;
+        if probed.is_some() {
+            let probe = values.pop().ok_or_else(fault::unexpected)?;
+            // A node that is cut off from the cluster refuses a write before it would redirect it.
+            match redirect(&probe, &first.node) {
+                Some(_) => moving = Some(probe),
+                None => drop(fault::accepted(&probe)?),
+            }
+        }
+        let mut values = values.into_iter();
+        let value_of = |errand: &Errand| {
+            if errand.asking {
+                fault::accepted(&values.next().ok_or_else(fault::unexpected)?)?;
+            }
+            match (values.next().ok_or_else(fault::unexpected)?, &moving) {
+                // The target of a migration owns the slot before the source is told, and may have
+                // subscribers by then. The source takes messages all the same, so both get them.
+                (Value::Int(_), Some(redirect)) if publishes(errand) => Ok(redirect.clone()),
+                (value, _) => Ok(value),
+            }
+        };
+        errands.iter().map(value_of).collect()
+    }
+}
+
+fn arg(command: &Cmd, at: usize) -> &[u8] {
+    match command.args_iter().nth(at) {
+        Some(Arg::Simple(bytes)) => bytes,
+        _ => &[],
+    }
+}
+
+/// The first key or the channel.
+fn key_of(command: &Cmd) -> &[u8] {
+    arg(command, if arg(command, 0) == b"EVAL" { 3 } else { 1 })
+}
+
+fn redirect(value: &Value, from: &Node) -> Option<Redirect> {
+    let Value::ServerError(error) = value else { return None };
+    let address = || {
+        let (_slot, address) = error.details()?.split_once(' ')?;
+        let (host, port) = address.rsplit_once(':')?;
+        let host = if host.is_empty() { &from.address.host } else { host };
+        Some(Address { host: host.into(), port: port.parse().ok()? })
+    };
+    match error.code() {
+        "MOVED" => address().map(Redirect::Moved),
+        "ASK" => address().map(Redirect::Ask),
+        "TRYAGAIN" => Some(Redirect::TryAgain),
+        _ => None,
+    }
+}

@@ -1,0 +1,116 @@
+//! The names in Redis, format 1. Two releases run side by side, so these never change meaning.
+//!
+//! | Name | Holds |
+//! |---|---|
+//! | `larder:<namespace>:g1:<guard>` | the incarnation and the token, 8 big-endian bytes each |
+//! | `larder:<namespace>:e:<entry>` | the entry |
+//! | `larder:<namespace>:l:<lock>` | its owner, 8 big-endian bytes |
+//! | `larder:<namespace>:p:{<name>}` | nothing: probes delete it, in the slot of `<name>` |
+//! | `larder:<namespace>:bus1:<database>` | the bus: a shard channel on a cluster, else a plain one |
+//!
+//! Only the probe's key has a hash tag, so the others spread over all shards.
+
+use std::io::Write;
+
+use redis::{Cmd, RedisWrite, ToRedisArgs};
+
+/// Spells the names of one namespace.
+#[derive(Clone, Debug)]
+pub(crate) struct Keys {
+    guards: String,
+    entries: String,
+    locks: String,
+    probes: String,
+    channel: String,
+}
+
+impl Keys {
+    pub fn new(namespace: &str, database: i64) -> Self {
+        Self {
+            guards: format!("larder:{namespace}:g1:"),
+            entries: format!("larder:{namespace}:e:"),
+            locks: format!("larder:{namespace}:l:"),
+            probes: format!("larder:{namespace}:p:"),
+            // Channels are shared by all the databases of a server.
+            channel: format!("larder:{namespace}:bus1:{database}"),
+        }
+    }
+
+    pub fn guard<'a>(&'a self, name: &'a str) -> Key<'a> {
+        Key { prefix: &self.guards, name }
+    }
+
+    pub fn entry<'a>(&'a self, name: &'a str) -> Key<'a> {
+        Key { prefix: &self.entries, name }
+    }
+
+    pub fn lock<'a>(&'a self, name: &'a str) -> Key<'a> {
+        Key { prefix: &self.locks, name }
+    }
+
+    pub fn channel(&self) -> &str {
+        &self.channel
+    }
+
+    /// A key that is never set, in the slot of `name`, which has no braces.
+    pub fn unused_beside(&self, name: &[u8]) -> Vec<u8> {
+        [self.probes.as_bytes(), b"{", name, b"}"].concat()
+    }
+
+    /// A write that changes nothing. A full primary accepts it, and a replica does not.
+    pub fn probe_beside(&self, name: &[u8]) -> Cmd {
+        let mut probe = redis::cmd("DEL");
+        probe.arg(self.unused_beside(name));
+        probe
+    }
+}
+
+/// A key that is written straight into its command.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Key<'a> {
+    prefix: &'a str,
+    name: &'a str,
+}
+
+impl Key<'_> {
+    pub fn len(&self) -> usize {
+        self.prefix.len() + self.name.len()
+    }
+}
+
+impl ToRedisArgs for Key<'_> {
+    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
+        let mut arg = out.writer_for_next_arg();
+        // Writing to memory cannot fail.
+        let _ = arg.write_all(self.prefix.as_bytes());
+        let _ = arg.write_all(self.name.as_bytes());
+    }
+}
+
+/// The command `name` on several keys.
+pub(crate) fn command_on(name: &str, keys: &[Key<'_>]) -> Cmd {
+    let bytes = name.len() + keys.iter().map(Key::len).sum::<usize>();
+    let mut command = Cmd::with_capacity(1 + keys.len(), bytes);
+    command.arg(name);
+    for key in keys {
+        command.arg(key);
+    }
+    command
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_names_are_the_released_ones() {
+        let keys = Keys::new("shop", 3);
+        let names = [keys.guard("N"), keys.entry("a:1"), keys.lock("a:1")];
+        assert_eq!(
+            names.map(|key| key.to_redis_args().concat()),
+            ["larder:shop:g1:N", "larder:shop:e:a:1", "larder:shop:l:a:1"].map(str::as_bytes)
+        );
+        assert_eq!(keys.channel(), "larder:shop:bus1:3");
+        assert_eq!(keys.unused_beside(b"x"), b"larder:shop:p:{x}");
+    }
+}

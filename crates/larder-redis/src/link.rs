@@ -1,0 +1,177 @@
+//! One connection to a primary, and what it knows of the server's incarnation.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use larder_core::store::Fault;
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, ConnectionAddr, Pipeline, Value};
+use tokio::time::Instant;
+
+use crate::fault::{self, Outcome};
+use crate::generation::Generation;
+use crate::incarnation::{Incarnation, Info};
+
+/// A primary can be demoted and promoted again while a socket stays open, so a check grows old.
+const RECHECK: Duration = Duration::from_millis(100);
+
+/// The kind of server that the user asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Standalone,
+    #[cfg(feature = "cluster")]
+    Cluster,
+}
+
+/// The client's own limit on replies is off: each round trip has one timer, which is ours.
+pub(crate) fn config(generation: &Generation) -> AsyncConnectionConfig {
+    AsyncConnectionConfig::new()
+        .set_connection_timeout(Some(generation.time_to_open()))
+        .set_response_timeout(None)
+}
+
+pub(crate) struct Link {
+    connection: MultiplexedConnection,
+    address: ConnectionAddr,
+    generation: Arc<Generation>,
+    run_id: String,
+    /// Whether the incarnation includes the cluster epoch.
+    with_epoch: bool,
+    incarnation: AtomicU64,
+    /// The incarnation was seen no earlier than this.
+    checked: Mutex<Instant>,
+    /// The incarnation without an epoch when the connection opened.
+    pub origin: Incarnation,
+}
+
+impl Link {
+    /// Checks that the server is a primary of the right kind and age.
+    pub async fn new(
+        connection: MultiplexedConnection,
+        address: &ConnectionAddr,
+        generation: &Arc<Generation>,
+        mode: Mode,
+    ) -> Outcome<Self> {
+        let since = Instant::now();
+        let mut questions = Pipeline::new();
+        questions.cmd("INFO").arg("server").cmd("INFO").arg("replication");
+        let replies = round_trip(&connection, address, generation, &questions, since).await?;
+        let [server, replication] = replies.as_slice() else { return Err(fault::unexpected()) };
+        let server = Info::new(server)?;
+        check_server(server, address, mode)?;
+        let run_id = server.field("run_id")?;
+        let origin = Incarnation::of(run_id, Info::new(replication)?, None)?;
+        Ok(Self {
+            connection,
+            address: address.clone(),
+            generation: generation.clone(),
+            run_id: run_id.into(),
+            with_epoch: false,
+            incarnation: origin.0.into(),
+            checked: since.into(),
+            origin,
+        })
+    }
+
+    /// Makes the incarnation that of the guards on a cluster shard.
+    #[cfg(feature = "cluster")]
+    pub async fn follow_epoch(&mut self) -> Outcome<()> {
+        self.with_epoch = true;
+        self.recheck(Instant::now()).await
+    }
+
+    pub fn incarnation(&self) -> Incarnation {
+        Incarnation(self.incarnation.load(Ordering::Acquire))
+    }
+
+    /// One reply for each command, errors included, for a call that began at `since`.
+    pub async fn send(&self, commands: &Pipeline, since: Instant) -> Outcome<Vec<Value>> {
+        round_trip(&self.connection, &self.address, &self.generation, commands, since).await
+    }
+
+    /// Like `send`, and afterwards [`Self::incarnation`] is recent enough to judge the replies.
+    pub async fn send_checked(
+        &self,
+        commands: &mut Pipeline,
+        since: Instant,
+    ) -> Outcome<Vec<Value>> {
+        let checked = *self.checked.lock();
+        if since.duration_since(checked) > RECHECK {
+            return self.send_with_check(commands, since).await;
+        }
+        let replies = self.send(commands, since).await?;
+        // A slow trip may have reached the server long after the check.
+        if checked.elapsed() > 2 * RECHECK {
+            self.recheck(since).await?;
+        }
+        Ok(replies)
+    }
+
+    /// Reads the incarnation again, unless that has been done after `since`.
+    pub async fn recheck(&self, since: Instant) -> Outcome<()> {
+        if *self.checked.lock() <= since {
+            self.send_with_check(&mut Pipeline::new(), Instant::now()).await?;
+        }
+        Ok(())
+    }
+
+    async fn send_with_check(
+        &self,
+        commands: &mut Pipeline,
+        since: Instant,
+    ) -> Outcome<Vec<Value>> {
+        let asked = commands.len();
+        commands.cmd("INFO").arg("replication");
+        if self.with_epoch {
+            commands.cmd("CLUSTER").arg("INFO");
+        }
+        let sent = Instant::now();
+        let mut replies = self.send(commands, since).await?;
+        let replication = Info::new(replies.get(asked).ok_or_else(fault::unexpected)?)?;
+        let cluster = replies.get(asked + 1).map(Info::new).transpose()?;
+        let incarnation = Incarnation::of(&self.run_id, replication, cluster)?;
+        let mut checked = self.checked.lock();
+        if *checked <= sent {
+            self.incarnation.store(incarnation.0, Ordering::Release);
+            *checked = sent;
+        }
+        replies.truncate(asked);
+        Ok(replies)
+    }
+}
+
+async fn round_trip(
+    connection: &MultiplexedConnection,
+    address: &ConnectionAddr,
+    generation: &Generation,
+    commands: &Pipeline,
+    since: Instant,
+) -> Outcome<Vec<Value>> {
+    let mut connection = connection.clone();
+    let trip = connection.send_packed_commands(commands, 0, commands.len());
+    match generation.in_time(since, trip).await? {
+        Ok(replies) if replies.len() == commands.len() => Ok(replies),
+        Ok(_) => Err(fault::unexpected()),
+        Err(error) => Err(generation.cut(fault::of_client(address, &error).to_string())),
+    }
+}
+
+fn check_server(server: Info<'_>, address: &ConnectionAddr, wanted: Mode) -> Outcome<()> {
+    let version = server.field("redis_version")?;
+    let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
+    if major.is_none_or(|major| major < 7) {
+        let needed = fault::VERSION_NEEDED;
+        return Err(Fault::Unusable(format!("{address} runs Redis {version}; {needed}")));
+    }
+    // The second name is Valkey's.
+    let mode = server.field("redis_mode").or_else(|_| server.field("server_mode"))?;
+    let mistake = match (mode, wanted == Mode::Standalone) {
+        ("standalone", true) | ("cluster", false) => return Ok(()),
+        ("cluster", true) => "is a cluster node; connect to it as a cluster (`redis-cluster`)",
+        ("sentinel", _) => "is a sentinel; connect to it as one (`redis-sentinel`)",
+        _ => "is not a cluster node; connect to it as a single server",
+    };
+    Err(Fault::Unusable(format!("{address} {mistake}")))
+}

@@ -1,0 +1,236 @@
+//! The commands behind each call of the engine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use larder_core::guard::Guard;
+use larder_core::store::{Claim, Fault, Fill, Found, Lock, Store, Token};
+use parking_lot::Mutex;
+use redis::{Cmd, ToRedisArgs, Value, cmd};
+use tokio::time::Instant;
+
+use crate::batch::Batcher;
+use crate::bus::Bus;
+use crate::fault::{self, Outcome};
+use crate::generation::Owner;
+use crate::keys::{Keys, command_on};
+use crate::read::{Read, Reads, bytes_of, values_of};
+use crate::router::Router;
+use crate::shard::{Lane, Reply};
+use crate::write::Writes;
+
+/// Sent whole each time: a pipelined `EVALSHA` cannot load a script that the server has lost.
+const UNLOCK: &str = "for _, key in ipairs(KEYS) do \
+    if redis.pcall('GET', key) == ARGV[1] then redis.call('DEL', key) end end";
+
+/// A guard is minted, then overwritten if it is foreign, then again if its shard just changed.
+const MINT_ROUNDS: usize = 3;
+
+/// Redis rejects an expiry that overflows its clock.
+const LONGEST_LIFE: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
+pub(crate) struct RedisStore {
+    router: Arc<Router>,
+    reads: Arc<Batcher<Reads>>,
+    writes: Arc<Batcher<Writes>>,
+    invalidations: Arc<Batcher<Writes>>,
+    bus: Option<Bus>,
+    tokens: Mutex<fastrand::Rng>,
+    _owner: Owner,
+}
+
+impl RedisStore {
+    pub fn new(router: Router, bus: Option<Bus>, owner: Owner) -> Outcome<Self> {
+        // Not from the thread's generator, which an application may seed.
+        let seed = getrandom::u64()
+            .map_err(|error| Fault::Unusable(format!("no random numbers for tokens: {error}")))?;
+        let router = Arc::new(router);
+        Ok(Self {
+            reads: Batcher::new(Reads(router.clone())),
+            writes: Batcher::new(Writes(router.clone(), Lane::Write)),
+            invalidations: Batcher::new(Writes(router.clone(), Lane::Invalidate)),
+            router,
+            bus,
+            tokens: fastrand::Rng::with_seed(seed).into(),
+            _owner: owner,
+        })
+    }
+
+    /// Tries each command to no effect, so that a missing permission is found at the start.
+    pub async fn rehearse(&self) -> Outcome<()> {
+        let unused = self.keys().unused_beside(self.keys().channel().as_bytes());
+        let commands = vec![
+            cmd("MGET").arg(&unused).take(),
+            cmd("GET").arg(&unused).take(),
+            cmd("SET").arg(&unused).arg("").arg("XX").take(),
+            cmd("PEXPIRE").arg(&unused).arg(1).take(),
+            unlock(std::slice::from_ref(&unused), 0),
+            self.router.publish(&unused, b""),
+            cmd("DEL").arg(&unused).take(),
+        ];
+        self.writes.run(commands).await.map(drop)
+    }
+
+    fn keys(&self) -> &Keys {
+        &self.router.generation.keys
+    }
+
+    async fn try_mint(&self, guards: &[Guard], life: Duration) -> Outcome<Vec<Token>> {
+        self.writes.admit()?;
+        let mut tokens = vec![0; guards.len()];
+        let mut open: Vec<usize> = (0..guards.len()).collect();
+        for round in 0..MINT_ROUNDS {
+            let since = Instant::now();
+            let mut commands = Vec::with_capacity(open.len());
+            let mut minters = Vec::with_capacity(open.len());
+            for &at in &open {
+                let key = self.keys().guard(guards[at].name());
+                let minter = self.router.shard_of(key)?.data.incarnation();
+                tokens[at] = self.tokens.lock().u64(..);
+                let mut set = cmd("SET");
+                set.arg(key).arg(&minter.join(tokens[at])[..]);
+                // Overwriting is safe at any time: it equals a delete and a mint.
+                if round == 0 {
+                    set.arg("NX").arg("GET");
+                }
+                if !guards[at].is_wide() {
+                    set.arg("PX").arg(millis(life));
+                }
+                commands.push(set);
+                minters.push((at, minter));
+            }
+            open.clear();
+            let replies = self.writes.run(commands).await?;
+            for ((at, minter), Reply { value, source }) in minters.into_iter().zip(replies) {
+                let token = match value {
+                    _ if source.importing => {
+                        return Err(Fault::Refused("the slot of a guard is migrating".into()));
+                    }
+                    Value::Nil | Value::Okay => {
+                        (minter == source.incarnation()).then(|| tokens[at])
+                    }
+                    value if fault::is_error(&value, "WRONGTYPE") => None,
+                    value => source.token(fault::accepted(&value)?, since).await?,
+                };
+                match token {
+                    Some(token) => tokens[at] = token,
+                    None => open.push(at),
+                }
+            }
+            if open.is_empty() {
+                return Ok(tokens);
+            }
+        }
+        Err(Fault::Refused("the incarnation of Redis keeps changing".into()))
+    }
+
+    async fn try_lock(&self, locks: &[Lock], owner: u64, life: Duration) -> Outcome<Vec<Claim>> {
+        self.writes.admit()?;
+        let take = |lock: &Lock| {
+            let mut set = command_on("SET", &[self.keys().lock(&lock.name)]);
+            set.arg(&owner.to_be_bytes()[..]).arg("PX").arg(millis(life));
+            set
+        };
+        let tries = locks.iter().map(|lock| take(lock).arg("NX").arg("GET").take()).collect();
+        let entries: Vec<_> = locks.iter().map(|lock| self.keys().entry(&lock.entry)).collect();
+        let reads = self.router.commands_on("MGET", &entries);
+        let mut holders = self.writes.run_in_order(tries, reads).await?;
+        let mut entries = Vec::with_capacity(locks.len());
+        for reply in holders.split_off(locks.len().min(holders.len())) {
+            entries.append(&mut values_of(reply.value)?);
+        }
+        if entries.len() != locks.len() {
+            return Err(fault::unexpected());
+        }
+
+        let mut claims = Vec::with_capacity(locks.len());
+        let mut repairs = Vec::new();
+        for ((lock, Reply { value, .. }), entry) in locks.iter().zip(holders).zip(entries) {
+            let holder = match &value {
+                Value::Nil => Some(owner),
+                Value::BulkString(held) => held.as_slice().try_into().ok().map(u64::from_be_bytes),
+                value if fault::is_error(value, "WRONGTYPE") => None,
+                value => {
+                    return Err(fault::accepted(value).err().unwrap_or_else(fault::unexpected));
+                }
+            };
+            // Something other than a lock is under this name, and may never expire.
+            if holder.is_none() {
+                repairs.push(take(lock));
+            }
+            claims.push(Claim { holder: holder.unwrap_or(owner), entry: bytes_of(entry) });
+        }
+        all_accepted(&self.writes.run(repairs).await?)?;
+        Ok(claims)
+    }
+
+    async fn try_fill(&self, fill: Fill) -> Outcome<()> {
+        let locks: Vec<_> = fill.unlock.iter().map(|name| self.keys().lock(name)).collect();
+        let unlocks = locks.chunks(self.router.keys_per_command());
+        let unlocks = unlocks.map(|locks| unlock(locks, fill.owner)).collect();
+        if let Err(refusal) = self.writes.admit() {
+            return self.writes.run(unlocks).await.and(Err(refusal));
+        }
+        let mut stores = Vec::with_capacity(fill.entries.len() + fill.extend.len() + 1);
+        for (guard, life) in &fill.extend {
+            let mut extend = command_on("PEXPIRE", &[self.keys().guard(guard.name())]);
+            extend.arg(millis(*life)).arg("GT");
+            stores.push(extend);
+        }
+        for (name, bytes, life) in fill.entries {
+            let key = self.keys().entry(&name);
+            let mut set = Cmd::with_capacity(5, key.len() + bytes.len() + 24);
+            set.arg("SET").arg(key).arg(bytes.as_slice()).arg("PX").arg(millis(life));
+            stores.push(set);
+        }
+        all_accepted(&self.writes.run_in_order(stores, unlocks).await?)
+    }
+}
+
+#[async_trait]
+impl Store for RedisStore {
+    async fn read(&self, entries: Vec<String>, guards: Vec<Guard>) -> Outcome<Found> {
+        self.reads.read(Read { entries, guards }).await.map_err(fault::refused_or_lost)
+    }
+
+    async fn mint(&self, guards: Vec<Guard>, life: Duration) -> Outcome<Vec<Token>> {
+        self.try_mint(&guards, life).await.map_err(fault::refused_or_lost)
+    }
+
+    async fn lock(&self, locks: Vec<Lock>, owner: u64, life: Duration) -> Outcome<Vec<Claim>> {
+        self.try_lock(&locks, owner, life).await.map_err(fault::refused_or_lost)
+    }
+
+    async fn fill(&self, fill: Fill) -> Outcome<()> {
+        self.try_fill(fill).await.map_err(fault::refused_or_lost)
+    }
+
+    async fn invalidate(&self, guards: Vec<Guard>, message: Vec<u8>) -> Outcome<()> {
+        let keys: Vec<_> = guards.iter().map(|guard| self.keys().guard(guard.name())).collect();
+        let deletes = self.router.commands_on("DEL", &keys);
+        let publish = vec![self.router.publish(self.keys().channel().as_bytes(), &message)];
+        let replies = self.invalidations.run_in_order(deletes, publish).await;
+        replies.and_then(|replies| all_accepted(&replies)).map_err(fault::lost)
+    }
+
+    async fn probe(&self) -> Outcome<()> {
+        match &self.bus {
+            Some(bus) => bus.probe().await.map_err(fault::refused_or_lost),
+            None => Err(Fault::Lost("this store does not hear the bus".into())),
+        }
+    }
+}
+
+fn unlock(locks: &[impl ToRedisArgs], owner: u64) -> Cmd {
+    cmd("EVAL").arg(UNLOCK).arg(locks.len()).arg(locks).arg(&owner.to_be_bytes()[..]).take()
+}
+
+fn all_accepted(replies: &[Reply]) -> Outcome<()> {
+    replies.iter().try_for_each(|reply| fault::accepted(&reply.value).map(drop))
+}
+
+/// Redis rejects an expiry of zero.
+fn millis(life: Duration) -> u64 {
+    (life.min(LONGEST_LIFE).as_millis() as u64).max(1)
+}

@@ -1,0 +1,63 @@
+//! Lets concurrent writes share pipelines.
+
+use std::sync::Arc;
+
+use redis::{Arg, Cmd};
+use tokio::time::Instant;
+
+use crate::batch::{Batcher, Work, in_trips};
+use crate::fault::{self, Outcome};
+use crate::router::Router;
+use crate::shard::{Lane, Reply};
+
+pub(crate) struct Writes(pub Arc<Router>, pub Lane);
+
+impl Batcher<Writes> {
+    /// Runs any commands, each on the shard of its key, which the reply names.
+    ///
+    /// The only error replies that are left to the caller are `OOM` and `WRONGTYPE`.
+    pub async fn run(self: &Arc<Self>, commands: Vec<Cmd>) -> Outcome<Vec<Reply>> {
+        let mut replies = Vec::new();
+        for (commands, weight) in in_trips(commands, weigh) {
+            replies.append(&mut self.call(commands, weight).await?);
+        }
+        Ok(replies)
+    }
+
+    /// Runs `then` after `first`, and returns the replies to both.
+    pub async fn run_in_order(
+        self: &Arc<Self>,
+        mut first: Vec<Cmd>,
+        mut then: Vec<Cmd>,
+    ) -> Outcome<Vec<Reply>> {
+        if !self.work.0.is_cluster() {
+            first.append(&mut then);
+        }
+        let mut replies = self.run(first).await?;
+        replies.append(&mut self.run(then).await?);
+        Ok(replies)
+    }
+}
+
+fn weigh(command: &Cmd) -> usize {
+    let length = |arg| if let Arg::<&[u8]>::Simple(bytes) = arg { bytes.len() } else { 0 };
+    let args = command.args_iter();
+    1 + args.len() / 8 + args.map(length).sum::<usize>() / 1024
+}
+
+impl Work for Writes {
+    type Call = Vec<Cmd>;
+    type Answer = Vec<Reply>;
+
+    async fn run(&self, calls: Vec<Vec<Cmd>>, since: Instant) -> Outcome<Vec<Vec<Reply>>> {
+        let counts: Vec<usize> = calls.iter().map(Vec::len).collect();
+        let replies = self.0.run(self.1, calls.into_iter().flatten().collect(), since).await?;
+        for Reply { value, .. } in &replies {
+            if !fault::is_error(value, "OOM") && !fault::is_error(value, "WRONGTYPE") {
+                fault::accepted(value)?;
+            }
+        }
+        let mut replies = replies.into_iter();
+        Ok(counts.into_iter().map(|count| replies.by_ref().take(count).collect()).collect())
+    }
+}
