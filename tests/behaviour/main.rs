@@ -1,3 +1,9 @@
 //! Larder's behaviour on real servers. One binary, so that it links once; run it with `scripts/test`.
 
+mod cluster;
+mod failover;
+mod incarnation;
+mod redis_commands;
+mod redis_connections;
 mod rig;
+mod stores;
