@@ -3,7 +3,7 @@
 use larder_core::guard::Guard;
 use larder_core::store::{Fill, Lock};
 use larder_redis::Topology;
-use larder_tests::{RedisCluster, RedisServer, eventually};
+use larder_tests::{Migration, RedisCluster, RedisServer, eventually};
 
 use crate::stores::{
     Client, LIFE, assert_lost, assert_refused, documented_rules, key_of, row, single,
@@ -113,18 +113,40 @@ async fn both_ends_hear_the_bus_while_its_slot_moves() {
     let migration = cluster.begin_migration(slot).await;
 
     // The target may take over at any moment, and the source would not know at once.
-    assert_refused(early.probe().await);
     let published = async || migration.target.info("cmdstat_spublish").await;
     migration.target.run(("CONFIG", "RESETSTAT")).await;
     writer.delete(&row(1)).await;
     assert!(published().await.is_some_and(|calls| calls.starts_with("calls=1,")));
-    eventually("the source delivers it too", async || early.heard_so_far() == ["r:t:id:1"]).await;
+    assert_eq!(early.messages().await, ["r:t:id:1"]);
 
     migration.finish().await;
     early.cut().await;
     let late = Client::connect(&to).await;
     writer.delete(&row(2)).await;
     assert_eq!(late.messages().await, ["r:t:id:2"]);
+}
+
+#[tokio::test]
+async fn a_shard_that_has_lost_the_bus_without_knowing_answers_no_probe() {
+    let cluster = RedisCluster::start().await;
+    for node in &cluster.nodes {
+        node.run(("CONFIG", "SET", "cluster-node-timeout", 600_000)).await;
+    }
+    let client = Client::connect(&through(&cluster.nodes[0])).await;
+    let slot = cluster.slot_of(BUS).await;
+    let Migration { source, target, .. } = cluster.begin_migration(slot).await;
+    client.probe().await.unwrap();
+
+    // The source ignores a claim from a lower epoch, and the target ignores nodes that it forgot.
+    source.run(("CLUSTER", "BUMPEPOCH")).await;
+    target.run(("CLUSTER", "RESET", "SOFT")).await;
+    target.run(("CLUSTER", "ADDSLOTSRANGE", 0, 16383)).await;
+    eventually("the target takes messages", async || {
+        target.try_query::<()>(("SPUBLISH", BUS, "unheard")).await.is_ok()
+    })
+    .await;
+    let fault = client.probe().await.unwrap_err();
+    assert_eq!(fault.to_string(), "the slot of the bus has moved");
 }
 
 #[tokio::test]

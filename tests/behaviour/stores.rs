@@ -122,10 +122,6 @@ impl Client {
     /// The messages on the bus so far, as a probe proves them.
     pub async fn messages(&self) -> Vec<String> {
         self.probe().await.unwrap();
-        self.heard_so_far()
-    }
-
-    pub fn heard_so_far(&self) -> Vec<String> {
         self.heard.messages.lock().clone()
     }
 

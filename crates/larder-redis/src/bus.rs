@@ -3,13 +3,13 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use larder_core::store::Fault;
 use redis::{Client, ConnectionInfo, Pipeline, PushInfo, PushKind, Value};
 use tokio::time::Instant;
 
 use crate::fault::{self, Outcome};
 use crate::generation::Generation;
 use crate::link::{self, Link, Mode};
+use crate::router::Shards;
 
 pub(crate) struct Bus {
     pub link: Link,
@@ -46,7 +46,7 @@ impl Bus {
         }
     }
 
-    pub async fn probe(&self) -> Outcome<()> {
+    pub async fn probe(&self, shards: &Shards) -> Outcome<()> {
         let keys = &self.generation.keys;
         let mut probe = Pipeline::with_capacity(2);
         probe.add_command(keys.probe_beside(keys.channel().as_bytes()));
@@ -54,13 +54,13 @@ impl Bus {
         if self.link.incarnation() != self.link.origin {
             return Err(self.generation.cut("Redis began a new replication history".into()));
         }
-        match replies.as_slice() {
-            [Value::Int(_)] => Ok(()),
-            // The target may own the channel's slot already, and take messages that never get here.
-            [reply] if fault::is_error(reply, "ASK") => {
-                Err(Fault::Refused("the slot of the bus is migrating".into()))
+        match (replies.as_slice(), shards) {
+            ([Value::Int(_)], _) => Ok(()),
+            #[cfg(feature = "cluster")]
+            ([ask], Shards::Cluster(cluster)) if fault::is_error(ask, "ASK") => {
+                Box::pin(cluster.check_bus_has_not_moved(ask, &self.link)).await
             }
-            [Value::ServerError(error)] => Err(fault::of_reply(error)),
+            ([Value::ServerError(error)], _) => Err(fault::of_reply(error)),
             _ => Err(fault::unexpected()),
         }
     }

@@ -216,7 +216,7 @@ impl Store for RedisStore {
 
     async fn probe(&self) -> Outcome<()> {
         match &self.bus {
-            Some(bus) => bus.probe().await.map_err(fault::refused_or_lost),
+            Some(bus) => bus.probe(&self.router.shards).await.map_err(fault::lost),
             None => Err(Fault::Lost("this store does not hear the bus".into())),
         }
     }

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::seeds::Address;
 use super::{Cluster, Node};
 use crate::fault::{self, Outcome};
+use crate::link::Link;
 use crate::shard::{Lane, Reply, Source};
 
 const MAX_HOPS: u32 = 8;
@@ -88,6 +89,28 @@ impl Cluster {
             (errands, since) = (redirected, Instant::now());
         }
         Err(Fault::Refused("the cluster keeps redirecting a command".into()))
+    }
+
+    /// Completes a probe that `bus` answered with `ask`.
+    ///
+    /// The target of a migration owns the slot before the source is told, and then takes messages
+    /// that the source never hears. So it must still point back at the source.
+    pub async fn check_bus_has_not_moved(&self, ask: &Value, bus: &Link) -> Outcome<()> {
+        let keys = &self.generation.keys;
+        let source = self.owner_of(Slot::for_key(keys.channel()))?;
+        let Some(Redirect::Ask(target)) = redirect(ask, &source) else {
+            return Err(fault::unexpected());
+        };
+        let target = self.node(&target).await?;
+        let mut probe = Pipeline::new();
+        probe.add_command(keys.probe_beside(keys.channel().as_bytes()));
+        let replies = target.shard.send(Lane::Invalidate, &mut probe, Instant::now()).await?;
+        match replies.first().and_then(|reply| redirect(reply, &target)) {
+            Some(Redirect::Moved(owner)) if owner == *source.address => {
+                source.shard.check_is_reached_by(bus)
+            }
+            _ => Err(Fault::Lost("the slot of the bus has moved".into())),
+        }
     }
 
     /// One round trip to the node of `errands`, with one value for each.
