@@ -15,7 +15,10 @@ use crate::generation::Generation;
 use crate::incarnation::{Incarnation, Info};
 
 /// A primary can be demoted and promoted again while a socket stays open, so a check grows old.
-const RECHECK: Duration = Duration::from_millis(100);
+const CHECK_LASTS: Duration = Duration::from_millis(100);
+
+/// A little sooner, so that a check is renewed on a trip that is made anyway.
+const CHECK_DUE: Duration = Duration::from_millis(80);
 
 /// The kind of server that the user asked for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,12 +101,12 @@ impl Link {
         since: Instant,
     ) -> Outcome<Vec<Value>> {
         let checked = *self.checked.lock();
-        if since.duration_since(checked) > RECHECK {
+        if since.duration_since(checked) > CHECK_DUE {
             return self.send_with_check(commands, since).await;
         }
         let replies = self.send(commands, since).await?;
         // A slow trip may have reached the server long after the check.
-        if checked.elapsed() > 2 * RECHECK {
+        if checked.elapsed() > CHECK_LASTS {
             self.recheck(since).await?;
         }
         Ok(replies)
