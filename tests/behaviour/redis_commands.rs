@@ -146,13 +146,14 @@ async fn a_full_redis_refuses_to_store_and_still_invalidates_and_unlocks() {
     early.lock(lock("a"), 1, LIFE).await.unwrap();
     redis.run(("CONFIG", "SET", "maxmemory", 1)).await;
 
-    let client = Client::connect(&single(redis.url())).await;
+    // Newer servers take no new subscription when they are full.
+    let client = Client::without_bus(&single(redis.url())).await;
     assert_refused(client.mint(vec![row(2)], LIFE).await);
     assert_refused(client.lock(lock("b"), 1, LIFE).await);
     assert_refused(client.fill(fill("a", 1)).await);
     assert_eq!(client.token(&row(1)).await, Some(token));
     client.delete(&row(1)).await;
-    assert_eq!(client.messages().await, ["r:t:id:1"]);
+    assert_eq!(early.messages().await, ["r:t:id:1"]);
     assert!(redis.keys("*").await.is_empty());
 }
 
