@@ -7,6 +7,7 @@ mod error;
 pub mod family;
 pub mod guard;
 mod key;
+pub mod macro_support;
 pub mod model;
 mod policy;
 mod repository;

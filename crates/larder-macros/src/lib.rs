@@ -1,1 +1,90 @@
-//! Larder.
+//! The derives and macros of [Larder](https://docs.rs/larder). Depend on `larder` instead.
+//!
+//! Each macro parses, validates and expands. A mistake is reported and then stepped over, so the
+//! rest still expands and the code that uses it gets no errors of its own.
+
+mod cache_key;
+mod cached;
+mod errors;
+mod key_part;
+mod policy;
+mod setting;
+mod sqlx_attributes;
+mod tuple_struct;
+mod types;
+
+use proc_macro::TokenStream;
+use syn::{DeriveInput, parse_macro_input};
+
+/// Makes a struct a cached model of a table. It must also implement `sqlx::FromRow`.
+///
+/// For `Product` this declares the repository `ProductRepo<DB>`. Each index adds a finder such as
+/// `by_sku`, its batch form `by_sku_many`, and a lookup type such as `ProductBySku`.
+///
+/// # On the struct, in `#[cache(..)]`
+///
+/// | Attribute | Meaning |
+/// |---|---|
+/// | `table = "products"` | The table, unquoted. Required |
+/// | `schema = "shop"` | Its schema, unless the connection's default finds it |
+/// | `unique(a, b)` | A unique index of several fields |
+/// | `index(a, b, order_by(c, desc(d)), name = "by_x")` | Any other index |
+/// | `invalidates(Key, Other(field))` | Keys and tags that every write invalidates |
+/// | `version = 2` | Raise it to stop reading the entries of earlier releases |
+/// | `ttl`, `missing_ttl`, `stale_while_reloading`, `stale_if_error` | Durations, such as `"5m"` |
+/// | `jitter = 0.1` | The share by which a TTL is shortened at random |
+/// | `early_refresh` | A duration, `"probabilistic"` or `"off"` |
+/// | `lock = false` | A miss takes no lock in Redis |
+/// | `write_through` | A commit caches the rows that it wrote |
+///
+/// # On a field, in `#[cache(..)]`
+///
+/// | Attribute | Meaning |
+/// |---|---|
+/// | `id` | The primary key. Several make a tuple, in the order of the fields |
+/// | `generated` | The database writes it |
+/// | `unique` | A finder that gives one row or none |
+/// | `index`, `index(order_by(..), name = "..")` | A finder that gives a list |
+/// | `version` | An integer for optimistic locking |
+/// | `soft_delete` | A `bool` or an optional time that marks the row as deleted |
+///
+/// sqlx's `rename`, `rename_all`, `json`, `try_from`, `default` and `skip` are honoured, and
+/// `flatten` is refused. Each column's type needs serde's `Serialize` and `Deserialize`; the model
+/// itself does not, and its serde attributes play no part.
+#[proc_macro_derive(Cached, attributes(cache, sqlx))]
+pub fn derive_cached(input: TokenStream) -> TokenStream {
+    cached::derive(&parse_macro_input!(input as DeriveInput)).into()
+}
+
+/// Lets a newtype, or an enum without fields, be an id, an indexed column or a key's argument.
+///
+/// An enum is spelled by the names of its variants, and a newtype as its field.
+///
+/// A write invalidates single values of such a column only if the database is known to store the
+/// field as it is. `#[sqlx(transparent)]` says so. So does `#[key(transparent)]`, for a newtype
+/// that never meets sqlx or that has a hand-written `Encode`. Without either, a write may
+/// invalidate more, which is always safe.
+#[proc_macro_derive(KeyPart, attributes(key, sqlx))]
+pub fn derive_key_part(input: TokenStream) -> TokenStream {
+    key_part::derive(&parse_macro_input!(input as DeriveInput)).into()
+}
+
+/// Declares typed keys and tags.
+///
+/// | Declaration | Declares |
+/// |---|---|
+/// | `pub Name -> Value = "template";` | A unit struct: the key of one value |
+/// | `pub Name(id: i64) -> Value = "name:{id}";` | A tuple struct: a key for each `id` |
+/// | `pub Name(id: i64) = "name:{id}";` | A tag, which holds no value and can be invalidated |
+///
+/// There are at most eight arguments. Each implements `KeyPart` and appears in the template once.
+/// `{{` and `}}` are literal braces. Doc comments and attributes go to the struct, which is `Clone`
+/// and `Debug` if its arguments are.
+///
+/// Options follow a key's template, as in `= "template", ttl = "1m", version = 2;`. They are
+/// `version`, `ttl`, `missing_ttl`, `stale_while_reloading`, `stale_if_error`, `jitter`,
+/// `early_refresh` and `lock`, and mean what they do for [`Cached`].
+#[proc_macro]
+pub fn cache_key(input: TokenStream) -> TokenStream {
+    cache_key::declare(input.into()).into()
+}

@@ -1,0 +1,114 @@
+//! `impl Stored` and `impl StoredLookup`: hands values to sqlx the way that it reads them back.
+
+use std::collections::BTreeMap;
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::Type;
+use syn::ext::IdentExt;
+
+use crate::cached::model::{Column, Index, Json, Model};
+use crate::types;
+
+/// A value for sqlx.
+struct Binding {
+    /// May borrow for `'__a`.
+    ty: TokenStream,
+    /// A reference to the value.
+    value: TokenStream,
+}
+
+pub(super) fn stored(model: &Model<'_>) -> TokenStream {
+    let (name, repo) = (model.name, model.repo());
+    let columns = Vec::from_iter(model.columns.iter().map(|column @ Column { field, .. }| {
+        binding(model, column, column.ty, quote!(&self.#field))
+    }));
+    let id = model.id.iter().map(|&column| model.columns[column].ty);
+    let id = key_bindings(model, &model.id, &Vec::from_iter(id));
+    let bounds = bounds(&columns);
+    let bind_column = method(quote!(bind_column), quote!(&self), &columns);
+    let bind_id = method(quote!(bind_id), quote!(__key: &Self::Id), &id);
+    quote! {
+        #[automatically_derived]
+        impl<DB: ::larder::Dialect> ::larder::Stored<DB> for #name
+        where
+            Self: for<'__r> ::larder::__private::sqlx::FromRow<'__r, DB::Row>,
+            #bounds
+        {
+            type Repo = #repo<DB>;
+
+            #bind_column
+            #bind_id
+        }
+    }
+}
+
+pub(super) fn stored_lookup(model: &Model<'_>, index: &Index) -> TokenStream {
+    let (name, lookup) = (model.name, &index.lookup);
+    let parts = key_bindings(model, &index.columns, &model.key_types(index));
+    let bounds = bounds(&parts);
+    let bind_key = method(quote!(bind_key), quote!(__key: &Self::Key), &parts);
+    quote! {
+        #[automatically_derived]
+        impl<DB: ::larder::Dialect> ::larder::StoredLookup<DB> for #lookup
+        where
+            #name: ::larder::Stored<DB>,
+            #bounds
+        {
+            #bind_key
+        }
+    }
+}
+
+fn key_bindings(model: &Model<'_>, columns: &[usize], parts: &[&Type]) -> Vec<Binding> {
+    let bindings = columns.iter().zip(parts).enumerate().map(|(at, (&column, ty))| {
+        let at = syn::Index::from(at);
+        let value = if parts.len() == 1 { quote!(__key) } else { quote!(&__key.#at) };
+        binding(model, &model.columns[column], ty, value)
+    });
+    bindings.collect()
+}
+
+/// `value` refers to a `ty`: the field's type or, in a unique index, what its `Option` holds.
+fn binding(model: &Model<'_>, column: &Column<'_>, ty: &Type, mut value: TokenStream) -> Binding {
+    if let Some(stored) = &column.try_from {
+        let field = column.ty;
+        if !std::ptr::eq(ty, field) {
+            value = quote!(&::core::option::Option::Some(::core::clone::Clone::clone(#value)));
+        }
+        let label = format!("{}.{}", model.label(), column.field.unraw());
+        value =
+            quote!(&<#field as ::larder::__private::StoredAs<#stored>>::stored(#value, #label)?);
+    }
+    let ty = column.try_from.as_ref().unwrap_or(ty);
+    let json = quote!(::larder::__private::sqlx::types::Json);
+    match (column.json, types::optional(ty)) {
+        (Some(Json::Nullable), Some(content)) => Binding {
+            ty: quote!(::core::option::Option<#json<&'__a #content>>),
+            value: quote!(&::core::option::Option::as_ref(#value).map(#json)),
+        },
+        (Some(_), _) => Binding { ty: quote!(#json<&'__a #ty>), value: quote!(&#json(#value)) },
+        (None, _) => Binding { ty: quote!(#ty), value },
+    }
+}
+
+fn bounds(bindings: &[Binding]) -> TokenStream {
+    let distinct = BTreeMap::from_iter(bindings.iter().map(|it| (types::written(&it.ty), &it.ty)));
+    let types = distinct.values();
+    quote!(#(for<'__a> #types: ::larder::__private::Bind<DB>,)*)
+}
+
+fn method(name: TokenStream, subject: TokenStream, bindings: &[Binding]) -> TokenStream {
+    let positions = 0..bindings.len();
+    let values = bindings.iter().map(|binding| &binding.value);
+    quote! {
+        fn #name(#subject, __position: ::core::primitive::usize, __arguments: &mut DB::Arguments)
+            -> ::core::result::Result<(), ::larder::__private::BoxDynError>
+        {
+            match __position {
+                #(#positions => ::larder::__private::Bind::<DB>::bind(#values, __arguments),)*
+                _ => ::core::result::Result::Err(::larder::__private::no_such_column(__position)),
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! `impl Cached`.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+
+use crate::cached::model::{Column, Model};
+use crate::types;
+
+pub(super) fn cached(model: &Model<'_>) -> TokenStream {
+    let Model { name, flattened, .. } = model;
+    let id = model.id.iter().map(|&column| &model.columns[column]);
+    let id_type = types::one_or_tuple(id.clone().map(|column| column.ty));
+    let id = types::one_or_tuple(id.map(
+        |Column { field, ty, .. }| quote!(<#ty as ::core::clone::Clone>::clone(&self.#field)),
+    ));
+    let columns = model.columns.iter().enumerate();
+    let spellings = columns.clone().filter(|(position, _)| model.is_key(*position)).map(
+        |(position, Column { field, ty, .. })| {
+            quote!(#position => <#ty as ::larder::KeyPart>::spell(&self.#field, __out),)
+        },
+    );
+    let (writes, reads): (Vec<_>, Vec<_>) = columns
+        .map(|(position, Column { field, ty, .. })| {
+            let (ty, write, read) = match types::optional(ty) {
+                Some(content) => (content, quote!(write_nullable), quote!(read_nullable)),
+                None => (*ty, quote!(write), quote!(read)),
+            };
+            let codec = quote!(<#ty as ::larder::__private::Cacheable>);
+            (
+                quote!(#position => #codec::#write(&self.#field, __out),),
+                quote!(#field: #codec::#read(__columns)?,),
+            )
+        })
+        .unzip();
+    let skipped = model.skipped.iter();
+    let skipped =
+        skipped.map(|(field, ty)| quote!(#field: <#ty as ::core::default::Default>::default(),));
+    quote! {
+        #[automatically_derived]
+        impl ::larder::Cached for #name {
+            type Id = #id_type;
+
+            #[inline]
+            fn id(&self) -> #id_type {
+                #id
+            }
+
+            #[inline]
+            fn model() -> &'static ::larder::__private::Model {
+                &__MODEL
+            }
+
+            fn spell_column(&self, __column: ::core::primitive::usize, __out: &mut ::larder::KeyText) {
+                match __column {
+                    #(#spellings)*
+                    _ => {}
+                }
+            }
+
+            fn serialize_column<__S: ::larder::__private::serde::Serializer>(
+                &self,
+                __column: ::core::primitive::usize,
+                __out: __S,
+            ) -> ::core::result::Result<__S::Ok, __S::Error> {
+                match __column {
+                    #(#writes)*
+                    _ => ::core::result::Result::Err(::larder::__private::serde::ser::Error::custom(
+                        ::larder::__private::no_such_column(__column),
+                    )),
+                }
+            }
+
+            fn deserialize_columns<'__de, __A: ::larder::__private::serde::de::SeqAccess<'__de>>(
+                __columns: &mut __A,
+            ) -> ::core::result::Result<Self, __A::Error> {
+                ::core::result::Result::Ok(Self {
+                    #(#reads)*
+                    #(#skipped)*
+                    #(#flattened: (|| ::core::unreachable!())(),)*
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! A model that has been checked. Columns are referred to by their position.
+
+use proc_macro2::Span;
+use quote::format_ident;
+use syn::ext::IdentExt;
+use syn::{Ident, Path, Type, Visibility};
+
+use crate::policy::Policy;
+use crate::types;
+
+pub(super) struct Model<'a> {
+    pub name: &'a Ident,
+    pub visibility: &'a Visibility,
+    pub table: String,
+    pub schema: Option<String>,
+    pub policy: Policy,
+    pub columns: Vec<Column<'a>>,
+    /// The fields that are not columns.
+    pub skipped: Vec<(&'a Ident, &'a Type)>,
+    /// Refused, and kept so that the rest still expands.
+    pub flattened: Vec<&'a Ident>,
+    pub id: Vec<usize>,
+    pub indexes: Vec<Index>,
+    pub invalidates: Vec<Declared>,
+}
+
+pub(super) struct Column<'a> {
+    pub field: &'a Ident,
+    pub ty: &'a Type,
+    pub name: String,
+    pub role: Role,
+    pub json: Option<Json>,
+    pub try_from: Option<Type>,
+    pub has_default: bool,
+}
+
+/// The variants of `larder`'s own `Role`, by name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Role {
+    Plain,
+    Generated,
+    Version,
+    DeletedAt,
+    DeletedFlag,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Json {
+    Always,
+    /// `None` is SQL's NULL, not JSON's.
+    Nullable,
+}
+
+pub(super) struct Index {
+    pub finder: Ident,
+    pub batch_finder: Ident,
+    pub lookup: Ident,
+    pub unique: bool,
+    pub columns: Vec<usize>,
+    /// Each column, and whether it descends.
+    pub order: Vec<(usize, bool)>,
+}
+
+pub(super) struct Declared {
+    pub key: Path,
+    /// Each field as the declaration names it, and its column.
+    pub fields: Vec<(Ident, usize)>,
+}
+
+impl Model<'_> {
+    pub fn label(&self) -> String {
+        self.name.unraw().to_string()
+    }
+
+    pub fn repo(&self) -> Ident {
+        format_ident!("{}Repo", self.name, span = Span::call_site())
+    }
+
+    /// Whether the column's value is spelled in the name of some guard.
+    pub fn is_key(&self, column: usize) -> bool {
+        self.id.contains(&column)
+            || self.indexes.iter().any(|index| index.columns.contains(&column))
+            || self.invalidates.iter().flat_map(|key| &key.fields).any(|field| field.1 == column)
+    }
+
+    /// The type of each part of an index's key. NULL identifies no row, so a unique one has none.
+    pub fn key_types(&self, index: &Index) -> Vec<&Type> {
+        let fields = index.columns.iter().map(|&column| self.columns[column].ty);
+        fields.map(|ty| types::optional(ty).filter(|_| index.unique).unwrap_or(ty)).collect()
+    }
+}
