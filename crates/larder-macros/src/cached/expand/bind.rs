@@ -10,12 +10,11 @@ use syn::ext::IdentExt;
 use crate::cached::model::{Column, Index, Json, Model};
 use crate::types;
 
-/// A value for sqlx.
+/// How one value is handed to sqlx.
 struct Binding {
-    /// May borrow for `'__a`.
-    ty: TokenStream,
-    /// A reference to the value.
-    value: TokenStream,
+    /// The types that `call` binds. They may borrow for `'__a`.
+    types: Vec<TokenStream>,
+    call: TokenStream,
 }
 
 pub(super) fn stored(model: &Model<'_>) -> TokenStream {
@@ -82,31 +81,39 @@ fn binding(model: &Model<'_>, column: &Column<'_>, ty: &Type, mut value: TokenSt
     }
     let ty = column.try_from.as_ref().unwrap_or(ty);
     let json = quote!(::larder::__private::sqlx::types::Json);
-    match (column.json, types::optional(ty)) {
-        (Some(Json::Nullable), Some(content)) => Binding {
-            ty: quote!(::core::option::Option<#json<&'__a #content>>),
-            value: quote!(&::core::option::Option::as_ref(#value).map(#json)),
-        },
-        (Some(_), _) => Binding { ty: quote!(#json<&'__a #ty>), value: quote!(&#json(#value)) },
-        (None, _) => Binding { ty: quote!(#ty), value },
-    }
+    let option = quote!(::core::option::Option);
+    let bind = |value| quote!(::larder::__private::Bind::<DB>::bind(#value, __arguments));
+    let (types, call) = match (column.json, types::optional(ty)) {
+        // sqlx cannot encode an `Option` of a borrowed value for every lifetime.
+        (Some(Json::Nullable), Some(content)) => {
+            let some = bind(quote!(&#json(__value)));
+            let none = bind(quote!(&#option::<#json<#content>>::None));
+            (
+                vec![quote!(#json<&'__a #content>), quote!(#option<#json<#content>>)],
+                quote!(match #value { #option::Some(__value) => #some, #option::None => #none }),
+            )
+        }
+        (Some(_), _) => (vec![quote!(#json<&'__a #ty>)], bind(quote!(&#json(#value)))),
+        (None, _) => (vec![quote!(#ty)], bind(value)),
+    };
+    Binding { types, call }
 }
 
 fn bounds(bindings: &[Binding]) -> TokenStream {
-    let distinct = BTreeMap::from_iter(bindings.iter().map(|it| (types::written(&it.ty), &it.ty)));
-    let types = distinct.values();
-    quote!(#(for<'__a> #types: ::larder::__private::Bind<DB>,)*)
+    let types = bindings.iter().flat_map(|binding| &binding.types);
+    let distinct = BTreeMap::from_iter(types.map(|ty| (types::written(ty), ty))).into_values();
+    quote!(#(for<'__a> #distinct: ::larder::__private::Bind<DB>,)*)
 }
 
 fn method(name: TokenStream, subject: TokenStream, bindings: &[Binding]) -> TokenStream {
     let positions = 0..bindings.len();
-    let values = bindings.iter().map(|binding| &binding.value);
+    let calls = bindings.iter().map(|binding| &binding.call);
     quote! {
         fn #name(#subject, __position: ::core::primitive::usize, __arguments: &mut DB::Arguments)
             -> ::core::result::Result<(), ::larder::__private::BoxDynError>
         {
             match __position {
-                #(#positions => ::larder::__private::Bind::<DB>::bind(#values, __arguments),)*
+                #(#positions => #calls,)*
                 _ => ::core::result::Result::Err(::larder::__private::no_such_column(__position)),
             }
         }
