@@ -59,7 +59,12 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 
 /// Each column of a row as bytes, to tell which ones a closure changed.
 pub fn encode_columns<M: Cached>(row: &M) -> Vec<Option<Vec<u8>>> {
-    (0..M::model().columns.len()).map(|column| encode(&OneColumn(row, column))).collect()
+    (0..M::model().columns.len()).map(|column| encode_column(row, column)).collect()
+}
+
+/// One column of a row as bytes.
+pub fn encode_column<M: Cached>(row: &M, column: usize) -> Option<Vec<u8>> {
+    encode(&OneColumn(row, column))
 }
 
 /// A row as a tuple of its columns. The model's own serde attributes play no part.

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `N` | the namespace |
 //! | `T:schema.table` | a whole table |
+//! | `I:schema.table` | every lookup in a table other than by id |
 //! | `F:template` | a key family |
 //! | `c:schema.table` | any change to a table |
 //! | `r:schema.table:columns:values` | the rows that hold these values |
@@ -141,6 +142,12 @@ impl TableGuards {
         Guard::named(&["T", self.table.as_str()].concat())
     }
 
+    /// The wide guard of what is looked up by an index. It is deleted when a row is invalidated
+    /// by id alone, since the values that it held are then unknown.
+    pub fn lookups(&self) -> Guard {
+        Guard::named(&["I", self.table.as_str()].concat())
+    }
+
     /// Deleted by every write to the table.
     pub fn any_change(&self) -> Guard {
         Guard::named(&["c", self.table.as_str()].concat())
@@ -196,6 +203,7 @@ mod tests {
         let names = [
             Guard::namespace(),
             table.whole(),
+            table.lookups(),
             Guard::family("page:{}"),
             table.any_change(),
             table.rows(&["id"]).guard(&key(7)),
@@ -208,6 +216,7 @@ mod tests {
             [
                 "N",
                 "T:public.Order%20Lines",
+                "I:public.Order%20Lines",
                 "F:page%3A%7B%7D",
                 "c:public.Order%20Lines",
                 "r:public.Order%20Lines:id:7",
@@ -216,6 +225,6 @@ mod tests {
                 "k:page%3A%7B%7D:7",
             ]
         );
-        assert_eq!(names.iter().filter(|guard| guard.is_wide()).count(), 3);
+        assert_eq!(names.iter().filter(|guard| guard.is_wide()).count(), 4);
     }
 }

@@ -2,25 +2,43 @@
 //!
 //! Depend on `larder`. Only what it re-exports is covered by its compatibility promise.
 
+mod clock;
 pub mod codec;
+mod counters;
+mod engine;
+mod entry;
 mod error;
 pub mod family;
+mod gate;
 pub mod guard;
 mod key;
+mod local;
 pub mod macro_support;
 pub mod model;
+mod observe;
 mod policy;
+pub mod read;
+mod remote;
 mod repository;
+mod settings;
 mod space;
+mod stats;
 pub mod store;
 mod survey;
+mod wire;
 
 pub use async_trait::async_trait;
+pub use engine::{Engine, Running};
 pub use error::{Error, ErrorKind, Result};
 pub use family::{CacheKey, Tag};
+pub use gate::{Closure, Gate};
 pub use inventory;
 pub use key::{AsKey, Key, KeyKind, KeyPart, KeyText};
 pub use model::{Cached, Lookup};
+pub use observe::{Observed, Origin, observe};
 pub use policy::{EarlyRefresh, Expiry, Policy};
+pub use remote::Drain;
 pub use repository::CachedRepository;
+pub use settings::{EngineSettings, Freshness};
 pub use space::Space;
+pub use stats::Stats;

@@ -190,7 +190,7 @@ pub fn index_space<M: Cached>(index: &'static Index) -> &'static Space {
         let model = M::model();
         let Index { name, columns, order, .. } = index;
         let shape = format!("{} {name} {columns:?} {order:?}", model.shape());
-        Space::of_values::<Option<Vec<Member<M>>>>(name, &shape, model.policy)
+        Space::of_values::<Vec<Member<M>>>(name, &shape, model.policy)
     })
 }
 

@@ -1,0 +1,63 @@
+//! The local counterpart of guards: a fixed array of counters, indexed by the hash of a name.
+//!
+//! Guards that share a counter invalidate each other's local entries, which only costs a miss.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::entry::Seen;
+use crate::guard::{Guard, SLOTS, slot_of};
+
+/// The low bits count the pending guards of a slot; the rest is its version.
+const VERSION: u64 = 1 << 24;
+
+/// The value of a counter when a read looked at it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Mark(u64);
+
+impl Mark {
+    /// Whether an invalidation is still owed, so that neither tier may be believed.
+    pub fn is_pending(self) -> bool {
+        !self.0.is_multiple_of(VERSION)
+    }
+}
+
+pub(crate) struct Counters(Box<[AtomicU64]>);
+
+impl Counters {
+    pub fn new() -> Self {
+        Self((0..SLOTS).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    #[inline]
+    pub fn mark(&self, guard: &Guard) -> Mark {
+        Mark(self.0[guard.slot() as usize].load(SeqCst))
+    }
+
+    /// Whether nothing in the stamp has been invalidated, as far as this node has heard.
+    #[inline]
+    pub fn match_stamp(&self, stamp: &[Seen]) -> bool {
+        stamp.iter().all(|seen| self.mark(&seen.guard) == seen.mark)
+    }
+
+    pub fn bump(&self, guard: &Guard) {
+        self.add(guard.slot(), VERSION);
+    }
+
+    pub fn bump_named(&self, name: &str) {
+        self.add(slot_of(name), VERSION);
+    }
+
+    /// Makes the guard pending until the matching [`release`](Self::release).
+    pub fn hold(&self, guard: &Guard) {
+        self.add(guard.slot(), VERSION + 1);
+    }
+
+    pub fn release(&self, guard: &Guard) {
+        self.add(guard.slot(), VERSION - 1);
+    }
+
+    fn add(&self, slot: u32, amount: u64) {
+        self.0[slot as usize].fetch_add(amount, SeqCst);
+    }
+}

@@ -1,0 +1,213 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use crate::clock::Clock;
+use crate::counters::Counters;
+use crate::error::{ErrorKind, Result};
+use crate::gate::{Closure, Gate};
+use crate::guard::Guard;
+use crate::local::Local;
+use crate::policy::Policy;
+use crate::read::{Flights, Turns};
+use crate::remote::{Drain, Remote, Trust};
+use crate::settings::EngineSettings;
+use crate::stats::{Stats, Tallies};
+use crate::store::{Connector, Fault};
+
+/// When a commit whose outcome is unknown is invalidated again, counted from the time before. A
+/// database that has still not decided after the last is taken never to.
+const DOUBTS: [Duration; 3] =
+    [Duration::from_millis(500), Duration::from_secs(5), Duration::from_secs(55)];
+
+/// One node's cache.
+pub struct Engine {
+    pub(crate) settings: EngineSettings,
+    pub(crate) clock: Clock,
+    pub(crate) gate: Gate,
+    pub(crate) counters: Counters,
+    pub(crate) trust: Trust,
+    pub(crate) local: Option<Local>,
+    pub(crate) remote: Option<Remote>,
+    pub(crate) flights: Flights,
+    pub(crate) turns: Turns,
+    pub(crate) tallies: Tallies,
+    work: TaskTracker,
+    stop: CancellationToken,
+}
+
+/// An engine, whose background tasks end when this is dropped.
+#[derive(Debug)]
+pub struct Running {
+    /// The engine.
+    pub engine: Arc<Engine>,
+    _stop: DropGuard,
+}
+
+impl Engine {
+    /// Starts a cache. A Redis that is merely out of reach is no error.
+    pub async fn start(
+        settings: EngineSettings,
+        connector: Option<Box<dyn Connector>>,
+    ) -> Result<Running> {
+        settings.check()?;
+        let local = match settings.local_capacity {
+            0 if connector.is_none() => {
+                return Err(ErrorKind::Setup.error("without Redis the local tier is the whole cache, so `local_capacity` cannot be 0"));
+            }
+            0 => None,
+            capacity => Some(Local::new(capacity, settings.max_value_size)?),
+        };
+        let stop = CancellationToken::new();
+        let engine = Arc::new(Self {
+            clock: Clock::new(),
+            gate: Gate::default(),
+            counters: Counters::new(),
+            trust: match connector {
+                Some(_) => Trust::by_probes(settings.freshness.trust()),
+                None => Trust::forever(),
+            },
+            local,
+            remote: connector.map(Remote::new),
+            flights: Flights::default(),
+            turns: Turns::new(settings.max_loads),
+            tallies: Tallies::default(),
+            work: TaskTracker::new(),
+            stop: stop.clone(),
+            settings,
+        });
+        let running = Running { engine: engine.clone(), _stop: stop.drop_guard() };
+        if engine.uses_redis() {
+            engine.gate.close(Closure::Breaker);
+            match engine.recover().await {
+                Ok(()) => {}
+                Err(Fault::Unusable(cause)) => return Err(ErrorKind::Setup.error(cause)),
+                Err(cause) => {
+                    tracing::warn!(%cause, "starting without Redis; caching begins once it answers")
+                }
+            }
+            engine.spawn_service(engine.clone().recover_whenever_needed());
+            engine.spawn_service(engine.clone().probe_on_demand());
+        }
+        Ok(running)
+    }
+
+    /// Invalidates the guards on every node. False if Redis did not acknowledge that, in which
+    /// case nothing more is done about them.
+    pub async fn try_invalidate(&self, guards: &[Guard]) -> bool {
+        let delivered = guards.is_empty() || !self.uses_redis() || self.deliver(guards).await;
+        // Only after the delete, or a reader could take a new mark and then an old token.
+        guards.iter().for_each(|guard| self.counters.bump(guard));
+        delivered
+    }
+
+    /// Invalidates the guards on every node. False if that is deferred: they are then pending
+    /// here until Redis acknowledges it.
+    pub async fn invalidate(&self, guards: &[Guard]) -> bool {
+        let delivered = self.try_invalidate(guards).await;
+        if !delivered {
+            self.defer(guards);
+        }
+        delivered
+    }
+
+    /// Waits out any trust that predates an invalidation which has just been acknowledged.
+    pub async fn settle(&self) {
+        let settle = self.settings.freshness.settle();
+        if self.uses_redis() && !settle.is_zero() {
+            tokio::time::sleep(settle).await;
+        }
+    }
+
+    /// Keeps pending the guards of a commit that may yet land, when no outbox row will tell.
+    pub fn doubt(self: &Arc<Self>, guards: Vec<Guard>) {
+        guards.iter().for_each(|guard| self.counters.hold(guard));
+        let engine = self.clone();
+        self.spawn_service(async move {
+            for pause in DOUBTS {
+                tokio::time::sleep(pause).await;
+                engine.invalidate(&guards).await;
+            }
+            guards.iter().for_each(|guard| engine.counters.release(guard));
+        });
+    }
+
+    /// Sets what runs before the node uses Redis again after an outage.
+    pub fn drain_with(&self, drain: Drain) {
+        if let Some(remote) = &self.remote {
+            remote.drain.get_or_init(|| drain);
+        }
+    }
+
+    /// Runs a task for as long as the engine lives.
+    pub fn spawn_service(&self, service: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(service));
+    }
+
+    /// The tasks that [`finish`](Self::finish) waits for.
+    pub fn work(&self) -> &TaskTracker {
+        &self.work
+    }
+
+    /// Waits for work under way, then tries once more to deliver the pending guards. False if
+    /// some remain.
+    pub async fn finish(self: &Arc<Self>) -> bool {
+        self.work.close();
+        self.work.wait().await;
+        self.pending_guards() == 0 || self.deliver_pending().await
+    }
+
+    /// Whether reads may use the cache.
+    pub fn gate(&self) -> &Gate {
+        &self.gate
+    }
+
+    /// What the cache was built with.
+    pub fn settings(&self) -> &EngineSettings {
+        &self.settings
+    }
+
+    /// The policy in force, given what a call and a model or key set.
+    pub fn policy(&self, call: Option<&Policy>, declared: &Policy) -> Policy {
+        call.map_or(*declared, |call| call.or(declared)).or(&self.settings.policy)
+    }
+
+    /// False for the in-process cache.
+    pub fn uses_redis(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    /// Whether an invalidation could be delivered now.
+    pub fn can_invalidate(&self) -> bool {
+        !self.uses_redis() || self.session().is_some()
+    }
+
+    /// How many guards wait for Redis to come back.
+    pub fn pending_guards(&self) -> usize {
+        self.remote.as_ref().map_or(0, |remote| remote.pending.len())
+    }
+
+    /// The estimated memory of the local tier.
+    pub fn local_bytes(&self) -> u64 {
+        self.local.as_ref().map_or(0, Local::bytes)
+    }
+
+    /// What reads have done so far.
+    pub fn stats(&self) -> Stats {
+        self.tallies.total()
+    }
+
+    /// Ages every entry, as this node sees it.
+    pub fn advance_clock(&self, duration: Duration) {
+        self.clock.skip(duration);
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,226 @@
+//! The read path: the local tier, then Redis, then a load that concurrent readers share.
+
+mod batch;
+mod fill;
+mod fleet;
+mod flights;
+mod load;
+mod renew;
+mod scope;
+mod share;
+mod stamp;
+mod tiers;
+mod turns;
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use self::batch::{Batch, Wanted};
+pub(crate) use self::flights::Flights;
+pub(crate) use self::scope::Ambient;
+pub use self::scope::Scope;
+pub(crate) use self::turns::Turns;
+use crate::clock::Moment;
+use crate::codec::Value;
+use crate::engine::Engine;
+use crate::entry::Entry;
+use crate::error::Result;
+use crate::guard::Guards;
+use crate::key::KeyText;
+use crate::observe::{Observer, Origin};
+use crate::policy::Policy;
+use crate::space::Space;
+
+/// A larger read is split, which bounds the work of each step.
+const LARGEST_BATCH: usize = 4096;
+
+/// How one call uses the cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Reads it, and fills it on a miss.
+    #[default]
+    Aside,
+    /// Neither reads nor fills it.
+    Bypass,
+    /// Fills it without reading it.
+    Refresh,
+    /// Reads it, and fails on a miss.
+    CachedOnly,
+}
+
+/// What a handle adds to the reads made through it.
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    /// How they use the cache.
+    pub mode: Mode,
+    /// Overrides the policy of the model or key.
+    pub policy: Option<Arc<Policy>>,
+    /// The load that the handle was given to.
+    pub scope: Option<Arc<Scope>>,
+}
+
+/// How to get the values of some keys from the database.
+pub trait Source: Send + Sync + 'static {
+    /// Where the values are cached.
+    fn space(&self) -> &Space;
+
+    /// What invalidates them.
+    fn guards(&self) -> &Guards;
+
+    /// One answer for each of these positions among the keys. No position is asked for twice.
+    fn load(
+        &self,
+        wanted: Vec<usize>,
+        scope: Arc<Scope>,
+    ) -> BoxFuture<'_, Result<Vec<Option<Value>>>>;
+}
+
+/// One call of the application. It may look up several entries, under one probe.
+///
+/// Unless it ends with [`done`](Self::done), a loader that made it has built its value on an
+/// error or a timeout, and that value is not cached.
+pub struct Read<'a> {
+    engine: &'a Arc<Engine>,
+    policy: Option<&'a Policy>,
+    mode: Mode,
+    began: Moment,
+    scope: Option<Arc<Scope>>,
+    observer: Option<Arc<Observer>>,
+}
+
+impl<'a> Read<'a> {
+    /// Begins a read. It will see every commit that has returned by now.
+    #[inline]
+    pub fn begin(engine: &'a Arc<Engine>, call: &'a Call) -> Self {
+        let Ambient { scope, observer } = Ambient::current();
+        let mut read = Self {
+            engine,
+            policy: call.policy.as_deref(),
+            mode: call.mode,
+            began: engine.clock.real(),
+            scope: None,
+            observer,
+        };
+        if scope.is_some() || call.scope.is_some() {
+            read.enter(scope, call.scope.clone());
+        }
+        read
+    }
+
+    /// The loader that is running takes the dependencies, whichever handle it reads through.
+    #[cold]
+    fn enter(&mut self, running: Option<Arc<Scope>>, of_handle: Option<Arc<Scope>>) {
+        self.scope = running.into_iter().chain(of_handle).find(|scope| scope.admits(self.engine));
+        if let (Some(scope), Mode::Aside) = (&self.scope, self.mode) {
+            self.mode = scope.mode;
+        }
+    }
+
+    /// The fast path: the value, if the local tier has it and nothing else needs thought.
+    #[inline]
+    pub async fn local_hit(&self, space: &Space, key: &KeyText) -> Option<Option<Value>> {
+        let engine = &**self.engine;
+        let is_plain = self.mode == Mode::Aside && self.policy.is_none() && self.scope.is_none();
+        if !is_plain || !engine.gate.is_open() {
+            return None;
+        }
+        // Trust-then-check.
+        let trusted = engine.trust.covers(self.began);
+        let entry = engine.local.as_ref()?.get(space, key)?;
+        if engine.clock.aged(self.began) >= entry.carefree_until
+            || !engine.counters.match_stamp(&entry.stamp)
+        {
+            return None;
+        }
+        if trusted {
+            engine.trust.keep_up(self.began);
+        } else if !engine.earn_trust(self.began).await || !engine.counters.match_stamp(&entry.stamp)
+        {
+            return None;
+        }
+        entry.tally.local_hit();
+        Some(self.take(&entry, Origin::Local, false))
+    }
+
+    /// The values of the keys up to the first that the fast path does not answer.
+    pub async fn local_hits(&self, space: &Space, keys: &[KeyText]) -> Vec<Option<Value>> {
+        let mut values = Vec::with_capacity(keys.len());
+        for key in keys {
+            let Some(value) = self.local_hit(space, key).await else { break };
+            values.push(value);
+        }
+        values
+    }
+
+    /// The value of each key, in order.
+    pub async fn many(
+        &self,
+        source: Arc<dyn Source>,
+        keys: Vec<KeyText>,
+    ) -> Result<Vec<Option<Value>>> {
+        if let Some(scope) = &self.scope {
+            scope.refuse_cycle(source.space(), &keys)?;
+        }
+        let batch = Batch::new(self, source)?;
+        let mut values = vec![None; keys.len()];
+        let mut wanted =
+            keys.into_iter().enumerate().map(|(at, key)| Wanted::new(at, key)).peekable();
+        while wanted.peek().is_some() {
+            for answer in
+                batch.answer(wanted.by_ref().take(LARGEST_BATCH).collect(), self.began).await?
+            {
+                values[answer.at] = self.take(&answer.entry, answer.origin, answer.stale);
+            }
+        }
+        Ok(values)
+    }
+
+    /// Notes that part of the answer came straight from the database, with no stamp.
+    pub fn went_around(&self) {
+        if let Some(scope) = &self.scope {
+            scope.spoil();
+        }
+        if let Some(observer) = &self.observer {
+            observer.note(Origin::Load, false);
+        }
+    }
+
+    /// How this read uses the cache.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// Ends a read that succeeded.
+    #[inline]
+    pub fn done(mut self) {
+        self.scope = None;
+    }
+
+    #[inline]
+    fn take(&self, entry: &Entry, origin: Origin, stale: bool) -> Option<Value> {
+        if let Some(scope) = &self.scope {
+            scope.take_over(entry, stale);
+        }
+        if let Some(observer) = &self.observer {
+            observer.note(origin, stale || entry.has_stale_parts);
+        }
+        entry.value.clone()
+    }
+}
+
+impl Drop for Read<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(scope) = &self.scope {
+            scope.spoil();
+        }
+    }
+}
+
+impl fmt::Debug for Read<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Read").field("mode", &self.mode).finish_non_exhaustive()
+    }
+}

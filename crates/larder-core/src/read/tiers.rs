@@ -1,0 +1,158 @@
+//! Looking for valid entries in the local tier and in Redis.
+
+use std::sync::Arc;
+
+use super::Mode;
+use super::batch::{Batch, Progress, Wanted};
+use crate::clock::{Moment, nanos};
+use crate::codec::Value;
+use crate::entry::{Entry, Stamp, digest};
+use crate::guard::Guard;
+use crate::key::KeyText;
+use crate::observe::Origin;
+use crate::remote::Session;
+use crate::stats::Event;
+use crate::store::Token;
+use crate::wire::{self, Parsed};
+
+impl Batch {
+    /// Returns the keys that the local tier did not answer.
+    pub async fn try_local(
+        &self,
+        open: Vec<Wanted>,
+        began: Moment,
+        progress: &mut Progress,
+    ) -> Vec<Wanted> {
+        let engine = &*self.engine;
+        let Some(local) = engine.local.as_ref().filter(|_| engine.gate.is_open()) else {
+            return open;
+        };
+        let entries: Vec<_> =
+            open.iter().map(|wanted| local.get(self.space(), &wanted.key)).collect();
+        let is_valid = |entry: &Arc<Entry>| engine.counters.match_stamp(&entry.stamp);
+        // Trust-then-check. The first look at the counters only saves a needless probe.
+        let trusted = entries.iter().flatten().any(is_valid) && engine.earn_trust(began).await;
+        let now = engine.clock.now();
+        if trusted {
+            engine.trust.keep_up(began);
+        }
+        let unanswered = |(mut wanted, entry): (Wanted, Option<Arc<Entry>>)| match entry {
+            Some(entry) if trusted && is_valid(&entry) => {
+                self.offer(wanted, entry, Origin::Local, now, progress)
+            }
+            Some(_) => {
+                wanted.miss = Some(Event::Invalidated);
+                Some(wanted)
+            }
+            None => Some(wanted),
+        };
+        open.into_iter().zip(entries).filter_map(unanswered).collect()
+    }
+
+    /// Returns the keys that Redis did not answer.
+    pub async fn try_redis(&self, open: Vec<Wanted>, progress: &mut Progress) -> Vec<Wanted> {
+        let engine = &*self.engine;
+        if open.is_empty() || !engine.gate.is_open() {
+            return open;
+        }
+        let Some(session) = engine.session() else { return open };
+        let marked = self.mark(open.iter().map(|wanted| &wanted.key));
+        let names = open.iter().map(|wanted| self.space().entry_name(&wanted.key)).collect();
+        let found = session.store.read(names, marked.guards.clone()).await;
+        let Some(found) = engine.answer(&session, found) else { return open };
+        let now = engine.clock.now();
+        let mut unanswered = Vec::new();
+        for (position, mut wanted) in open.into_iter().enumerate() {
+            if let Some(Some(bytes)) = found.entries.get(position) {
+                let stamp = marked.stamp(position, |at| *found.tokens.get(at)?);
+                match self.open_entry(&session, &wanted.key, bytes, stamp).await {
+                    Ok(entry) => {
+                        unanswered.extend(self.offer(wanted, entry, Origin::Redis, now, progress));
+                        continue;
+                    }
+                    Err(miss) => wanted.miss = Some(miss),
+                }
+            }
+            unanswered.push(wanted);
+        }
+        unanswered
+    }
+
+    /// Answers with a valid entry, or hands the key back if the entry is too old.
+    fn offer(
+        &self,
+        mut wanted: Wanted,
+        entry: Arc<Entry>,
+        origin: Origin,
+        now: Moment,
+        progress: &mut Progress,
+    ) -> Option<Wanted> {
+        if !self.is_fresh(&entry, now) {
+            wanted.miss = Some(Event::Expired);
+            wanted.expired = Some((entry, origin));
+            return Some(wanted);
+        }
+        let at = wanted.at;
+        if self.mode == Mode::Aside && entry.life.is_due(self.rules.early_refresh, now) {
+            progress.to_renew.push((wanted, entry.life.renewed_past()));
+        }
+        self.accept(at, entry, origin, progress);
+        None
+    }
+
+    /// Validates and decodes an entry from Redis, and keeps it locally. `stamp` holds the current
+    /// tokens of its own guards.
+    pub async fn open_entry(
+        &self,
+        session: &Session,
+        key: &KeyText,
+        bytes: &[u8],
+        stamp: Option<Stamp>,
+    ) -> Result<Arc<Entry>, Event> {
+        let clock = &self.engine.clock;
+        let parsed = wire::parse(bytes, clock).ok_or(Event::Corrupt)?;
+        let life = parsed.header.life;
+        let mut stamp = stamp
+            .filter(|stamp| digest(stamp) == parsed.header.digest)
+            .ok_or(Event::Invalidated)?;
+        if life.expires + nanos(self.rules.afterlife()) <= clock.now() {
+            return Err(Event::Expired);
+        }
+        if !parsed.parts.is_empty() {
+            stamp.extend(
+                Box::pin(self.validate_parts(session, &parsed.parts))
+                    .await
+                    .ok_or(Event::Invalidated)?,
+            );
+        }
+        let (value, bytes) = self.decode(&parsed).ok_or(Event::Corrupt)?;
+        let entry = Arc::new(Entry {
+            value,
+            carefree_until: life.earliest_renewal(self.rules.early_refresh),
+            stamp,
+            life,
+            has_stale_parts: false,
+            tally: self.tally.clone(),
+            bytes,
+        });
+        self.keep_locally(key, &entry);
+        Ok(entry)
+    }
+
+    async fn validate_parts(&self, session: &Session, parts: &[(&str, Token)]) -> Option<Stamp> {
+        let marked = self.mark_guards(parts.iter().map(|(name, _)| Guard::named(name)).collect());
+        let found = session.store.read(Vec::new(), marked.guards.clone()).await;
+        let tokens = self.engine.answer(session, found)?.tokens;
+        marked.stamp(0, |at| tokens.get(at)?.filter(|&token| token == parts[at].1))
+    }
+
+    /// The value and its size in memory.
+    fn decode(&self, parsed: &Parsed<'_>) -> Option<(Option<Value>, usize)> {
+        let Some(encoded) = parsed.value()? else { return Some((None, 0)) };
+        let codec = &self.space().codec;
+        let value = (codec.decode)(&encoded)?;
+        let survey =
+            (codec.survey)(&value).filter(|survey| survey.structure == parsed.header.structure)?;
+        Some((Some(value), survey.bytes))
+    }
+}

@@ -1,0 +1,131 @@
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::error::{ErrorKind, Result};
+use crate::policy::Policy;
+
+const MEBIBYTE: usize = 1 << 20;
+
+/// How a node knows that its local tier has heard of every commit.
+///
+/// Give all nodes the same setting. Among mixed nodes a read can be stale by the reader's lease
+/// or bound, less the writer's lease.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Freshness {
+    /// Never stale. A hit waits for one small round trip to Redis, which concurrent hits share.
+    #[default]
+    Checked,
+    /// Never stale. A hit touches memory only, and each commit waits for this long.
+    Leased(#[serde(with = "humantime_serde")] Duration),
+    /// A hit touches memory only and commits do not wait, but a read on another node can miss a
+    /// commit for this long.
+    Bounded(#[serde(with = "humantime_serde")] Duration),
+}
+
+impl Freshness {
+    /// [`Leased`](Self::Leased) for 5 ms, which suits a Redis less than 1 ms away.
+    pub const fn leased() -> Self {
+        Self::Leased(Duration::from_millis(5))
+    }
+
+    pub(crate) fn trust(self) -> Duration {
+        match self {
+            Self::Checked => Duration::ZERO,
+            Self::Leased(trust) | Self::Bounded(trust) => trust,
+        }
+    }
+
+    pub(crate) fn settle(self) -> Duration {
+        match self {
+            Self::Leased(lease) => lease,
+            Self::Checked | Self::Bounded(_) => Duration::ZERO,
+        }
+    }
+}
+
+/// What the cache's builder collects.
+#[derive(Clone, Debug)]
+pub struct EngineSettings {
+    /// Keeps this cache apart from others in the same Redis.
+    pub namespace: String,
+    /// See [`Freshness`].
+    pub freshness: Freshness,
+    /// The last level of every [`Policy`].
+    pub policy: Policy,
+    /// Bytes for the local tier. Zero turns it off.
+    pub local_capacity: usize,
+    /// A value that holds more memory than this is returned uncached.
+    pub max_value_size: usize,
+    /// Loads that run at once on this node.
+    pub max_loads: usize,
+    /// How long a lock on a load lasts.
+    pub lock_time: Duration,
+    /// How long a read waits for a load that is not its own, or for its turn to load.
+    pub load_wait: Duration,
+    /// The deadline of each round trip to Redis.
+    pub redis_timeout: Duration,
+}
+
+impl EngineSettings {
+    /// The defaults.
+    pub fn new(namespace: String) -> Self {
+        Self {
+            namespace,
+            freshness: Freshness::Checked,
+            policy: Policy::new(),
+            // About 130,000 typical rows, and little beside a web server's own memory.
+            local_capacity: 128 * MEBIBYTE,
+            // Several times a large page. More would hold up everyone who shares the connection.
+            max_value_size: 4 * MEBIBYTE,
+            // Above the size of most pools, so it binds only when misses pile up.
+            max_loads: 128,
+            // Outlasts nearly every query, yet a dead holder is not missed for long.
+            lock_time: Duration::from_secs(3),
+            // Half of sqlx's default wait for a connection.
+            load_wait: Duration::from_secs(15),
+            // Rides out a fork or a pause, and leaves the relay time to keep its one second.
+            redis_timeout: Duration::from_millis(500),
+        }
+    }
+
+    /// Refuses a setting that cannot work, by name.
+    pub fn check(&self) -> Result<()> {
+        let refuse = |message: String| Err(ErrorKind::Setup.error(message));
+        let namespace = &self.namespace;
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        if !(1..=64).contains(&namespace.len()) || !namespace.chars().all(is_plain) {
+            return refuse(format!(
+                "the namespace {namespace:?} must be 1 to 64 ASCII letters, digits, `_`, `-` or `.`"
+            ));
+        }
+        let hour = Duration::from_secs(3600);
+        if self.freshness.trust() > hour {
+            return refuse("`freshness` must last at most an hour".into());
+        }
+        let durations = [
+            ("lock_time", self.lock_time),
+            ("load_wait", self.load_wait),
+            ("redis_timeout", self.redis_timeout),
+        ];
+        for (name, duration) in durations {
+            if !(Duration::from_millis(1)..=hour).contains(&duration) {
+                return refuse(format!(
+                    "`{name}` must be from a millisecond to an hour, not {duration:?}"
+                ));
+            }
+        }
+        let sizes = [
+            ("max_loads", self.max_loads, 1 << 20),
+            ("max_value_size", self.max_value_size, 256 * MEBIBYTE),
+        ];
+        for (name, size, most) in sizes {
+            if !(1..=most).contains(&size) {
+                return refuse(format!("`{name}` must be from 1 to {most}, not {size}"));
+            }
+        }
+        self.policy.rules().map(drop)
+    }
+}

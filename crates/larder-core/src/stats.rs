@@ -1,0 +1,140 @@
+//! Counts of what reads and commits did.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use parking_lot::RwLock;
+
+/// Threads count local hits on different cache lines, or the count would cost more than the hit.
+const STRIPES: usize = 16;
+
+/// What reads have done on this node since the cache was built. Each key of a batch counts once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Answered from this process's memory.
+    pub local_hits: u64,
+    /// Answered from Redis, also after waiting for another node's load.
+    pub redis_hits: u64,
+    /// Answered with an expired value, as the policy allows.
+    pub stale_hits: u64,
+    /// Answered by a load that another read in this process ran.
+    pub shared_loads: u64,
+    /// Loaded because nothing was cached.
+    pub absent: u64,
+    /// Loaded because a write had invalidated the entry.
+    pub invalidated: u64,
+    /// Loaded because the entry had expired.
+    pub expired: u64,
+    /// Loaded because the entry did not decode to what was stored.
+    pub corrupt: u64,
+    /// Loaded because the cache was paused, or Redis was out of reach.
+    pub unavailable: u64,
+    /// Loaded because the call bypassed or refreshed the cache.
+    pub bypassed: u64,
+    /// Times that a loader ran. A batch is one.
+    pub loads: u64,
+    /// Those that failed.
+    pub failed_loads: u64,
+    /// Those that renewed an entry in the background.
+    pub background_loads: u64,
+    /// Values returned uncached because they were too large or did not serialize.
+    pub uncacheable: u64,
+}
+
+impl Stats {
+    /// Reads that either tier answered.
+    pub fn hits(&self) -> u64 {
+        self.local_hits + self.redis_hits + self.stale_hits
+    }
+
+    /// Reads that ran a load, for any reason.
+    pub fn misses(&self) -> u64 {
+        self.absent
+            + self.invalidated
+            + self.expired
+            + self.corrupt
+            + self.unavailable
+            + self.bypassed
+    }
+}
+
+/// One for each field of [`Stats`] but the local hits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    RedisHit,
+    StaleHit,
+    SharedLoad,
+    Absent,
+    Invalidated,
+    Expired,
+    Corrupt,
+    Unavailable,
+    Bypassed,
+    Load,
+    FailedLoad,
+    BackgroundLoad,
+    Uncacheable,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Stripe(AtomicU64);
+
+/// The counts of one model, index or key family.
+#[derive(Default)]
+pub(crate) struct Tally {
+    local_hits: [Stripe; STRIPES],
+    events: [AtomicU64; Event::Uncacheable as usize + 1],
+}
+
+impl Tally {
+    #[inline]
+    pub fn local_hit(&self) {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed));
+        self.local_hits[STRIPE.with(|stripe| stripe % STRIPES)].0.fetch_add(1, Relaxed);
+    }
+
+    pub fn count(&self, event: Event) {
+        self.events[event as usize].fetch_add(1, Relaxed);
+    }
+
+    fn add_to(&self, stats: &mut Stats) {
+        let count = |event: Event| self.events[event as usize].load(Relaxed);
+        stats.local_hits +=
+            self.local_hits.iter().map(|stripe| stripe.0.load(Relaxed)).sum::<u64>();
+        stats.redis_hits += count(Event::RedisHit);
+        stats.stale_hits += count(Event::StaleHit);
+        stats.shared_loads += count(Event::SharedLoad);
+        stats.absent += count(Event::Absent);
+        stats.invalidated += count(Event::Invalidated);
+        stats.expired += count(Event::Expired);
+        stats.corrupt += count(Event::Corrupt);
+        stats.unavailable += count(Event::Unavailable);
+        stats.bypassed += count(Event::Bypassed);
+        stats.loads += count(Event::Load);
+        stats.failed_loads += count(Event::FailedLoad);
+        stats.background_loads += count(Event::BackgroundLoad);
+        stats.uncacheable += count(Event::Uncacheable);
+    }
+}
+
+/// Labels are names in the program's source, which bounds their number.
+#[derive(Default)]
+pub(crate) struct Tallies(RwLock<HashMap<&'static str, Arc<Tally>>>);
+
+impl Tallies {
+    pub fn of(&self, label: &'static str) -> Arc<Tally> {
+        let known = self.0.read().get(label).cloned();
+        known.unwrap_or_else(|| self.0.write().entry(label).or_default().clone())
+    }
+
+    pub fn total(&self) -> Stats {
+        let mut stats = Stats::default();
+        self.0.read().values().for_each(|tally| tally.add_to(&mut stats));
+        stats
+    }
+}
