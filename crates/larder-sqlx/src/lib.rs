@@ -1,1 +1,32 @@
-//! Larder.
+//! The sqlx side of [Larder](https://docs.rs/larder): repositories, transactions, the outbox and
+//! capture.
+//!
+//! Depend on `larder`. Only what it re-exports is covered by its compatibility promise.
+
+// With no database chosen, nothing implements a dialect and much is unused.
+#![cfg_attr(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")), allow(unused))]
+
+mod builder;
+mod capture;
+mod changes;
+mod db;
+mod dialect;
+mod fetch;
+mod health;
+mod outbox;
+mod repo;
+mod schema;
+mod sql;
+mod stored;
+mod tx;
+
+pub use builder::DbBuilder;
+pub use capture::Capture;
+pub use db::Db;
+pub use dialect::Dialect;
+pub use fetch::{Cx, Declared, Entry, Query, Undeclared};
+pub use health::Health;
+pub use outbox::migrate;
+pub use repo::Repo;
+pub use stored::{Bind, Stored, StoredLookup};
+pub use tx::{Committed, Isolation, Tx};

@@ -1,1 +1,26 @@
-//! Larder.
+//! Cached repositories for sqlx that never serve data older than a commit that has returned.
+
+mod cache;
+
+pub use cache::{Cache, CacheBuilder};
+pub use larder_core::{
+    AsKey, CacheKey, Cached, CachedRepository, EarlyRefresh, Error, Freshness, Key, KeyPart,
+    KeyText, Lookup, Observed, Origin, Policy, Result, Stats, Tag, async_trait, observe,
+};
+pub use larder_macros::{Cached, KeyPart, cache_key};
+pub use larder_sqlx::{
+    Capture, Committed, Cx, Db, DbBuilder, Declared, Dialect, Entry, Health, Isolation, Query,
+    Repo, Stored, StoredLookup, Tx, Undeclared, migrate,
+};
+
+/// What the macros expand to. It changes without notice.
+#[doc(hidden)]
+pub mod __private {
+    pub use larder_core::family::{Argument, Family};
+    pub use larder_core::macro_support::*;
+    pub use larder_core::model::{Column, Declared, Index, Model, Order, Registered, Role};
+    pub use larder_core::{KeyKind, inventory};
+    pub use larder_sqlx::Bind;
+    pub use sqlx::error::BoxDynError;
+    pub use {serde, sqlx};
+}

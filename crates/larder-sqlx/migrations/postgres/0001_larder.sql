@@ -1,0 +1,24 @@
+-- Larder's own tables. Running this twice does no harm.
+
+-- What has been committed and perhaps not yet invalidated. Rows live for a fraction of a second.
+CREATE TABLE IF NOT EXISTS larder_outbox (
+    id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    format SMALLINT NOT NULL,
+    table_schema TEXT,
+    table_name TEXT,
+    payload TEXT,
+    created_at TIMESTAMPTZ NOT NULL DEFAULT now()
+) WITH (
+    -- Nearly every row is dead, and truncating the file would block commits.
+    autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 10000,
+    vacuum_truncate = false
+);
+
+-- Which cache this database serves.
+CREATE TABLE IF NOT EXISTS larder_meta (
+    name TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+);
+
+INSERT INTO larder_meta (name, value) VALUES ('cache', '') ON CONFLICT DO NOTHING;

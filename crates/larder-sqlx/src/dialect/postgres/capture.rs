@@ -1,0 +1,124 @@
+//! Capture on Postgres.
+//!
+//! Besides the outbox, the trigger appends each change to a transaction-local setting, which
+//! savepoints roll back. `commit()` reads that and not the table, where a scan would make all
+//! SERIALIZABLE transactions conflict.
+
+use larder_core::Result;
+use sqlx::Postgres;
+
+use crate::capture::{MARK, object_name};
+use crate::dialect::{Sealed, Syntax};
+use crate::outbox::{FORMAT, Record};
+use crate::schema::{Catalog, Table};
+
+pub(super) const READ_LOG: &str = "current_setting('larder.captured', true)";
+
+/// A few hundred rows. Past this, each table that is written gets one row that stands for all.
+const LONGEST_LOG: usize = 65_536;
+
+const ROWS: &str = "larder_capture";
+const TRUNCATE: &str = "larder_capture_truncate";
+
+pub(super) fn triggers(table: &Table, outbox: &str) -> String {
+    let catalog = &table.catalog;
+    let name = object_name(catalog);
+    // Tables of one name in two schemas must not share the setting.
+    let setting = format!(
+        "larder.{name}_{:08x}",
+        xxhash_rust::xxh3::xxh3_64(catalog.schema.as_bytes()) as u32
+    );
+    let function = format!("{}.{name}", Postgres::quote(&catalog.schema));
+    let (schema, table_name) =
+        (Postgres::literal(&catalog.schema), Postgres::literal(&catalog.name));
+    let (old, new) = (table.image_sql::<Postgres>("OLD."), table.image_sql::<Postgres>("NEW."));
+    let body = format!(
+        "
+-- {MARK}
+DECLARE
+    captured text;
+    change text;
+    outbox_id bigint;
+BEGIN
+    IF current_setting('{setting}', true) = 'whole' THEN
+        RETURN NULL;
+    END IF;
+    captured := coalesce({READ_LOG}, '');
+    IF TG_OP = 'TRUNCATE' OR octet_length(captured) > {LONGEST_LOG} THEN
+        PERFORM set_config('{setting}', 'whole', true);
+    ELSE
+        change := json_build_object(
+            'old', CASE WHEN TG_OP <> 'INSERT' THEN {old} END,
+            'new', CASE WHEN TG_OP <> 'DELETE' THEN {new} END);
+    END IF;
+    INSERT INTO {outbox} (format, table_schema, table_name, payload)
+        VALUES ({FORMAT}, {schema}, {table_name}, change) RETURNING id INTO outbox_id;
+    PERFORM set_config('larder.captured',
+        captured || json_build_array(outbox_id, {FORMAT}, {schema}, {table_name}, change) || chr(10), true);
+    RETURN NULL;
+END
+"
+    );
+    let mut fence = "$larder$".to_owned();
+    while body.contains(&fence) {
+        fence.insert(1, '_');
+    }
+    // SECURITY DEFINER, so that those who may write the table need no rights on the outbox.
+    let mut sql = format!(
+        "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger\n\
+         LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {fence}{body}{fence};\n"
+    );
+    for (trigger, on) in needed(catalog) {
+        let (events, each) = if trigger == ROWS {
+            ("INSERT OR UPDATE OR DELETE", "ROW")
+        } else {
+            ("TRUNCATE", "STATEMENT")
+        };
+        sql += &format!(
+            "DROP TRIGGER IF EXISTS {trigger} ON {on};\n\
+             CREATE TRIGGER {trigger} AFTER {events} ON {on}\n    FOR EACH {each} EXECUTE FUNCTION {function}();\n"
+        );
+    }
+    sql
+}
+
+/// Partitions inherit row triggers and nothing else; other children inherit none.
+fn needed(catalog: &Catalog) -> Vec<(&'static str, String)> {
+    let root = catalog.table_name().quoted::<Postgres>();
+    let mut needed = vec![(ROWS, root.clone()), (TRUNCATE, root)];
+    for (child, is_partition) in &catalog.children {
+        needed.extend((!is_partition).then(|| (ROWS, child.quoted::<Postgres>())));
+        needed.push((TRUNCATE, child.quoted::<Postgres>()));
+    }
+    needed
+}
+
+pub(super) fn trigger_on(trigger: &str, table: &str) -> String {
+    format!("{trigger} ON {table};")
+}
+
+pub(super) fn marks(catalog: &Catalog) -> Vec<String> {
+    let mut marks: Vec<String> =
+        needed(catalog).iter().map(|(trigger, on)| trigger_on(trigger, on)).collect();
+    // A renamed table keeps triggers that report its old name.
+    marks.push(format!(
+        "{}, {}",
+        Postgres::literal(&catalog.schema),
+        Postgres::literal(&catalog.name)
+    ));
+    marks
+}
+
+pub(super) fn read_log(log: &str, sealed: &mut Sealed) {
+    type Line = (i64, i64, String, String, Option<String>);
+    for line in log.lines() {
+        let parsed: Result<Line, _> = serde_json::from_str(line);
+        sealed.captured.push(parsed.map_or(
+            Record::Unknown,
+            |(id, format, schema, table, payload)| {
+                sealed.ids.push(id);
+                Record::parse(format, Some(schema), Some(table), payload)
+            },
+        ));
+    }
+}

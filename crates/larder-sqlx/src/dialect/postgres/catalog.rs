@@ -1,0 +1,128 @@
+use larder_core::{KeyKind, Result};
+use sqlx::postgres::types::Oid;
+use sqlx::{PgConnection, Postgres};
+
+use crate::schema::{Action, Catalog, CatalogColumn, Referrer, TableName, Unique};
+
+const TABLE: &str = "
+SELECT c.oid, n.nspname::text, c.relname::text, c.relkind IN ('r', 'p'),
+       EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.oid = to_regclass($1)";
+
+const COLUMNS: &str = "
+SELECT a.attname::text, base.typname::text,
+       base.typnamespace = 'pg_catalog'::regnamespace AND coalesce(co.collisdeterministic, true)
+FROM pg_attribute a
+JOIN pg_type declared ON declared.oid = a.atttypid
+JOIN pg_type base ON base.oid = coalesce(nullif(declared.typbasetype, 0), declared.oid)
+LEFT JOIN pg_collation co ON co.oid = a.attcollation
+WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped
+ORDER BY a.attnum";
+
+/// An index on expressions counts for the columns that they use.
+const UNIQUES: &str = "
+SELECT ARRAY(
+           SELECT a.attname::text FROM pg_attribute a
+           WHERE a.attrelid = i.indrelid AND (
+               a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])
+               OR i.indexprs IS NOT NULL AND a.attnum IN (
+                   SELECT refobjsubid FROM pg_depend
+                   WHERE classid = 'pg_class'::regclass AND objid = i.indexrelid AND refobjid = i.indrelid))),
+       pg_get_expr(i.indpred, i.indrelid)
+FROM pg_index i WHERE i.indrelid = $1 AND i.indisunique AND i.indisvalid";
+
+/// Keys that are declared on a partition, or point at one, count for the partitioned table.
+const REFERRERS: &str = "
+SELECT DISTINCT n.nspname::text, c.relname::text, k.confdeltype::text, k.confupdtype::text,
+       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = k.confrelid AND attnum = ANY (k.confkey))
+FROM pg_constraint k
+JOIN pg_class c ON c.oid = coalesce(pg_partition_root(k.conrelid), k.conrelid)
+JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE k.contype = 'f' AND coalesce(pg_partition_root(k.confrelid), k.confrelid) = $1";
+
+/// The table and everything below it, with the triggers that are switched on.
+const TRIGGERS: &str = "
+WITH RECURSIVE tree(oid) AS (
+    SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
+SELECT c.oid = $1, c.relispartition, n.nspname::text, c.relname::text, t.tgname::text, p.prosrc
+FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_trigger t ON t.tgrelid = c.oid AND NOT t.tgisinternal AND t.tgenabled IN ('O', 'A')
+LEFT JOIN pg_proc p ON p.oid = t.tgfoid
+ORDER BY 3, 4";
+
+type TriggerRow = (bool, bool, String, String, Option<String>, Option<String>);
+
+pub(super) async fn describe(
+    connection: &mut PgConnection,
+    table: &TableName,
+) -> Result<Option<Catalog>> {
+    let found: Option<(Oid, String, String, bool, bool)> = sqlx::query_as(TABLE)
+        .bind(table.quoted::<Postgres>())
+        .fetch_optional(&mut *connection)
+        .await?;
+    let Some((oid, schema, name, is_table, is_child)) = found else { return Ok(None) };
+    let mut catalog = Catalog::new(schema, name);
+    catalog.is_view = !is_table;
+    catalog.is_partition = is_child;
+
+    let columns: Vec<(String, String, bool)> =
+        sqlx::query_as(COLUMNS).bind(oid).fetch_all(&mut *connection).await?;
+    for (name, type_name, is_plain) in columns {
+        let kind = if is_plain { kind_of(&type_name) } else { KeyKind::Opaque };
+        catalog.columns.push(CatalogColumn { name, type_name, kind });
+    }
+
+    let uniques: Vec<(Vec<String>, Option<String>)> =
+        sqlx::query_as(UNIQUES).bind(oid).fetch_all(&mut *connection).await?;
+    catalog
+        .uniques
+        .extend(uniques.into_iter().map(|(columns, predicate)| Unique { columns, predicate }));
+
+    let referrers: Vec<(String, String, String, String, Vec<String>)> =
+        sqlx::query_as(REFERRERS).bind(oid).fetch_all(&mut *connection).await?;
+    for (schema, name, on_delete, on_update, referenced) in referrers {
+        let table = TableName::new(Some(&schema), &name);
+        catalog.referrers.push(Referrer {
+            table,
+            referenced,
+            on_delete: action(&on_delete),
+            on_update: action(&on_update),
+        });
+    }
+
+    let triggers: Vec<TriggerRow> =
+        sqlx::query_as(TRIGGERS).bind(oid).fetch_all(connection).await?;
+    for (is_root, is_partition, schema, name, trigger, source) in triggers {
+        let table = TableName::new(Some(&schema), &name);
+        match trigger {
+            Some(trigger) if trigger.starts_with("larder_") => {
+                let on = super::capture::trigger_on(&trigger, &table.quoted::<Postgres>());
+                catalog.capture_source.extend([on, source.filter(|_| is_root).unwrap_or_default()]);
+            }
+            Some(_) => catalog.has_other_triggers = true,
+            None => {}
+        }
+        if !is_root && !catalog.children.iter().any(|(known, _)| *known == table) {
+            catalog.children.push((table, is_partition));
+        }
+    }
+    Ok(Some(catalog))
+}
+
+fn kind_of(type_name: &str) -> KeyKind {
+    match type_name {
+        "int2" | "int4" | "int8" | "bool" => KeyKind::Integer,
+        "text" | "varchar" => KeyKind::Text,
+        "uuid" | "bytea" => KeyKind::Bytes,
+        _ => KeyKind::Opaque,
+    }
+}
+
+fn action(code: &str) -> Action {
+    match code {
+        "a" | "r" => Action::Nothing,
+        "c" => Action::Cascade,
+        _ => Action::Overwrite,
+    }
+}

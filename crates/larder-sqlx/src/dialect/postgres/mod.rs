@@ -1,0 +1,105 @@
+mod capture;
+mod catalog;
+
+use async_trait::async_trait;
+use larder_core::{ErrorKind, KeyKind, Result};
+use sqlx::{PgConnection, Postgres};
+
+use super::{Driver, Sealed, Syntax, driver};
+use crate::outbox::insert_guards;
+use crate::schema::{Catalog, CatalogColumn, Table, TableName};
+use crate::sql::Sql;
+use crate::tx::Isolation;
+
+const IN_FAILED_TRANSACTION: &str = "25P02";
+
+driver!(Postgres, inserted_id: |_| None);
+
+#[async_trait]
+impl Syntax for Postgres {
+    const MIGRATION: &'static str = include_str!("../../../migrations/postgres/0001_larder.sql");
+    // The number is "larder" in ASCII.
+    const LOCK_SETUP: Option<&'static str> = Some("SELECT pg_advisory_xact_lock(119165786285426)");
+    // Unlike FOR UPDATE, this lets others insert rows that refer to the locked one.
+    const FOR_UPDATE: &'static str = " FOR NO KEY UPDATE";
+    const FOLDS_CASE: bool = false;
+    const JSON_OBJECT: &'static str = "json_build_object";
+
+    fn begin(isolation: Option<Isolation>) -> &'static str {
+        match isolation {
+            None => "BEGIN",
+            Some(Isolation::ReadCommitted) => "BEGIN ISOLATION LEVEL READ COMMITTED",
+            Some(Isolation::RepeatableRead) => "BEGIN ISOLATION LEVEL REPEATABLE READ",
+            Some(Isolation::Serializable) => "BEGIN ISOLATION LEVEL SERIALIZABLE",
+        }
+    }
+
+    fn spell(value: &str, column: &CatalogColumn) -> String {
+        match (column.kind, column.type_name.as_str()) {
+            (KeyKind::Integer, "bool") => format!("{value}::bool::int::text"),
+            (KeyKind::Bytes, "uuid") => format!("replace({value}::text, '-', '')"),
+            (KeyKind::Bytes, _) => format!("encode({value}, 'hex')"),
+            _ => format!("{value}::text"),
+        }
+    }
+
+    fn json_as_text(json: &str) -> String {
+        format!("{json}::text")
+    }
+
+    async fn describe(connection: &mut PgConnection, table: &TableName) -> Result<Option<Catalog>> {
+        catalog::describe(connection, table).await
+    }
+
+    fn capture(table: &Table, outbox: &str) -> String {
+        capture::triggers(table, outbox)
+    }
+
+    fn capture_marks(catalog: &Catalog) -> Vec<String> {
+        capture::marks(catalog)
+    }
+
+    async fn seal(
+        connection: &mut PgConnection,
+        outbox: Option<&str>,
+        guards: Option<&str>,
+    ) -> Result<Sealed> {
+        let mut sql = match outbox.zip(guards) {
+            Some((outbox, guards)) => insert_guards::<Self>(outbox, guards)?,
+            None => Sql::new(""),
+        };
+        let wrote_row = !sql.text.is_empty();
+        sql.push(if wrote_row { " RETURNING id, " } else { "SELECT 0::bigint, " })
+            .push(capture::READ_LOG);
+        // COMMIT would report success after a failed statement. This one does not.
+        let rows = Self::fetch(connection, sql).await.map_err(|error| {
+            if error.downcast_ref().and_then(code).is_some_and(|code| code == IN_FAILED_TRANSACTION)
+            {
+                ErrorKind::Aborted
+                    .caused_by("nothing was committed, because an earlier statement failed", error)
+            } else {
+                error
+            }
+        })?;
+        let mut sealed = Sealed::default();
+        for row in &rows {
+            if outbox.is_some() {
+                capture::read_log(&Self::text(row, 1)?.unwrap_or_default(), &mut sealed);
+            }
+            if wrote_row {
+                sealed.ids.push(Self::integer(row, 0)?);
+            }
+        }
+        Ok(sealed)
+    }
+
+    fn refused_commit(error: &sqlx::Error) -> bool {
+        // A lost connection, a shutdown, a system error or "statement completion unknown".
+        let undecided = ["08", "57", "58", "XX", "40003"];
+        code(error).is_some_and(|code| !undecided.iter().any(|class| code.starts_with(class)))
+    }
+}
+
+fn code(error: &sqlx::Error) -> Option<String> {
+    Some(error.as_database_error()?.code()?.into_owned())
+}

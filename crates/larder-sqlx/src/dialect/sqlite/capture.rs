@@ -1,0 +1,90 @@
+//! Capture on SQLite.
+//!
+//! REPLACE deletes the rows in its way without firing their triggers, so BEFORE triggers report
+//! every row that the new one could replace.
+
+use sqlx::Sqlite;
+
+use crate::capture::{MARK, object_name};
+use crate::dialect::Syntax;
+use crate::outbox::FORMAT;
+use crate::schema::{Catalog, Table};
+
+const EVENTS: [&str; 5] =
+    ["AFTER INSERT", "AFTER UPDATE", "AFTER DELETE", "BEFORE INSERT", "BEFORE UPDATE"];
+
+pub(super) fn triggers(table: &Table) -> String {
+    let catalog = &table.catalog;
+    let on = Sqlite::quote(&catalog.name);
+    let (old, new) = (table.image_sql::<Sqlite>("OLD."), table.image_sql::<Sqlite>("NEW."));
+    let in_the_way = |also: &str| match conflict(catalog) {
+        Some(conflict) => {
+            let image = table.image_sql::<Sqlite>("existing.");
+            format!(
+                "json_object('old', {image})\n    FROM {on} AS existing WHERE ({conflict}){also}"
+            )
+        }
+        None => "NULL".to_owned(),
+    };
+    let payloads = [
+        format!("json_object('new', {new})"),
+        format!("json_object('old', {old}, 'new', {new})"),
+        format!("json_object('old', {old})"),
+        in_the_way(""),
+        in_the_way(&format!(" AND NOT ({})", same_row(catalog))),
+    ];
+    let mut sql = String::new();
+    for (event, payload) in EVENTS.iter().zip(payloads) {
+        let trigger =
+            format!("{}.{}", Sqlite::quote(&catalog.schema), trigger_name(catalog, event));
+        sql += &format!(
+            "DROP TRIGGER IF EXISTS {trigger};\n\
+             CREATE TRIGGER {trigger} {event} ON {on} BEGIN\n    \
+                 -- {MARK}\n    \
+                 INSERT INTO larder_outbox (format, table_schema, table_name, payload)\n    \
+                 SELECT {FORMAT}, {}, {}, {payload};\n\
+             END;\n",
+            Sqlite::literal(&catalog.schema),
+            Sqlite::literal(&catalog.name),
+        );
+    }
+    sql
+}
+
+fn trigger_name(catalog: &Catalog, event: &str) -> String {
+    format!("{}_{}", object_name(catalog), event.to_lowercase().replace(' ', "_"))
+}
+
+/// Which rows a new one could replace. `None` if an index on an expression makes that any row.
+fn conflict(catalog: &Catalog) -> Option<String> {
+    let equal = |(column, collation): &(String, String)| {
+        let (column, collation) = (Sqlite::quote(column), Sqlite::quote(collation));
+        format!("existing.{column} = NEW.{column} COLLATE {collation}")
+    };
+    let by_index = |index: &Option<Vec<_>>| {
+        Some(index.as_ref()?.iter().map(equal).collect::<Vec<_>>().join(" AND "))
+    };
+    let conflicts: Vec<String> = catalog.replaced_by.iter().map(by_index).collect::<Option<_>>()?;
+    Some(if conflicts.is_empty() { "0".to_owned() } else { conflicts.join(" OR ") })
+}
+
+/// Tells the row that is being updated from the others.
+fn same_row(catalog: &Catalog) -> String {
+    let same = |(column, _): &(String, String)| {
+        format!("existing.{0} IS OLD.{0} COLLATE BINARY", Sqlite::quote(column))
+    };
+    let whole = catalog
+        .uniques
+        .iter()
+        .zip(&catalog.replaced_by)
+        .filter(|(unique, _)| unique.predicate.is_none());
+    let columns: Vec<String> =
+        whole.filter_map(|(_, index)| index.as_ref()).flatten().map(same).collect();
+    if columns.is_empty() { "0".to_owned() } else { columns.join(" AND ") }
+}
+
+pub(super) fn marks(catalog: &Catalog) -> Vec<String> {
+    let mut marks: Vec<String> = EVENTS.iter().map(|event| trigger_name(catalog, event)).collect();
+    marks.push(conflict(catalog).unwrap_or_else(|| ", NULL;".to_owned()));
+    marks
+}

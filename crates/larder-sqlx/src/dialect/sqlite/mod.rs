@@ -1,0 +1,94 @@
+mod capture;
+mod catalog;
+
+use async_trait::async_trait;
+use larder_core::Result;
+use sqlx::{Sqlite, SqliteConnection};
+
+use super::{Driver, Sealed, Syntax, driver};
+use crate::changes::MOST_ROWS;
+use crate::outbox::{RECORD_COLUMNS, Record, insert_guards};
+use crate::schema::{Catalog, CatalogColumn, Table, TableName};
+use crate::sql::Sql;
+use crate::tx::Isolation;
+
+driver!(Sqlite, inserted_id: |done| Some(done.last_insert_rowid()));
+
+#[async_trait]
+impl Syntax for Sqlite {
+    const MIGRATION: &'static str = include_str!("../../../migrations/sqlite/0001_larder.sql");
+    // Removing rows can wait for the next round. Polling must not wait behind it.
+    const RELAY_SETUP: Option<&'static str> = Some("PRAGMA busy_timeout = 100");
+    const FOR_UPDATE: &'static str = "";
+    const FOLDS_CASE: bool = true;
+    const JSON_OBJECT: &'static str = "json_object";
+
+    /// Takes the write lock at once, which makes every level serializable. A transaction that
+    /// took it only after reading could fail without waiting.
+    fn begin(_: Option<Isolation>) -> &'static str {
+        "BEGIN IMMEDIATE"
+    }
+
+    /// Any column can hold any type.
+    fn spell(value: &str, _: &CatalogColumn) -> String {
+        format!(
+            "CASE typeof({value}) WHEN 'blob' THEN lower(hex({value})) WHEN 'real' THEN quote({value}) \
+             ELSE {value} || '' END"
+        )
+    }
+
+    fn json_as_text(json: &str) -> String {
+        json.to_owned()
+    }
+
+    async fn describe(
+        connection: &mut SqliteConnection,
+        table: &TableName,
+    ) -> Result<Option<Catalog>> {
+        catalog::describe(connection, table).await
+    }
+
+    fn capture(table: &Table, _outbox: &str) -> String {
+        capture::triggers(table)
+    }
+
+    fn capture_marks(catalog: &Catalog) -> Vec<String> {
+        capture::marks(catalog)
+    }
+
+    /// There is one writer at a time, so each captured row is this transaction's or committed.
+    /// Taking over the committed ones only brings their invalidation forward.
+    async fn take_captured(connection: &mut SqliteConnection, outbox: &str) -> Result<Vec<Record>> {
+        let captured = format!("FROM {outbox} WHERE table_name IS NOT NULL");
+        let some = format!("SELECT {RECORD_COLUMNS} {captured} LIMIT {}", MOST_ROWS + 1);
+        let mut rows = Self::fetch(connection, Sql::new(some)).await?;
+        if rows.len() > MOST_ROWS {
+            let tables =
+                format!("SELECT DISTINCT format, table_schema, table_name, NULL {captured}");
+            rows = Self::fetch(connection, Sql::new(tables)).await?;
+        }
+        if !rows.is_empty() {
+            Self::execute(connection, Sql::new(format!("DELETE {captured}"))).await?;
+        }
+        rows.iter().map(Record::from_row::<Self>).collect()
+    }
+
+    /// COMMIT itself fails if SQLite has rolled the transaction back.
+    async fn seal(
+        connection: &mut SqliteConnection,
+        outbox: Option<&str>,
+        guards: Option<&str>,
+    ) -> Result<Sealed> {
+        let mut sealed = Sealed::default();
+        if let Some((outbox, guards)) = outbox.zip(guards) {
+            sealed.ids.extend(
+                Self::execute(connection, insert_guards(outbox, guards)?).await?.inserted_id,
+            );
+        }
+        Ok(sealed)
+    }
+
+    fn refused_commit(error: &sqlx::Error) -> bool {
+        error.as_database_error().is_some()
+    }
+}

@@ -1,0 +1,86 @@
+use std::sync::Arc;
+
+use larder_core::codec::Value;
+use larder_core::family::{guard_of, space_of};
+use larder_core::{CacheKey, ErrorKind, KeyText, Result};
+
+use super::dependencies::{self, Dependency, declarations};
+use super::loader::{Cx, Loader, LoaderSource};
+use crate::db::Db;
+use crate::dialect::Dialect;
+use crate::repo::downcast;
+
+impl<DB: Dialect> Db<DB> {
+    /// The value under a key. On a miss `loader` computes it, once for all who are waiting.
+    ///
+    /// The value is invalidated with the key, and with every cached read that the loader makes.
+    /// For the loader's own SQL, name the key in a model's `invalidates(..)`, or declare what it
+    /// reads through [`entry`](Self::entry). An error is not cached.
+    ///
+    /// The loader owns what it captures, since early refresh may run it after this call returns.
+    pub async fn fetch<K, F, Fut>(&self, key: K, loader: F) -> Result<Arc<K::Value>>
+    where
+        K: CacheKey,
+        F: FnOnce(Cx<DB>) -> Fut + Send + 'static,
+        Fut: Future<Output = Result<K::Value>> + Send + 'static,
+    {
+        self.entry(key).fetch(loader).await
+    }
+
+    /// Like [`fetch`](Self::fetch), with tags or dependencies.
+    pub fn entry<K: CacheKey>(&self, key: K) -> Entry<'_, K, DB> {
+        Entry { db: self, key, dependencies: Vec::new() }
+    }
+}
+
+/// A key, and what else invalidates its value. See [`Db::entry`].
+#[derive(Debug)]
+#[must_use]
+pub struct Entry<'db, K, DB: Dialect> {
+    db: &'db Db<DB>,
+    key: K,
+    dependencies: Vec<Dependency>,
+}
+
+impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
+    declarations!(Self);
+
+    /// The cached value, or what `loader` computes. See [`Db::fetch`].
+    pub async fn fetch<F, Fut>(self, loader: F) -> Result<Arc<K::Value>>
+    where
+        F: FnOnce(Cx<DB>) -> Fut + Send + 'static,
+        Fut: Future<Output = Result<K::Value>> + Send + 'static,
+    {
+        let read = self.db.read();
+        let mut text = KeyText::spelled(|out| self.key.spell_arguments(out));
+        let mut guards = Vec::new();
+        if !self.dependencies.is_empty() {
+            guards = Box::pin(dependencies::resolve(self.db, &self.dependencies)).await?;
+            dependencies::spell(&guards, &mut text);
+        }
+        let value = match read.local_hit(space_of::<K>(), &text).await {
+            Some(value) => value,
+            None => {
+                guards.extend([K::family().guard(), guard_of(&self.key)]);
+                let loader: Loader<DB> = Box::new(|cx| {
+                    Box::pin(async { Ok(Some(Arc::new(loader(cx).await?) as Value)) })
+                });
+                Box::pin(
+                    LoaderSource::new(self.db, space_of::<K>().clone(), guards, loader)
+                        .read(&read, text),
+                )
+                .await?
+            }
+        };
+        read.done();
+        downcast(value).ok_or_else(|| {
+            ErrorKind::Other
+                .error(format!("the entry of a `{}` key holds no value", K::family().name))
+        })
+    }
+
+    fn depend(mut self, dependency: Dependency) -> Self {
+        self.dependencies.push(dependency);
+        self
+    }
+}

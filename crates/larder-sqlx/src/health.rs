@@ -1,0 +1,45 @@
+use std::time::Duration;
+
+use larder_core::Closure;
+
+use crate::db::Db;
+use crate::dialect::Dialect;
+
+/// The state of one node's cache, for readiness checks and dashboards. Reads and writes work in
+/// every state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    /// Whether reads use the cache now.
+    pub caching: bool,
+    /// Whether [`Db::pause`] is in force.
+    pub paused: bool,
+    /// Whether Redis is out of reach, or the node is still catching up after that.
+    pub breaker_open: bool,
+    /// Guards of deferred commits that wait for Redis.
+    pub pending_guards: usize,
+    /// Outbox rows that the last poll found, up to 10,000.
+    pub outbox_rows: usize,
+    /// How long this node has seen the oldest of them. Well under a second when all is well.
+    pub outbox_age: Duration,
+    /// The estimated memory of the local tier.
+    pub local_bytes: u64,
+}
+
+impl<DB: Dialect> Db<DB> {
+    /// The state of this node's cache. It asks no server.
+    pub fn health(&self) -> Health {
+        let engine = &self.shared.engine;
+        let (outbox_rows, outbox_age) =
+            self.shared.relay.as_ref().map(|relay| relay.backlog()).unwrap_or_default();
+        Health {
+            caching: engine.gate().is_open(),
+            paused: engine.gate().has(Closure::Paused),
+            breaker_open: engine.gate().has(Closure::Breaker),
+            pending_guards: engine.pending_guards(),
+            outbox_rows,
+            outbox_age,
+            local_bytes: engine.local_bytes(),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The outbox: a table of what has been committed and perhaps not yet invalidated.
+
+mod record;
+mod relay;
+mod tables;
+
+pub use self::record::Record;
+pub(crate) use self::record::{FORMAT, RECORD_COLUMNS, guards_payload, insert_guards};
+pub(crate) use self::relay::Relay;
+pub use self::tables::migrate;
+pub(crate) use self::tables::{Tables, run_setup};

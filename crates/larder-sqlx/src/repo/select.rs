@@ -1,0 +1,172 @@
+//! Finding the rows of many keys in few queries.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use larder_core::model::key_of;
+use larder_core::{ErrorKind, Key, KeyText, Result};
+use sqlx::Row;
+use sqlx::error::BoxDynError;
+
+use crate::dialect::Dialect;
+use crate::schema::{Access, Plan};
+use crate::sql::Sql;
+use crate::stored::Stored;
+
+/// Keys in one query. Each stays under every database's limits on arguments, on the depth of an
+/// expression and on columns.
+const MOST_IN_LIST: usize = 4096;
+const MOST_ALTERNATIVES: usize = 512;
+const MOST_FLAGS: usize = 128;
+
+type BindPart<K, DB> =
+    fn(&K, usize, &mut <DB as sqlx::Database>::Arguments) -> Result<(), BoxDynError>;
+type BindAny<'a, DB> = dyn Fn(usize, usize, &mut <DB as sqlx::Database>::Arguments) -> Result<(), BoxDynError>
+    + Send
+    + Sync
+    + 'a;
+
+/// Keys of any type.
+pub(crate) struct Keys<'a, DB: Dialect> {
+    texts: Vec<KeyText>,
+    /// Takes the position of a key and of one of its parts.
+    bind: Box<BindAny<'a, DB>>,
+}
+
+impl<'a, DB: Dialect> Keys<'a, DB> {
+    pub fn new<K: Key>(keys: impl IntoIterator<Item = &'a K>, bind: BindPart<K, DB>) -> Self {
+        let keys: Vec<&K> = keys.into_iter().collect();
+        Self {
+            texts: keys.iter().map(|key| KeyText::spelled(|out| key.spell_parts(out))).collect(),
+            bind: Box::new(move |key, part, arguments| bind(keys[key], part, arguments)),
+        }
+    }
+
+    fn push_condition(
+        &self,
+        sql: &mut Sql<DB>,
+        plan: &Plan,
+        access: &Access,
+        key: usize,
+    ) -> Result<()> {
+        for (part, (&column, is_null)) in
+            access.columns.iter().zip(self.texts[key].nulls()).enumerate()
+        {
+            sql.separate(part, " AND ").push(plan.column(column));
+            if is_null {
+                sql.push(" IS NULL");
+            } else {
+                sql.push(" = ").bind(|arguments| (self.bind)(key, part, arguments))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// How one query asks for several keys, and how its rows are sorted back to them.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// `a IN (..)`; a row belongs to the key that is spelled like its own.
+    InList,
+    /// `a = ? AND b = ? OR ..`; likewise.
+    Alternatives,
+    /// Alternatives, and a column for each key that says whether the row matches it. Only the
+    /// database knows that `FOO` finds `foo`.
+    Flags,
+}
+
+/// The rows of each key, in the order of the index.
+pub(crate) async fn select<M: Stored<DB>, DB: Dialect>(
+    connection: &mut DB::Connection,
+    plan: &Plan,
+    access: &Access,
+    keys: &Keys<'_, DB>,
+) -> Result<Vec<Vec<M>>> {
+    let count = keys.texts.len();
+    let (form, most) = match access.columns {
+        _ if count == 1 => (Form::Alternatives, 1),
+        _ if !access.exact => (Form::Flags, MOST_FLAGS),
+        [_] if !keys.texts.iter().flat_map(KeyText::nulls).any(|is_null| is_null) => {
+            (Form::InList, MOST_IN_LIST)
+        }
+        _ => (Form::Alternatives, MOST_ALTERNATIVES),
+    };
+    let mut found: Vec<Vec<M>> = (0..count).map(|_| Vec::new()).collect();
+    for start in (0..count).step_by(most) {
+        let chunk = start..count.min(start + most);
+        let rows =
+            DB::fetch(connection, statement(plan, access, keys, chunk.clone(), form)?).await?;
+        let mut by_text: HashMap<&KeyText, Vec<usize>> = HashMap::new();
+        chunk.clone().for_each(|key| by_text.entry(&keys.texts[key]).or_default().push(key));
+        for row in &rows {
+            let decoded = M::from_row(row)?;
+            let owners = match form {
+                _ if count == 1 => vec![0],
+                Form::Flags => flagged::<DB>(row, chunk.clone())?,
+                _ => by_text
+                    .get(&key_of(&decoded, access.columns))
+                    .cloned()
+                    .ok_or_else(|| misfit(plan, "a row whose key it decodes as another"))?,
+            };
+            let mut decoded = Some(decoded);
+            for owner in owners {
+                found[owner].push(decoded.take().map_or_else(|| M::from_row(row), Ok)?);
+            }
+        }
+    }
+    if access.unique && found.iter().any(|rows| rows.len() > 1) {
+        return Err(misfit(plan, "several rows for a key that it takes to be unique"));
+    }
+    Ok(found)
+}
+
+fn statement<DB: Dialect>(
+    plan: &Plan,
+    access: &Access,
+    keys: &Keys<'_, DB>,
+    chunk: Range<usize>,
+    form: Form,
+) -> Result<Sql<DB>> {
+    let mut sql = Sql::new("SELECT ");
+    sql.push(&plan.select_list);
+    if form == Form::Flags {
+        for key in chunk.clone() {
+            keys.push_condition(sql.push(", CASE WHEN "), plan, access, key)?;
+            sql.push(&format!(" THEN 1 ELSE 0 END AS larder_key_{}", key - chunk.start));
+        }
+    }
+    sql.push(" FROM ").push(&plan.quoted_table).push(" WHERE (");
+    if form == Form::InList {
+        sql.push(plan.column(access.columns[0])).push(" IN ");
+        sql.bind_list(chunk.len(), &|at, arguments| (keys.bind)(chunk.start + at, 0, arguments))?;
+    } else {
+        for key in chunk.clone() {
+            keys.push_condition(sql.separate(key - chunk.start, " OR "), plan, access, key)?;
+        }
+    }
+    sql.push(")");
+    if let Some(live) = &plan.live {
+        sql.push(" AND ").push(live);
+    }
+    sql.push(&access.order_by);
+    Ok(sql)
+}
+
+fn flagged<DB: Dialect>(row: &DB::Row, chunk: Range<usize>) -> Result<Vec<usize>> {
+    let first_flag = row.len() - chunk.len();
+    let mut owners = Vec::new();
+    for (flag, key) in chunk.enumerate() {
+        if DB::integer(row, first_flag + flag)? != 0 {
+            owners.push(key);
+        }
+    }
+    Ok(owners)
+}
+
+fn misfit(plan: &Plan, what: &str) -> larder_core::Error {
+    ErrorKind::Setup.error(format!(
+        "`{}` does not fit {}: it found {what}",
+        plan.model.name,
+        plan.table.catalog.table_name()
+    ))
+}

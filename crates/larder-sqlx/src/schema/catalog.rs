@@ -1,0 +1,159 @@
+//! A table as the database describes it.
+
+use std::fmt;
+
+use larder_core::KeyKind;
+use larder_core::guard::TableGuards;
+use larder_core::model::Model;
+
+use crate::capture::MARK;
+use crate::dialect::Syntax;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TableName {
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn new(schema: Option<&str>, name: &str) -> Self {
+        Self { schema: schema.map(str::to_owned), name: name.to_owned() }
+    }
+
+    pub fn of(model: &Model) -> Self {
+        Self::new(model.schema, model.table)
+    }
+
+    pub fn quoted<DB: Syntax>(&self) -> String {
+        self.schema
+            .iter()
+            .chain([&self.name])
+            .map(|name| DB::quote(name))
+            .collect::<Vec<_>>()
+            .join(".")
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.schema {
+            Some(schema) => write!(f, "`{schema}`.`{}`", self.name),
+            None => write!(f, "`{}`", self.name),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub schema: String,
+    pub name: String,
+    /// Or anything else that is not a table.
+    pub is_view: bool,
+    /// Or any other table that inherits from one.
+    pub is_partition: bool,
+    pub columns: Vec<CatalogColumn>,
+    pub uniques: Vec<Unique>,
+    /// The foreign keys that point here.
+    pub referrers: Vec<Referrer>,
+    /// A trigger of the application's may change a row after RETURNING has read it.
+    pub has_other_triggers: bool,
+    /// The text of Larder's triggers.
+    pub capture_source: Vec<String>,
+    /// On Postgres, the tables that inherit from this one, and whether each is a partition.
+    pub children: Vec<(TableName, bool)>,
+    /// On SQLite, the columns and collations of each of `uniques`, or `None` for expressions.
+    pub replaced_by: Vec<Option<Vec<(String, String)>>>,
+}
+
+#[derive(Debug)]
+pub struct CatalogColumn {
+    pub name: String,
+    pub type_name: String,
+    /// `Opaque` unless two values are equal exactly when they are spelled the same.
+    pub kind: KeyKind,
+}
+
+#[derive(Debug)]
+pub struct Unique {
+    pub columns: Vec<String>,
+    /// The condition of a partial index.
+    pub predicate: Option<String>,
+}
+
+impl Unique {
+    /// Whether a piece of SQL has the column's name as a word.
+    pub fn mentions(sql: &str, column: &str) -> bool {
+        let (sql, column) = (sql.to_lowercase(), column.to_lowercase());
+        let is_word = |c: char| c.is_alphanumeric() || c == '_';
+        sql.match_indices(&column).any(|(at, _)| {
+            !sql[..at].ends_with(is_word) && !sql[at + column.len()..].starts_with(is_word)
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Referrer {
+    pub table: TableName,
+    /// The columns of this table that it points at.
+    pub referenced: Vec<String>,
+    pub on_delete: Action,
+    pub on_update: Action,
+}
+
+/// What a foreign key does to the rows that refer to a changed one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Nothing,
+    Cascade,
+    /// SET NULL or SET DEFAULT.
+    Overwrite,
+}
+
+impl Action {
+    pub fn named(action: &str) -> Self {
+        match action {
+            "NO ACTION" | "RESTRICT" => Self::Nothing,
+            "CASCADE" => Self::Cascade,
+            _ => Self::Overwrite,
+        }
+    }
+}
+
+impl Catalog {
+    pub fn new(schema: String, name: String) -> Self {
+        Self { schema, name, ..Self::default() }
+    }
+
+    pub fn table_name(&self) -> TableName {
+        TableName::new(Some(&self.schema), &self.name)
+    }
+
+    pub fn guards(&self) -> TableGuards {
+        TableGuards::new(&self.schema, &self.name)
+    }
+
+    /// The position of a column.
+    pub fn find<DB: Syntax>(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| {
+            column.name == name || DB::FOLDS_CASE && column.name.eq_ignore_ascii_case(name)
+        })
+    }
+
+    /// Every model in the program that may be of this table. One too many only invalidates more.
+    pub fn models(&self) -> impl Iterator<Item = &'static Model> {
+        let same = |ours: &str, theirs: &str| ours.to_lowercase() == theirs.to_lowercase();
+        Model::all().filter(move |model| {
+            same(&self.name, model.table)
+                && model.schema.is_none_or(|schema| same(&self.schema, schema))
+        })
+    }
+
+    pub fn capture_has(&self, text: &str) -> bool {
+        self.capture_source.iter().any(|source| source.contains(text))
+    }
+
+    /// Whether triggers report every write.
+    pub fn is_captured<DB: Syntax>(&self) -> bool {
+        self.capture_has(MARK) && DB::capture_marks(self).iter().all(|mark| self.capture_has(mark))
+    }
+}

@@ -1,0 +1,142 @@
+//! What this node knows about its tables, read from the catalogue at first use.
+
+mod cascade;
+mod catalog;
+mod plan;
+mod table;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use larder_core::model::Model;
+use larder_core::{ErrorKind, Result};
+use parking_lot::RwLock;
+use sqlx::Pool;
+
+pub use self::catalog::{Action, Catalog, CatalogColumn, Referrer, TableName, Unique};
+pub(crate) use self::plan::{Access, Plan};
+pub use self::table::{Change, Image, Table};
+use crate::dialect::Dialect;
+
+/// Bounded by the tables in the database and the models in the program.
+pub(crate) struct Schema {
+    /// Whether what triggers report reaches this cache.
+    follows_capture: bool,
+    tables: RwLock<HashMap<TableName, Arc<Table>>>,
+    /// By the address of the model's description.
+    plans: RwLock<HashMap<usize, Arc<Plan>>>,
+    /// Keeps a cold start from describing one table many times. Whoever already holds a
+    /// connection does not queue here, since the first in line may be waiting for it.
+    describing: tokio::sync::Mutex<()>,
+}
+
+impl Schema {
+    pub fn new(follows_capture: bool) -> Self {
+        Self {
+            follows_capture,
+            tables: RwLock::default(),
+            plans: RwLock::default(),
+            describing: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub async fn plan<DB: Dialect>(
+        &self,
+        pool: &Pool<DB>,
+        model: &'static Model,
+    ) -> Result<Arc<Plan>> {
+        match self.known_plan(model) {
+            Some(plan) => Ok(plan),
+            None => self.make_plan::<DB>(self.table(pool, &TableName::of(model)).await?, model),
+        }
+    }
+
+    pub async fn plan_on<DB: Dialect>(
+        &self,
+        connection: &mut DB::Connection,
+        model: &'static Model,
+    ) -> Result<Arc<Plan>> {
+        match self.known_plan(model) {
+            Some(plan) => Ok(plan),
+            None => self.make_plan::<DB>(
+                self.table_on::<DB>(connection, &TableName::of(model)).await?,
+                model,
+            ),
+        }
+    }
+
+    pub async fn table<DB: Dialect>(
+        &self,
+        pool: &Pool<DB>,
+        name: &TableName,
+    ) -> Result<Arc<Table>> {
+        if let Some(table) = self.known_table(name) {
+            return Ok(table);
+        }
+        // Taken with a connection in hand, so that a database which is down fails all at once.
+        let mut connection = pool.acquire().await?;
+        let _first = self.describing.lock().await;
+        self.table_on::<DB>(&mut connection, name).await
+    }
+
+    pub async fn table_on<DB: Dialect>(
+        &self,
+        connection: &mut DB::Connection,
+        name: &TableName,
+    ) -> Result<Arc<Table>> {
+        let refuse = |why: &str| Err(ErrorKind::Setup.error(format!("{name} {why}")));
+        match self.find_table::<DB>(connection, name).await? {
+            None => refuse(
+                "does not exist as a table; check the name and its case, and that migrations have run",
+            ),
+            Some(table) if table.catalog.is_view => refuse(
+                "is not a table, so no write would invalidate it; cache a query that depends on the tables behind it",
+            ),
+            Some(table) if table.catalog.is_partition => refuse(
+                "is part of another table, whose writes would not invalidate it; name that table",
+            ),
+            Some(table) => Ok(table),
+        }
+    }
+
+    pub async fn find_table<DB: Dialect>(
+        &self,
+        connection: &mut DB::Connection,
+        name: &TableName,
+    ) -> Result<Option<Arc<Table>>> {
+        if let Some(table) = self.known_table(name) {
+            return Ok(Some(table));
+        }
+        let Some(catalog) = DB::describe(connection, name).await? else { return Ok(None) };
+        let cascades =
+            Box::pin(cascade::of::<DB>(connection, &catalog, self.follows_capture)).await?;
+        let table = Arc::new(Table::new::<DB>(catalog, cascades));
+        if !table.catalog.capture_source.is_empty()
+            && let Some(gap) = table.capture_gap::<DB>()
+        {
+            tracing::warn!(table = %name, "{gap}; generate them again with `Capture`");
+        }
+        Ok(Some(self.tables.write().entry(name.clone()).or_insert(table).clone()))
+    }
+
+    fn known_table(&self, name: &TableName) -> Option<Arc<Table>> {
+        self.tables.read().get(name).cloned()
+    }
+
+    fn known_plan(&self, model: &'static Model) -> Option<Arc<Plan>> {
+        self.plans.read().get(&std::ptr::from_ref(model).addr()).cloned()
+    }
+
+    fn make_plan<DB: Dialect>(
+        &self,
+        table: Arc<Table>,
+        model: &'static Model,
+    ) -> Result<Arc<Plan>> {
+        // A model that does not fit may do so after a migration.
+        let forget =
+            |_: &larder_core::Error| drop(self.tables.write().remove(&TableName::of(model)));
+        let plan = Arc::new(Plan::new::<DB>(model, table).inspect_err(forget)?);
+        self.plans.write().insert(std::ptr::from_ref(model).addr(), plan.clone());
+        Ok(plan)
+    }
+}

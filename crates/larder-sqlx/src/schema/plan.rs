@@ -1,0 +1,222 @@
+//! A model fitted to its table: checked against the catalogue, with its SQL and guards chosen.
+
+use std::sync::Arc;
+
+use larder_core::guard::{Guard, Guards};
+use larder_core::model::{Model, Order, Role};
+use larder_core::{ErrorKind, KeyText, Result};
+
+use super::catalog::Unique;
+use super::table::Table;
+use crate::dialect::Dialect;
+
+pub(crate) struct Plan {
+    pub model: &'static Model,
+    pub table: Arc<Table>,
+    pub quoted_table: String,
+    /// The quoted name of each of the model's columns. `None` for an optional one that the table lacks.
+    columns: Vec<Option<String>>,
+    pub select_list: String,
+    /// The row's image, as text.
+    pub image: String,
+    /// With soft delete, the condition that live rows meet.
+    pub live: Option<String>,
+    pub by_id: Access,
+    pub indexes: Vec<Access>,
+}
+
+/// A way to look rows up: by id, or by an index.
+pub(crate) struct Access {
+    /// Columns of the model.
+    pub columns: &'static [usize],
+    pub unique: bool,
+    /// Whether the database finds a row for exactly the key that is spelled like the row's.
+    pub exact: bool,
+    pub order_by: String,
+    /// Carried by the entries.
+    pub guards: Guards,
+    /// Carried by whatever depends on the content of the rows that a key finds.
+    pub content_guards: Guards,
+}
+
+impl Plan {
+    pub(super) fn new<DB: Dialect>(model: &'static Model, table: Arc<Table>) -> Result<Self> {
+        let catalog = &table.catalog;
+        let mut columns = Vec::new();
+        let mut select_list = Vec::new();
+        for (position, column) in model.columns.iter().enumerate() {
+            let quoted = catalog
+                .find::<DB>(column.name)
+                .map(|found| DB::quote(&catalog.columns[found].name));
+            match &quoted {
+                Some(quoted) => select_list.push(format!("{quoted} AS {}", DB::quote(column.name))),
+                None if may_lack(model, position) => {}
+                None => return Err(missing_column(model, &table, column.name)),
+            }
+            columns.push(quoted);
+        }
+        let live =
+            model.columns.iter().zip(&columns).find_map(|(column, quoted)| match column.role {
+                Role::DeletedAt => Some(format!("{} IS NULL", quoted.as_ref()?)),
+                Role::DeletedFlag => Some(format!("{} = FALSE", quoted.as_ref()?)),
+                _ => None,
+            });
+        let access = |key, unique, order| Access::new::<DB>(model, &table, key, unique, order);
+        Ok(Self {
+            model,
+            quoted_table: catalog.table_name().quoted::<DB>(),
+            columns,
+            select_list: select_list.join(", "),
+            image: DB::json_as_text(&table.image_sql::<DB>("")),
+            live,
+            by_id: access(model.id, true, None)?,
+            indexes: model
+                .indexes
+                .iter()
+                .map(|index| access(index.columns, index.unique, Some(index.order)))
+                .collect::<Result<_>>()?,
+            table,
+        })
+    }
+
+    /// The quoted name of a column that the table has.
+    pub fn column(&self, column: usize) -> &str {
+        self.columns[column].as_deref().unwrap_or_default()
+    }
+
+    /// The model's columns that the table has and whose role passes the test.
+    pub fn columns_where(&self, test: impl Fn(Role) -> bool) -> impl Iterator<Item = usize> {
+        (0..self.columns.len()).filter(move |&column| {
+            self.columns[column].is_some() && test(self.model.columns[column].role)
+        })
+    }
+
+    /// What to invalidate when a row has changed in ways that nobody saw. Other rows stay cached,
+    /// provided that every model of the table names them as this one does.
+    pub fn guards_of_unseen_change(&self, id: &KeyText) -> Vec<Guard> {
+        let id_of = |model: &Model| {
+            model.id.iter().map(|&column| model.columns[column].name).collect::<Vec<_>>()
+        };
+        let mut guards = self.table.wide_guards();
+        if let Some(rows) = &self.by_id.guards.by_key
+            && self.table.catalog.models().all(|other| id_of(other) == id_of(self.model))
+            && let Some(whole) = guards.first_mut()
+        {
+            *whole = self.table.catalog.guards().lookups();
+            guards.push(rows.guard(id));
+        }
+        guards
+    }
+}
+
+impl Access {
+    /// `order` is `None` for the id.
+    fn new<DB: Dialect>(
+        model: &Model,
+        table: &Table,
+        columns: &'static [usize],
+        unique: bool,
+        order: Option<&[Order]>,
+    ) -> Result<Self> {
+        let located = table.locate::<DB>(model, columns).unwrap_or_default();
+        let names = table.names(&located);
+        if unique && !table.catalog.uniques.iter().any(|index| enforces(index, &names, model)) {
+            return Err(ErrorKind::Setup.error(format!(
+                "`{}` takes ({}) to be unique, but no primary key or unique index of {} makes it so; add one{}",
+                model.name,
+                names.join(", "),
+                table.catalog.table_name(),
+                if order.is_some() { ", or declare it as `index`" } else { "" },
+            )));
+        }
+        let exact = columns
+            .iter()
+            .zip(&located)
+            .all(|(&ours, &theirs)| table.is_exact(theirs, model.columns[ours].kind));
+        if !exact {
+            tracing::info!(model = model.name, columns = ?names, "equality here is not byte equality, so all values share one guard");
+        }
+        let naming = table.catalog.guards();
+        let wide: Vec<Guard> =
+            [naming.whole()].into_iter().chain(order.map(|_| naming.lookups())).collect();
+        let choose = |by_key, coarse: Guard| {
+            if exact {
+                Guards { common: wide.as_slice().into(), by_key: Some(by_key) }
+            } else {
+                Guards { common: wide.iter().cloned().chain([coarse]).collect(), by_key: None }
+            }
+        };
+        let content_guards = choose(naming.rows(&names), naming.any_change());
+        let guards = match order {
+            Some(_) => choose(naming.index_values(&names), naming.whole_index(&names)),
+            None => content_guards.clone(),
+        };
+        let order_by = order
+            .filter(|_| !unique)
+            .map(|order| order_by::<DB>(model, table, order))
+            .unwrap_or_default();
+        Ok(Self { columns, unique, exact, order_by, guards, content_guards })
+    }
+}
+
+/// Names are qualified, so that no alias in the select list can be taken for them.
+fn order_by<DB: Dialect>(model: &Model, table: &Table, order: &[Order]) -> String {
+    let terms = order
+        .iter()
+        .map(|order| (order.column, order.descending))
+        .chain(model.id.iter().map(|&column| (column, false)));
+    let term = |(column, descending): (usize, bool)| {
+        let name = DB::quote(model.columns[column].name);
+        format!(
+            "{}.{name}{}",
+            DB::quote(&table.catalog.name),
+            if descending { " DESC" } else { "" }
+        )
+    };
+    format!(" ORDER BY {}", terms.map(term).collect::<Vec<_>>().join(", "))
+}
+
+/// A partial index counts if it can be taken to cover the rows that a lookup finds. Should it
+/// not, a lookup that finds two rows fails.
+fn enforces(index: &Unique, columns: &[&str], model: &Model) -> bool {
+    let deletion = model
+        .columns
+        .iter()
+        .find(|column| matches!(column.role, Role::DeletedAt | Role::DeletedFlag));
+    let live_only = index
+        .predicate
+        .as_ref()
+        .zip(deletion)
+        .filter(|(predicate, column)| Unique::mentions(predicate, column.name));
+    let skips_nulls = |predicate: &String| {
+        predicate.to_lowercase().contains("is not null")
+            && columns.iter().any(|column| Unique::mentions(predicate, column))
+    };
+    let is_given = |name: &String| {
+        columns.contains(&name.as_str()) || live_only.is_some_and(|(_, column)| column.name == name)
+    };
+    (live_only.is_some() || index.predicate.as_ref().is_none_or(skips_nulls))
+        && index.columns.iter().all(is_given)
+}
+
+fn may_lack(model: &Model, column: usize) -> bool {
+    let in_index = |index: &larder_core::model::Index| {
+        index.columns.contains(&column) || index.order.iter().any(|order| order.column == column)
+    };
+    let described = &model.columns[column];
+    described.optional
+        && described.role == Role::Plain
+        && !model.id.contains(&column)
+        && !model.indexes.iter().any(in_index)
+}
+
+fn missing_column(model: &Model, table: &Table, column: &str) -> larder_core::Error {
+    let present: Vec<&str> =
+        table.catalog.columns.iter().map(|column| column.name.as_str()).collect();
+    ErrorKind::Setup.error(format!(
+        "`{}` reads the column `{column}`, but {} has only {}; use `#[sqlx(rename = \"..\")]` or `#[sqlx(skip)]`",
+        model.name,
+        table.catalog.table_name(),
+        present.join(", "),
+    ))
+}

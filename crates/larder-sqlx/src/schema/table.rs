@@ -1,0 +1,256 @@
+//! From a changed row to the guards that it invalidates.
+//!
+//! Typed writes and triggers both have the database spell a row's key columns, so both go through
+//! here, and a write through one model invalidates what every model of the table caches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use larder_core::guard::{Guard, GuardsByKey};
+use larder_core::model::{Declared, Model, Role};
+use larder_core::{KeyKind, KeyText};
+use serde::Deserialize;
+
+use super::cascade::{Cascade, wide_guards};
+use super::catalog::Catalog;
+use crate::dialect::Syntax;
+
+/// The watched columns of a row, by name.
+pub type Image = BTreeMap<String, Option<String>>;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Change {
+    pub old: Option<Image>,
+    pub new: Option<Image>,
+}
+
+#[derive(Debug)]
+pub struct Table {
+    pub catalog: Catalog,
+    pub whole: Guard,
+    pub any_change: Guard,
+    /// The positions of the columns that an image holds.
+    watched: BTreeSet<usize>,
+    /// Deleted by any write of a row: its values in every id and index, and its declared keys.
+    by_row: Vec<ByValue>,
+    always: Vec<Guard>,
+    indexes: Vec<Index>,
+    cascades: Vec<Cascade>,
+}
+
+/// Guards that are named by the values of some columns.
+#[derive(Debug, PartialEq)]
+struct ByValue {
+    columns: Vec<usize>,
+    guards: GuardsByKey,
+}
+
+#[derive(Debug)]
+struct Index {
+    /// The columns that decide whether and where a row is listed.
+    placing: Vec<usize>,
+    whole: Guard,
+    values: Option<ByValue>,
+}
+
+impl Table {
+    pub(super) fn new<DB: Syntax>(catalog: Catalog, cascades: Vec<Cascade>) -> Self {
+        let guards = catalog.guards();
+        let models: Vec<&Model> = catalog.models().collect();
+        let mut table = Self {
+            whole: guards.whole(),
+            any_change: guards.any_change(),
+            watched: BTreeSet::new(),
+            by_row: Vec::new(),
+            always: vec![guards.any_change()],
+            indexes: Vec::new(),
+            cascades,
+            catalog,
+        };
+        models.into_iter().for_each(|model| table.watch::<DB>(model));
+        let keys = table.cascades.iter().filter(|cascade| !cascade.on_update.is_empty());
+        let keys = keys.flat_map(|cascade| &cascade.referenced);
+        let values = table.by_row.iter().flat_map(|by_value| &by_value.columns);
+        table.watched = table
+            .indexes
+            .iter()
+            .flat_map(|index| &index.placing)
+            .chain(values)
+            .chain(keys)
+            .copied()
+            .collect();
+        table
+    }
+
+    fn watch<DB: Syntax>(&mut self, model: &Model) {
+        let guards = self.catalog.guards();
+        for key in model.indexes.iter().map(|index| index.columns).chain([model.id]) {
+            let rows = self
+                .locate::<DB>(model, key)
+                .and_then(|columns| self.by_value(columns, |names| guards.rows(names)));
+            self.by_row.extend(rows.filter(|rows| !self.by_row.contains(rows)));
+        }
+        let is_deletion = |&column: &usize| {
+            matches!(model.columns[column].role, Role::DeletedAt | Role::DeletedFlag)
+        };
+        for index in model.indexes {
+            let mut placing = [index.columns, model.id].concat();
+            placing.extend(
+                index
+                    .order
+                    .iter()
+                    .map(|order| order.column)
+                    .chain((0..model.columns.len()).filter(is_deletion)),
+            );
+            if let Some((columns, placing)) =
+                self.locate::<DB>(model, index.columns).zip(self.locate::<DB>(model, &placing))
+            {
+                let whole = guards.whole_index(&self.names(&columns));
+                self.indexes.push(Index {
+                    placing,
+                    whole,
+                    values: self.by_value(columns, |names| guards.index_values(names)),
+                });
+            }
+        }
+        for declared in model.invalidates {
+            match self.declared_keys::<DB>(model, declared) {
+                Some(keys) => self.by_row.push(keys),
+                None => self.always.push((declared.family)().guard()),
+            }
+        }
+    }
+
+    /// `None` if SQL and Rust might spell an argument differently.
+    fn declared_keys<DB: Syntax>(&self, model: &Model, declared: &Declared) -> Option<ByValue> {
+        let family = (declared.family)();
+        let fields = self.locate::<DB>(model, declared.columns)?;
+        let column = |argument: &larder_core::family::Argument| {
+            fields
+                .get(argument.field)
+                .copied()
+                .filter(|&column| self.is_exact(column, argument.kind))
+        };
+        Some(ByValue {
+            columns: family.arguments.iter().map(column).collect::<Option<_>>()?,
+            guards: family.key_guards(),
+        })
+    }
+
+    fn by_value(
+        &self,
+        columns: Vec<usize>,
+        name: impl Fn(&[&str]) -> GuardsByKey,
+    ) -> Option<ByValue> {
+        let exact =
+            columns.iter().all(|&column| self.catalog.columns[column].kind != KeyKind::Opaque);
+        exact.then(|| ByValue { guards: name(&self.names(&columns)), columns })
+    }
+
+    /// The positions in the table of some columns of a model.
+    pub(super) fn locate<DB: Syntax>(
+        &self,
+        model: &Model,
+        columns: &[usize],
+    ) -> Option<Vec<usize>> {
+        columns.iter().map(|&column| self.catalog.find::<DB>(model.columns[column].name)).collect()
+    }
+
+    pub(super) fn names(&self, columns: &[usize]) -> Vec<&str> {
+        columns.iter().map(|&column| self.catalog.columns[column].name.as_str()).collect()
+    }
+
+    /// Whether a Rust value of this kind names the same guard as the column's values that equal it.
+    pub(super) fn is_exact(&self, column: usize, kind: KeyKind) -> bool {
+        kind != KeyKind::Opaque && kind == self.catalog.columns[column].kind
+    }
+
+    /// SQL for the image of a row, as JSON. `row` is empty, or a name and a dot.
+    pub fn image_sql<DB: Syntax>(&self, row: &str) -> String {
+        let members: Vec<String> = self.image_members::<DB>(row).collect();
+        format!("{}({})", DB::JSON_OBJECT, members.join(", "))
+    }
+
+    fn image_members<DB: Syntax>(&self, row: &str) -> impl Iterator<Item = String> {
+        self.watched.iter().map(move |&column| {
+            let column = &self.catalog.columns[column];
+            let value = format!("{row}{}", DB::quote(&column.name));
+            format!("{}, {}", DB::literal(&column.name), DB::spell(&value, column))
+        })
+    }
+
+    /// What is wrong with the table's triggers, if anything. Extra columns are for another release.
+    pub fn capture_gap<DB: Syntax>(&self) -> Option<String> {
+        if self.catalog.capture_source.is_empty() {
+            return Some("the capture triggers are missing".into());
+        }
+        if !self.catalog.is_captured::<DB>() {
+            return Some("the capture triggers are incomplete, disabled or out of date".into());
+        }
+        let mut members = self.watched.iter().zip(self.image_members::<DB>("NEW."));
+        let (&lacking, _) = members.find(|(_, member)| !self.catalog.capture_has(member))?;
+        Some(format!(
+            "the capture triggers are out of date: they do not report `{}`",
+            self.catalog.columns[lacking].name
+        ))
+    }
+
+    /// What a change invalidates. `None` if an image lacks a column, so that anything may be.
+    pub fn guards_of(&self, change: &Change) -> Option<Vec<Guard>> {
+        let images = || change.old.iter().chain(&change.new);
+        let is_complete =
+            |image: &Image| self.watched.iter().all(|&column| self.value(image, column).is_some());
+        if images().next().is_none() || !images().all(is_complete) {
+            return None;
+        }
+        let differs = |columns: &[usize]| match (&change.old, &change.new) {
+            (Some(old), Some(new)) => {
+                columns.iter().any(|&column| self.value(old, column) != self.value(new, column))
+            }
+            _ => true,
+        };
+        let mut guards = self.always.clone();
+        let mut by_value: Vec<&ByValue> = self.by_row.iter().collect();
+        for index in self.indexes.iter().filter(|index| differs(&index.placing)) {
+            guards.push(index.whole.clone());
+            by_value.extend(&index.values);
+        }
+        for by_value in by_value {
+            guards.extend(
+                images().map(|image| by_value.guards.guard(&self.key(image, &by_value.columns))),
+            );
+        }
+        for cascade in self.cascades.iter().filter(|_| change.old.is_some()) {
+            if change.new.is_none() {
+                guards.extend_from_slice(&cascade.on_delete);
+            } else if differs(&cascade.referenced) {
+                guards.extend_from_slice(&cascade.on_update);
+            }
+        }
+        Some(guards)
+    }
+
+    /// What a change to unknown rows invalidates.
+    pub fn wide_guards(&self) -> Vec<Guard> {
+        let cascades = self
+            .cascades
+            .iter()
+            .flat_map(|cascade| cascade.on_delete.iter().chain(&cascade.on_update));
+        wide_guards(&self.catalog).into_iter().chain(cascades.cloned()).collect()
+    }
+
+    fn value<'a>(&self, image: &'a Image, column: usize) -> Option<&'a Option<String>> {
+        image.get(&self.catalog.columns[column].name)
+    }
+
+    fn key(&self, image: &Image, columns: &[usize]) -> KeyText {
+        KeyText::spelled(|out| {
+            for &column in columns {
+                match self.value(image, column) {
+                    Some(Some(text)) => out.text(text),
+                    _ => out.null(),
+                }
+            }
+        })
+    }
+}

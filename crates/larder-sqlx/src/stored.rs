@@ -1,0 +1,50 @@
+//! What ties a model to a database. `derive(Cached)` implements these.
+
+use larder_core::{Cached, Lookup};
+use sqlx::error::BoxDynError;
+use sqlx::{Arguments, Database, Encode, FromRow, Type};
+
+use crate::dialect::Dialect;
+use crate::repo::Repo;
+
+/// A model whose fields this database can store. Name it in code that is generic over databases.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a model that `{DB}` can store",
+    note = "it needs `#[derive(sqlx::FromRow, larder::Cached)]`, and fields that sqlx can encode and decode for this database"
+)]
+pub trait Stored<DB: Dialect>: Cached + for<'r> FromRow<'r, DB::Row> {
+    /// The repository with the model's finders, such as `ProductRepo<DB>`.
+    type Repo: From<Repo<Self, DB>>;
+
+    #[doc(hidden)]
+    fn bind_column(&self, column: usize, arguments: &mut DB::Arguments) -> Result<(), BoxDynError>;
+
+    #[doc(hidden)]
+    fn bind_id(
+        id: &Self::Id,
+        part: usize,
+        arguments: &mut DB::Arguments,
+    ) -> Result<(), BoxDynError>;
+}
+
+/// A [`Lookup`] that this database can run.
+pub trait StoredLookup<DB: Dialect>: Lookup<Model: Stored<DB>> {
+    #[doc(hidden)]
+    fn bind_key(
+        key: &Self::Key,
+        part: usize,
+        arguments: &mut DB::Arguments,
+    ) -> Result<(), BoxDynError>;
+}
+
+/// A field that sqlx can encode.
+pub trait Bind<DB: Database> {
+    /// Adds the field to the arguments of a statement.
+    fn bind(&self, arguments: &mut DB::Arguments) -> Result<(), BoxDynError>;
+}
+
+impl<DB: Database, T: for<'q> Encode<'q, DB> + Type<DB>> Bind<DB> for T {
+    fn bind(&self, arguments: &mut DB::Arguments) -> Result<(), BoxDynError> {
+        arguments.add(self)
+    }
+}

@@ -1,0 +1,167 @@
+//! From COMMIT to a fresh cache. This runs in a task of its own, which no caller can cut short.
+
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use larder_core::guard::Guard;
+use larder_core::{Closure, Error, ErrorKind, Result};
+use sqlx::Transaction;
+use tokio::task::JoinHandle;
+
+use super::work::Work;
+use crate::db::{Db, Shared};
+use crate::dialect::Dialect;
+use crate::outbox::{guards_payload, insert_guards};
+
+/// The commit has succeeded by then, and must not wait long for a connection to read it back.
+const WRITE_THROUGH_PATIENCE: Duration = Duration::from_secs(2);
+
+/// What a commit did to the cache.
+#[derive(Clone, Debug, Default)]
+pub struct Committed {
+    guards: Vec<Guard>,
+    deferred: bool,
+}
+
+impl Committed {
+    /// Whether Redis was out of reach. The commit stands: this node sees it at once, and the
+    /// others within a second.
+    pub fn is_deferred(&self) -> bool {
+        self.deferred
+    }
+
+    /// The names of the guards that it deleted, in no order. They hold ids and indexed values.
+    pub fn guards(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.guards.iter().map(Guard::name)
+    }
+}
+
+pub(super) async fn join(task: JoinHandle<Result<Committed>>) -> Result<Committed> {
+    task.await.map_err(|error| {
+        ErrorKind::UnknownCommit.caused_by("the commit was cut short and may have landed", error)
+    })?
+}
+
+pub(super) async fn run<DB: Dialect>(
+    db: Db<DB>,
+    mut transaction: Transaction<'static, DB>,
+    mut work: Work<DB>,
+) -> Result<Committed> {
+    let shared = &*db.shared;
+    let sealed = seal(shared, &mut transaction, &mut work).await;
+    let guards = work.changes.guards();
+    let outcome = match sealed {
+        Ok(outbox_ids) => {
+            transaction.commit().await.map(|()| outbox_ids).map_err(commit_error::<DB>)
+        }
+        Err(error) => {
+            // Dropping it rolls it back too, if this fails.
+            let _ = transaction.rollback().await;
+            Err(error)
+        }
+    };
+    // Commit-first. A failed commit invalidates too: statements that followed a silent rollback
+    // were committed one by one.
+    let delivered = shared.engine.invalidate(&guards).await;
+    if outcome.as_ref().is_err_and(Error::is_unknown_commit) {
+        // With Redis and the outbox, the row appears exactly if the commit lands.
+        if !(shared.engine.uses_redis() && shared.relay.is_some()) {
+            shared.engine.doubt(guards);
+        }
+        return outcome.map(|_| Committed::default());
+    }
+    let outbox_ids = outcome?;
+    if delivered
+        && let Some(relay) =
+            shared.relay.as_ref().filter(|_| !shared.engine.gate().has(Closure::Retired))
+    {
+        relay.finish(outbox_ids);
+    }
+    let committed = settle(shared, guards, delivered).await;
+    for refill in
+        work.write_through.into_values().filter(|_| delivered && shared.engine.gate().is_open())
+    {
+        if !matches!(
+            tokio::time::timeout(WRITE_THROUGH_PATIENCE, refill.run(db.clone())).await,
+            Ok(Ok(()))
+        ) {
+            tracing::warn!("write-through failed; the next read will load the row");
+        }
+    }
+    for hook in work.hooks {
+        if AssertUnwindSafe(hook).catch_unwind().await.is_err() {
+            tracing::error!("an after_commit hook panicked; the commit stands");
+        }
+    }
+    Ok(committed)
+}
+
+/// Completes `work.changes` and saves them to the outbox. Returns the transaction's rows there.
+async fn seal<DB: Dialect>(
+    shared: &Shared<DB>,
+    connection: &mut DB::Connection,
+    work: &mut Work<DB>,
+) -> Result<Vec<i64>> {
+    work.check_intact()?;
+    work.name_guards(&shared.schema, connection).await?;
+    let outbox = shared.relay.as_ref().map(|relay| relay.tables.outbox.as_str());
+    // The rows of a retired node may be meant for another cache, so it leaves them in place.
+    let retired = shared.engine.gate().has(Closure::Retired);
+    if let Some(outbox) = outbox.filter(|_| !retired) {
+        let captured = DB::take_captured(connection, outbox).await?;
+        work.changes.add_records::<DB>(captured, &shared.schema, connection).await?;
+    }
+    // An in-process cache dies with its writer, and has nothing to catch up on.
+    let guards =
+        if shared.engine.uses_redis() || retired { work.changes.guards() } else { Vec::new() };
+    let payload = (!guards.is_empty()).then(|| guards_payload(&guards));
+    let sealed = DB::seal(connection, outbox, payload.as_deref()).await?;
+    work.changes.add_records::<DB>(sealed.captured, &shared.schema, connection).await?;
+    Ok(sealed.ids)
+}
+
+fn commit_error<DB: Dialect>(error: sqlx::Error) -> Error {
+    if DB::refused_commit(&error) {
+        error.into()
+    } else {
+        ErrorKind::UnknownCommit
+            .caused_by("it is unknown whether the transaction was committed", error)
+    }
+}
+
+async fn settle<DB: Dialect>(
+    shared: &Shared<DB>,
+    guards: Vec<Guard>,
+    delivered: bool,
+) -> Committed {
+    if delivered && !guards.is_empty() {
+        shared.engine.settle().await;
+    }
+    Committed { guards, deferred: !delivered }
+}
+
+impl<DB: Dialect> Db<DB> {
+    /// Invalidates with no transaction, so it needs the database only if Redis is out of reach.
+    pub(crate) async fn invalidate_now(
+        &self,
+        declare: impl FnOnce(&mut Work<DB>),
+    ) -> Result<Committed> {
+        let mut work = Work::default();
+        declare(&mut work);
+        let shared = self.shared.clone();
+        let task = self.shared.engine.work().spawn(async move {
+            if work.needs_catalog() {
+                work.name_guards(&shared.schema, &mut *shared.pool.acquire().await?).await?;
+            }
+            let guards = work.changes.guards();
+            let delivered = shared.engine.invalidate(&guards).await;
+            if let Some(relay) = shared.relay.as_ref().filter(|_| !delivered) {
+                let row = insert_guards(&relay.tables.outbox, &guards_payload(&guards))?;
+                DB::execute(&mut *shared.pool.acquire().await?, row).await?;
+            }
+            Ok(settle(&shared, guards, delivered).await)
+        });
+        join(task).await
+    }
+}

@@ -1,0 +1,215 @@
+//! Transactions.
+
+mod commit;
+mod read;
+mod statements;
+mod work;
+mod write;
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use larder_core::read::Call;
+use larder_core::{AsKey, Cached, ErrorKind, Result, Tag};
+use sqlx::{Connection, Transaction};
+
+pub use self::commit::Committed;
+pub(crate) use self::work::Work;
+use crate::db::Db;
+use crate::dialect::Dialect;
+use crate::schema::{Plan, TableName};
+
+/// An isolation level. SQLite is serializable at each of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Each statement sees what had been committed when it began.
+    ReadCommitted,
+    /// Every statement sees one snapshot.
+    RepeatableRead,
+    /// As if transactions ran one at a time.
+    Serializable,
+}
+
+/// A transaction, or a savepoint in one. Dropping it rolls it back.
+///
+/// What it writes is invalidated when it commits. What it reads comes from its own connection and
+/// is never cached. It dereferences to that connection, so `query.execute(&mut *tx)` works; such a
+/// write is seen if its table is captured, and must otherwise be declared with an `invalidate*`
+/// method.
+pub struct Tx<'c, DB: Dialect> {
+    db: Db<DB>,
+    level: Level<'c, DB>,
+    work: Work<DB>,
+}
+
+enum Level<'c, DB: Dialect> {
+    Outermost(Transaction<'static, DB>),
+    Savepoint(Transaction<'c, DB>, &'c mut Work<DB>),
+}
+
+impl<DB: Dialect> Tx<'static, DB> {
+    pub(crate) async fn begin(db: &Db<DB>, isolation: Option<Isolation>) -> Result<Self> {
+        let pool = db.pool().clone();
+        // In a task, since a BEGIN that is dropped halfway can leave a pooled connection inside a
+        // transaction, whose snapshot later loads would cache.
+        let begun = tokio::spawn(async move { pool.begin_with(DB::begin(isolation)).await });
+        let transaction = begun.await.map_err(larder_core::Error::other)??;
+        let db = db.with_call(Call { policy: db.call.policy.clone(), ..Call::default() });
+        Ok(Self { db, level: Level::Outermost(transaction), work: Work::default() })
+    }
+
+    /// Commits after a success and rolls back after a failure.
+    pub(crate) async fn end_with<T>(self, outcome: Result<T>) -> Result<T> {
+        let value = outcome?;
+        self.commit().await?;
+        Ok(value)
+    }
+}
+
+impl<DB: Dialect> Tx<'_, DB> {
+    /// Begins a savepoint. Its writes, invalidations and hooks count only if it is committed, and
+    /// then this transaction is.
+    pub async fn savepoint(&mut self) -> Result<Tx<'_, DB>> {
+        self.work.check_intact()?;
+        let connection: &mut DB::Connection = self.level.connection();
+        self.work.interrupted = true;
+        let savepoint = connection.begin().await?;
+        self.work.interrupted = false;
+        Ok(Tx {
+            db: self.db.clone(),
+            level: Level::Savepoint(savepoint, &mut self.work),
+            work: Work::default(),
+        })
+    }
+
+    /// Commits, invalidates, and runs the hooks. When it returns, no node serves what it replaced,
+    /// unless [`Committed::is_deferred`].
+    ///
+    /// Once polled, it runs to its end even if it is dropped. On a savepoint it only hands the
+    /// work to the enclosing transaction.
+    pub async fn commit(self) -> Result<Committed> {
+        match self.level {
+            Level::Outermost(transaction) => {
+                let tasks = self.db.shared.engine.work().clone();
+                commit::join(tasks.spawn(commit::run(self.db, transaction, self.work))).await
+            }
+            Level::Savepoint(savepoint, outer) => {
+                let intact = self.work.check_intact();
+                let hooks = outer.absorb(self.work);
+                outer.interrupted = true;
+                intact?;
+                let released = savepoint.commit().await;
+                // A savepoint that could not be released has been rolled back.
+                outer.interrupted = false;
+                released?;
+                outer.hooks.extend(hooks);
+                Ok(Committed::default())
+            }
+        }
+    }
+
+    /// Undoes the writes. Nothing is invalidated and no hook runs.
+    pub async fn rollback(self) -> Result<()> {
+        match self.level {
+            Level::Outermost(transaction) => Ok(transaction.rollback().await?),
+            Level::Savepoint(savepoint, outer) => {
+                outer.interrupted = true;
+                self.work.check_intact()?;
+                savepoint.rollback().await?;
+                outer.interrupted = false;
+                Ok(())
+            }
+        }
+    }
+
+    /// Runs `hook` at most once, after the commit, when the cache is already fresh. `commit()`
+    /// waits for it. A crash can lose it, and a panic in it is logged.
+    pub fn after_commit(&mut self, hook: impl Future<Output = ()> + Send + 'static) {
+        self.work.hooks.push(Box::pin(hook));
+    }
+
+    /// Invalidates a key, or every entry that has a tag.
+    pub fn invalidate(&mut self, key: impl Tag) {
+        self.work.invalidate(&key);
+    }
+
+    /// Invalidates a key or a tag for all of its arguments.
+    pub fn invalidate_family<T: Tag>(&mut self) {
+        self.work.invalidate_family::<T>();
+    }
+
+    /// Invalidates a row that raw SQL changed. What it held is unknown, so the table's index
+    /// entries and declared keys go too; its other rows stay cached.
+    pub fn invalidate_row<M: Cached>(&mut self, id: impl AsKey<M::Id>) {
+        self.work.invalidate_row::<M>(id);
+    }
+
+    /// Invalidates everything that came from a model's table.
+    pub fn invalidate_model<M: Cached>(&mut self) {
+        self.work.invalidate_model::<M>();
+    }
+
+    /// Invalidates everything that came from a table, which need not have a model.
+    pub fn invalidate_table(&mut self, table: &str) {
+        self.work.invalidate_table(TableName::new(None, table));
+    }
+
+    /// Like [`invalidate_table`](Self::invalidate_table), in another schema.
+    pub fn invalidate_table_in(&mut self, schema: &str, table: &str) {
+        self.work.invalidate_table(TableName::new(Some(schema), table));
+    }
+
+    /// Invalidates the whole namespace.
+    pub fn invalidate_all(&mut self) {
+        self.work.invalidate_all();
+    }
+
+    async fn plan<M: Cached>(&mut self) -> Result<Arc<Plan>> {
+        self.work.check_intact()?;
+        self.db.shared.schema.plan_on::<DB>(self.level.connection(), M::model()).await
+    }
+}
+
+impl<DB: Dialect> Work<DB> {
+    /// sqlx rolls back one level too many when a savepoint is dropped as it begins or ends.
+    fn check_intact(&self) -> Result<()> {
+        if self.interrupted {
+            return Err(ErrorKind::Aborted.error("a savepoint failed or was cancelled as it began or ended; start the transaction again"));
+        }
+        Ok(())
+    }
+}
+
+impl<DB: Dialect> Level<'_, DB> {
+    fn connection(&mut self) -> &mut DB::Connection {
+        match self {
+            Self::Outermost(transaction) => transaction,
+            Self::Savepoint(savepoint, _) => savepoint,
+        }
+    }
+}
+
+impl<DB: Dialect> Deref for Tx<'_, DB> {
+    type Target = DB::Connection;
+
+    fn deref(&self) -> &DB::Connection {
+        match &self.level {
+            Level::Outermost(transaction) => transaction,
+            Level::Savepoint(savepoint, _) => savepoint,
+        }
+    }
+}
+
+impl<DB: Dialect> DerefMut for Tx<'_, DB> {
+    fn deref_mut(&mut self) -> &mut DB::Connection {
+        self.level.connection()
+    }
+}
+
+impl<DB: Dialect> fmt::Debug for Tx<'_, DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tx").field("db", &self.db).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,46 @@
+//! Reads in a transaction: on its connection, joining no load and filling nothing.
+
+use larder_core::read::Scope;
+use larder_core::{AsKey, Result};
+
+use super::Tx;
+use crate::dialect::Dialect;
+use crate::repo::{Keys, select};
+use crate::stored::{Stored, StoredLookup};
+
+impl<DB: Dialect> Tx<'_, DB> {
+    /// The row with this id, as the transaction sees it.
+    pub async fn get<M: Stored<DB>>(&mut self, id: impl AsKey<M::Id>) -> Result<Option<M>> {
+        Ok(self.get_many::<M>([id]).await?.pop().flatten())
+    }
+
+    /// One answer for each id, in the same order.
+    pub fn get_many<M: Stored<DB>>(
+        &mut self,
+        ids: impl IntoIterator<Item: AsKey<M::Id>>,
+    ) -> impl Future<Output = Result<Vec<Option<M>>>> + Send {
+        let ids: Vec<M::Id> = ids.into_iter().map(AsKey::into_key).collect();
+        async move {
+            // A loader gets no stamp from this read.
+            Scope::spoil_current();
+            let plan = self.plan::<M>().await?;
+            let found =
+                select::<M, DB>(self, &plan, &plan.by_id, &Keys::new(&ids, M::bind_id)).await?;
+            Ok(found.into_iter().map(|mut rows| rows.pop()).collect())
+        }
+    }
+
+    /// The rows under a value of an index, as in `tx.find(ProductBySku(sku))`.
+    pub async fn find<L: StoredLookup<DB>>(&mut self, lookup: L) -> Result<L::Found<L::Model>> {
+        Scope::spoil_current();
+        let (plan, key) = (self.plan::<L::Model>().await?, lookup.into_key());
+        let mut found = select::<L::Model, DB>(
+            self,
+            &plan,
+            &plan.indexes[L::INDEX],
+            &Keys::new([&key], L::bind_key),
+        )
+        .await?;
+        Ok(L::found(found.pop().unwrap_or_default()))
+    }
+}

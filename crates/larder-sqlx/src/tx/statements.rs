@@ -1,0 +1,116 @@
+//! The SQL of typed writes. Statements that give a row end with its image.
+
+use larder_core::Result;
+use larder_core::model::Role;
+
+use crate::dialect::Dialect;
+use crate::schema::Plan;
+use crate::sql::{Binder, Sql};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Among {
+    Live,
+    /// Also the rows that a soft delete has hidden.
+    All,
+}
+
+/// Locks a row and reads it.
+pub(super) fn lock<DB: Dialect>(plan: &Plan, id: Binder<'_, DB>, among: Among) -> Result<Sql<DB>> {
+    let mut sql = Sql::new(format!("SELECT {} FROM {}", row_and_image(plan), plan.quoted_table));
+    push_where_id(&mut sql, plan, id)?;
+    if let Some(live) = plan.live.as_ref().filter(|_| among == Among::Live) {
+        sql.push(" AND ").push(live);
+    }
+    sql.push(DB::FOR_UPDATE);
+    Ok(sql)
+}
+
+/// With `unless_taken`, a row that has the same id makes it do nothing.
+pub(super) fn insert<DB: Dialect>(
+    plan: &Plan,
+    row: Binder<'_, DB>,
+    unless_taken: bool,
+) -> Result<Sql<DB>> {
+    let names = |columns: &[usize]| {
+        columns.iter().map(|&column| plan.column(column)).collect::<Vec<_>>().join(", ")
+    };
+    let columns: Vec<usize> = plan.columns_where(|role| role != Role::Generated).collect();
+    let mut sql = Sql::new(format!("INSERT INTO {}", plan.quoted_table));
+    if columns.is_empty() {
+        sql.push(DB::NO_VALUES);
+        return Ok(sql);
+    }
+    sql.push(&format!(" ({}) VALUES (", names(&columns)));
+    for (position, &column) in columns.iter().enumerate() {
+        sql.separate(position, ", ").bind(|arguments| row(column, arguments))?;
+    }
+    sql.push(")");
+    if unless_taken && DB::RETURNING {
+        sql.push(&format!(" ON CONFLICT ({}) DO NOTHING", names(plan.model.id)));
+    }
+    Ok(sql)
+}
+
+/// `None` if there is nothing to set.
+pub(super) fn update<DB: Dialect>(
+    plan: &Plan,
+    id: Binder<'_, DB>,
+    row: Binder<'_, DB>,
+    columns: &[usize],
+) -> Result<Option<Sql<DB>>> {
+    let mut sql = Sql::new(format!("UPDATE {} SET ", plan.quoted_table));
+    for (position, &column) in columns.iter().enumerate() {
+        sql.separate(position, ", ")
+            .push(plan.column(column))
+            .push(" = ")
+            .bind(|arguments| row(column, arguments))?;
+    }
+    match next_version(plan) {
+        Some(next_version) => drop(sql.separate(columns.len(), ", ").push(&next_version)),
+        None if columns.is_empty() => return Ok(None),
+        None => {}
+    }
+    push_where_id(&mut sql, plan, id)?;
+    Ok(Some(sql))
+}
+
+/// A DELETE, or with soft delete the UPDATE that hides the row.
+pub(super) fn delete<DB: Dialect>(plan: &Plan, id: Binder<'_, DB>) -> Result<Sql<DB>> {
+    let hide = |role: Role, value: &str| {
+        let column = plan.columns_where(move |other| other == role).next()?;
+        Some(format!("{} = {value}", plan.column(column)))
+    };
+    let mut sql = Sql::new(
+        match hide(Role::DeletedAt, "CURRENT_TIMESTAMP").or_else(|| hide(Role::DeletedFlag, "TRUE"))
+        {
+            Some(hide) => {
+                let assignments: Vec<String> =
+                    [hide].into_iter().chain(next_version(plan)).collect();
+                format!("UPDATE {} SET {}", plan.quoted_table, assignments.join(", "))
+            }
+            None => format!("DELETE FROM {}", plan.quoted_table),
+        },
+    );
+    push_where_id(&mut sql, plan, id)?;
+    Ok(sql)
+}
+
+pub(super) fn row_and_image(plan: &Plan) -> String {
+    format!("{}, {} AS larder_image", plan.select_list, plan.image)
+}
+
+fn next_version(plan: &Plan) -> Option<String> {
+    let version = plan.column(plan.columns_where(|role| role == Role::Version).next()?);
+    Some(format!("{version} = {version} + 1"))
+}
+
+fn push_where_id<DB: Dialect>(sql: &mut Sql<DB>, plan: &Plan, id: Binder<'_, DB>) -> Result<()> {
+    sql.push(" WHERE ");
+    for (part, &column) in plan.model.id.iter().enumerate() {
+        sql.separate(part, " AND ")
+            .push(plan.column(column))
+            .push(" = ")
+            .bind(|arguments| id(part, arguments))?;
+    }
+    Ok(())
+}

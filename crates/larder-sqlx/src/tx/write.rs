@@ -1,0 +1,248 @@
+//! Typed writes. The old values of a row come from the database under its lock, never from the
+//! caller's struct, which may be out of date.
+
+use larder_core::codec::{encode_column, encode_columns};
+use larder_core::model::Role;
+use larder_core::{AsKey, Error, ErrorKind, Result};
+use sqlx::Row;
+
+use super::Tx;
+use super::statements::{self, Among};
+use crate::dialect::Dialect;
+use crate::schema::{Change, Image, Plan};
+use crate::sql::{Binder, Sql};
+use crate::stored::Stored;
+
+/// Each retry takes another transaction that inserts the same id and a third that deletes it.
+const UPSERT_TRIES: usize = 4;
+
+/// A row as the database holds it.
+struct Held<M> {
+    row: M,
+    image: Image,
+}
+
+impl<M> Held<M> {
+    fn decode<DB: Dialect>(rows: &[DB::Row]) -> Result<Option<Self>>
+    where
+        M: Stored<DB>,
+    {
+        let Some(row) = rows.first() else { return Ok(None) };
+        // An image that does not parse lacks its columns, which invalidates the whole table.
+        let image = DB::text(row, row.len() - 1)?.and_then(|json| serde_json::from_str(&json).ok());
+        Ok(Some(Self { row: M::from_row(row)?, image: image.unwrap_or_default() }))
+    }
+}
+
+impl<DB: Dialect> Tx<'_, DB> {
+    /// Inserts a row and returns it as stored. Its `generated` fields are ignored.
+    pub async fn insert<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
+        let plan = self.plan::<M>().await?;
+        self.try_insert(&plan, row, false).await?.ok_or_else(|| not_written(&plan))
+    }
+
+    /// Overwrites the row that has this one's id, and returns it as stored. Its `generated` and
+    /// write-behind fields are ignored.
+    ///
+    /// Fails with `is_not_found` if there is no such row, and with `is_conflict` if the model has
+    /// a `version` field and the row's has moved on.
+    pub async fn update<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
+        let plan = self.plan::<M>().await?;
+        let old =
+            self.lock::<M>(&plan, &row.id(), Among::Live).await?.ok_or_else(|| not_found(&plan))?;
+        let mut version = plan.columns_where(|role| role == Role::Version);
+        if version.any(|column| encode_column(row, column) != encode_column(&old.row, column)) {
+            let name = plan.model.name;
+            return Err(ErrorKind::Conflict.error(format!(
+                "this `{name}` has been changed since it was read; read it again"
+            )));
+        }
+        self.overwrite(&plan, old, row).await
+    }
+
+    /// Reads a row under its lock, lets `change` edit it, and writes the fields that differ. If
+    /// none does, nothing is written or invalidated. Returns the row as stored.
+    ///
+    /// Fails with `is_not_found` if there is no such row.
+    pub async fn modify<M: Stored<DB>>(
+        &mut self,
+        id: impl AsKey<M::Id>,
+        change: impl FnOnce(&mut M) + Send,
+    ) -> Result<M> {
+        self.try_modify(id, |row: &mut M| {
+            change(row);
+            Ok::<(), Error>(())
+        })
+        .await
+    }
+
+    /// Like [`modify`](Self::modify), but `change` may refuse, and then nothing is written.
+    pub async fn try_modify<M: Stored<DB>, E: From<Error>>(
+        &mut self,
+        id: impl AsKey<M::Id>,
+        change: impl FnOnce(&mut M) -> Result<(), E> + Send,
+    ) -> Result<M, E> {
+        let (plan, id) = (self.plan::<M>().await?, id.into_key());
+        let Held { mut row, image } =
+            self.lock::<M>(&plan, &id, Among::Live).await?.ok_or_else(|| not_found(&plan))?;
+        let before = encode_columns(&row);
+        change(&mut row)?;
+        let differs = |&column: &usize| {
+            before[column].is_none() || before[column] != encode_column(&row, column)
+        };
+        let columns: Vec<usize> =
+            plan.columns_where(|role| role != Role::Version).filter(differs).collect();
+        if columns.is_empty() {
+            return Ok(row);
+        }
+        Ok(self.set(&plan, &id, image, &row, &columns).await?.unwrap_or(row))
+    }
+
+    /// Overwrites the row that has this one's id, whatever its version, or inserts it if there is
+    /// none. Returns it as stored.
+    pub async fn upsert<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
+        let plan = self.plan::<M>().await?;
+        for _ in 0..UPSERT_TRIES {
+            if let Some(old) = self.lock::<M>(&plan, &row.id(), Among::All).await? {
+                return self.overwrite(&plan, old, row).await;
+            }
+            if let Some(stored) = self.try_insert(&plan, row, true).await? {
+                return Ok(stored);
+            }
+        }
+        Err(not_written(&plan))
+    }
+
+    /// Deletes a row, or hides it if the model has a `soft_delete` field. Says whether there was one.
+    pub async fn delete<M: Stored<DB>>(&mut self, id: impl AsKey<M::Id>) -> Result<bool> {
+        let (plan, id) = (self.plan::<M>().await?, id.into_key());
+        let Some(old) = self.lock::<M>(&plan, &id, Among::Live).await? else { return Ok(false) };
+        let sql = statements::delete(&plan, &|part, arguments| M::bind_id(&id, part, arguments))?;
+        self.work.unfinished.push(plan.table.clone());
+        let deleted = DB::execute(self, sql).await?.rows > 0;
+        // A soft delete, or a trigger, may have left the row with other values.
+        let may_remain = plan.live.is_some() || plan.table.catalog.has_other_triggers;
+        let new = if may_remain { self.lock::<M>(&plan, &id, Among::All).await? } else { None };
+        self.finish(&plan, Change { old: Some(old.image), new: new.map(|new| new.image) });
+        Ok(deleted)
+    }
+
+    async fn lock<M: Stored<DB>>(
+        &mut self,
+        plan: &Plan,
+        id: &M::Id,
+        among: Among,
+    ) -> Result<Option<Held<M>>> {
+        self.lock_by(plan, &|part, arguments| M::bind_id(id, part, arguments), among).await
+    }
+
+    async fn lock_by<M: Stored<DB>>(
+        &mut self,
+        plan: &Plan,
+        id: Binder<'_, DB>,
+        among: Among,
+    ) -> Result<Option<Held<M>>> {
+        Held::decode::<DB>(&DB::fetch(self, statements::lock(plan, id, among)?).await?)
+    }
+
+    async fn try_insert<M: Stored<DB>>(
+        &mut self,
+        plan: &Plan,
+        row: &M,
+        unless_taken: bool,
+    ) -> Result<Option<M>> {
+        let sql = statements::insert(
+            plan,
+            &|column, arguments| row.bind_column(column, arguments),
+            unless_taken,
+        )?;
+        self.write(plan, sql, None, row).await
+    }
+
+    async fn overwrite<M: Stored<DB>>(&mut self, plan: &Plan, old: Held<M>, row: &M) -> Result<M> {
+        let is_ours =
+            |role: Role| !matches!(role, Role::Generated | Role::Version | Role::Buffered);
+        let columns: Vec<usize> =
+            plan.columns_where(is_ours).filter(|column| !plan.model.id.contains(column)).collect();
+        Ok(self.set(plan, &row.id(), old.image, row, &columns).await?.unwrap_or(old.row))
+    }
+
+    /// `None` if there is nothing to set.
+    async fn set<M: Stored<DB>>(
+        &mut self,
+        plan: &Plan,
+        id: &M::Id,
+        old: Image,
+        row: &M,
+        columns: &[usize],
+    ) -> Result<Option<M>> {
+        let by_id: Binder<'_, DB> = &|part, arguments| M::bind_id(id, part, arguments);
+        let Some(sql) = statements::update(
+            plan,
+            by_id,
+            &|column, arguments| row.bind_column(column, arguments),
+            columns,
+        )?
+        else {
+            return Ok(None);
+        };
+        self.write(plan, sql, Some(old), row).await?.ok_or_else(|| not_written(plan)).map(Some)
+    }
+
+    /// Runs an INSERT or, given the old image, an UPDATE. Returns the row as stored, if it was.
+    async fn write<M: Stored<DB>>(
+        &mut self,
+        plan: &Plan,
+        mut sql: Sql<DB>,
+        old: Option<Image>,
+        row: &M,
+    ) -> Result<Option<M>> {
+        self.work.unfinished.push(plan.table.clone());
+        let new: Option<Held<M>> = if DB::RETURNING {
+            sql.push(" RETURNING ").push(&statements::row_and_image(plan));
+            match Held::<M>::decode::<DB>(&DB::fetch(self, sql).await?)? {
+                Some(new) if plan.table.catalog.has_other_triggers => {
+                    self.lock(plan, &new.row.id(), Among::All).await?
+                }
+                new => new,
+            }
+        } else {
+            let inserted_id = DB::execute(self, sql).await?.inserted_id.filter(|_| old.is_none());
+            let id: Binder<'_, DB> = &|part, arguments| match (plan.model.id[part], inserted_id) {
+                (column, Some(id)) if plan.model.columns[column].role == Role::Generated => {
+                    DB::add_integer(arguments, id)
+                }
+                (column, _) => row.bind_column(column, arguments),
+            };
+            self.lock_by(plan, id, Among::All).await?
+        };
+        let Some(Held { row, image }) = new else { return Ok(None) };
+        self.finish(plan, Change { old, new: Some(image) });
+        if self
+            .db
+            .shared
+            .engine
+            .policy(self.db.call.policy.as_deref(), &plan.model.policy)
+            .writes_through()
+        {
+            self.work.write_through::<M>(row.id());
+        }
+        Ok(Some(row))
+    }
+
+    fn finish(&mut self, plan: &Plan, change: Change) {
+        self.work.changes.add_row(&plan.table, &change);
+        self.work.unfinished.pop();
+    }
+}
+
+fn not_found(plan: &Plan) -> Error {
+    ErrorKind::NotFound.error(format!("there is no `{}` with that id", plan.model.name))
+}
+
+fn not_written(plan: &Plan) -> Error {
+    ErrorKind::Other.error(format!(
+        "the database gave no `{}` back; a trigger or a policy may have dropped the write",
+        plan.model.name
+    ))
+}

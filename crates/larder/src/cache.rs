@@ -1,0 +1,152 @@
+use std::fmt;
+use std::time::Duration;
+
+use larder_core::store::Connector;
+use larder_core::{Engine, EngineSettings, Freshness, Policy, Result, Running};
+#[cfg(feature = "redis")]
+use larder_redis::{RedisConnector, Topology};
+
+/// A cache that is ready to be given to one [`Db`](crate::Db).
+#[derive(Debug)]
+pub struct Cache(Running);
+
+impl Cache {
+    /// Starts setting up a cache. Without Redis it lives in this process, which must then be the
+    /// only one that uses the database.
+    ///
+    /// The namespace keeps it apart from others in the same Redis: 1 to 64 ASCII letters, digits,
+    /// `_`, `-` or `.`. Use one namespace for each database.
+    pub fn builder(namespace: impl Into<String>) -> CacheBuilder {
+        CacheBuilder {
+            settings: EngineSettings::new(namespace.into().trim().to_owned()),
+            #[cfg(feature = "redis")]
+            redis: None,
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<Cache> for Running {
+    fn from(cache: Cache) -> Self {
+        cache.0
+    }
+}
+
+/// Sets up a [`Cache`].
+#[must_use]
+pub struct CacheBuilder {
+    settings: EngineSettings,
+    #[cfg(feature = "redis")]
+    redis: Option<Topology>,
+}
+
+impl CacheBuilder {
+    /// Shares the cache through the Redis at a `redis://` or `rediss://` URL.
+    #[cfg(feature = "redis")]
+    pub fn redis(mut self, url: impl Into<String>) -> Self {
+        self.redis = Some(Topology::Single { url: url.into() });
+        self
+    }
+
+    /// Shares the cache through the primary that these sentinels name. `primary` is the service's
+    /// name, or a URL with that name as its host, such as `rediss://user:password@mymaster`.
+    #[cfg(feature = "redis-sentinel")]
+    pub fn redis_sentinel(
+        mut self,
+        sentinels: impl IntoIterator<Item: Into<String>>,
+        primary: impl Into<String>,
+    ) -> Self {
+        self.redis = Some(Topology::Sentinel {
+            sentinels: sentinels.into_iter().map(Into::into).collect(),
+            primary: primary.into(),
+        });
+        self
+    }
+
+    /// Shares the cache through the Redis Cluster that has nodes at these URLs.
+    #[cfg(feature = "redis-cluster")]
+    pub fn redis_cluster(mut self, nodes: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.redis = Some(Topology::Cluster { nodes: nodes.into_iter().map(Into::into).collect() });
+        self
+    }
+
+    /// The deadline of each round trip to Redis, after which the breaker opens. Default: 500 ms.
+    pub fn redis_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.redis_timeout = timeout;
+        self
+    }
+
+    /// How the local tier stays fresh. It matters only with Redis. Default: checked.
+    pub fn freshness(mut self, freshness: Freshness) -> Self {
+        self.settings.freshness = freshness;
+        self
+    }
+
+    /// What applies where no call, model or key says otherwise.
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.settings.policy = policy;
+        self
+    }
+
+    /// The memory of the local tier, in bytes. Zero turns it off. Default: 128 MiB.
+    pub fn local_capacity(mut self, bytes: usize) -> Self {
+        self.settings.local_capacity = bytes;
+        self
+    }
+
+    /// A value that holds more memory than this is returned uncached, and counted. Default: 4 MiB.
+    pub fn max_value_size(mut self, bytes: usize) -> Self {
+        self.settings.max_value_size = bytes;
+        self
+    }
+
+    /// How many loads run at once on this node. Default: 128.
+    pub fn max_loads(mut self, loads: usize) -> Self {
+        self.settings.max_loads = loads;
+        self
+    }
+
+    /// How long other nodes wait for one that holds the lock on a load. Default: 3 seconds.
+    pub fn lock_time(mut self, time: Duration) -> Self {
+        self.settings.lock_time = time;
+        self
+    }
+
+    /// How long a read waits for another's load, or for its turn to load. Default: 15 seconds.
+    pub fn load_wait(mut self, wait: Duration) -> Self {
+        self.settings.load_wait = wait;
+        self
+    }
+
+    /// Checks the settings and connects.
+    ///
+    /// A Redis that is out of reach is no error: reads use the database until it answers. One that
+    /// is older than 7.0 or refuses the password is.
+    pub async fn build(mut self) -> Result<Cache> {
+        self.settings.check()?;
+        let connector = self.connector()?;
+        Engine::start(self.settings, connector).await.map(Cache)
+    }
+
+    #[cfg(feature = "redis")]
+    fn connector(&mut self) -> Result<Option<Box<dyn Connector>>> {
+        let Some(topology) = self.redis.take() else { return Ok(None) };
+        Ok(Some(Box::new(RedisConnector::new(
+            topology,
+            &self.settings.namespace,
+            self.settings.redis_timeout,
+        )?)))
+    }
+
+    #[cfg(not(feature = "redis"))]
+    fn connector(&mut self) -> Result<Option<Box<dyn Connector>>> {
+        Ok(None)
+    }
+}
+
+// Not derived: URLs hold passwords.
+impl fmt::Debug for CacheBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheBuilder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}
