@@ -7,3 +7,4 @@ mod redis_commands;
 mod redis_connections;
 mod rig;
 mod stores;
+mod topologies;
