@@ -1,6 +1,7 @@
 //! Larder's behaviour on real servers. One binary, so that it links once; run it with `scripts/test`.
 
 mod cluster;
+mod end_to_end;
 mod failover;
 mod incarnation;
 mod redis_commands;

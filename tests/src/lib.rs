@@ -5,6 +5,7 @@
 //! | One test on Postgres, MariaDB and SQLite | [`each_database!`], [`TestDatabase`], [`Backend`] |
 //! | A Postgres to restart, or one behind a pooler | [`PostgresServer`], [`PgBouncer`] |
 //! | Redis | [`RedisServer`], [`SentinelGroup`], [`RedisCluster`] |
+//! | Nodes on a database with a few products | [`world::World`] |
 //! | A slow, cut or watched link | [`Proxy`] |
 //! | An order of events | [`Gate`], [`Hold`], [`eventually`], [`in_time`] |
 //!
@@ -17,6 +18,7 @@ mod process;
 mod proxy;
 mod redis_servers;
 mod wait;
+pub mod world;
 
 pub use database::{Backend, PgBouncer, PostgresServer, TestDatabase};
 pub use gate::Gate;

@@ -1,6 +1,8 @@
 //! Cached repositories for sqlx that never serve data older than a commit that has returned.
 
 mod cache;
+#[cfg(doctest)]
+mod guides;
 
 pub use cache::{Cache, CacheBuilder};
 pub use larder_core::{

@@ -1,0 +1,12 @@
+//! Compiles the examples in the README and the guides as tests.
+
+macro_rules! guides {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!(concat!("../../../", $path))]
+        mod $name {}
+    )*};
+}
+
+guides! {
+    redis: "docs/redis.md",
+}
