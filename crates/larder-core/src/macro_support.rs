@@ -15,30 +15,38 @@ type BoxDynError = Box<dyn std::error::Error + Send + Sync>;
     label = "needs `serde::Serialize` and `serde::Deserialize`",
     note = "derive both for a type of your own, or turn on the `serde` feature of its crate"
 )]
-pub trait Cacheable: Serialize + DeserializeOwned {
+pub trait Cacheable: Sized {
     /// Writes a column.
+    fn write<S: Serializer>(column: &Self, out: S) -> Result<S::Ok, S::Error>;
+
+    /// Writes a column that may be NULL.
+    fn write_nullable<S: Serializer>(column: &Option<Self>, out: S) -> Result<S::Ok, S::Error>;
+
+    /// Reads the next column.
+    fn read<'de, A: SeqAccess<'de>>(columns: &mut A) -> Result<Self, A::Error>;
+
+    /// Reads the next column, which may be NULL.
+    fn read_nullable<'de, A: SeqAccess<'de>>(columns: &mut A) -> Result<Option<Self>, A::Error>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned> Cacheable for T {
     fn write<S: Serializer>(column: &Self, out: S) -> Result<S::Ok, S::Error> {
         column.serialize(out)
     }
 
-    /// Writes a column that may be NULL.
     fn write_nullable<S: Serializer>(column: &Option<Self>, out: S) -> Result<S::Ok, S::Error> {
         serialize_nullable(column, out)
     }
 
-    /// Reads the next column.
     fn read<'de, A: SeqAccess<'de>>(columns: &mut A) -> Result<Self, A::Error> {
         next_column(columns)
     }
 
-    /// Reads the next column, which may be NULL.
     fn read_nullable<'de, A: SeqAccess<'de>>(columns: &mut A) -> Result<Option<Self>, A::Error> {
         next_nullable(columns)
     }
 }
-
-#[diagnostic::do_not_recommend]
-impl<T: Serialize + DeserializeOwned> Cacheable for T {}
 
 /// A key or tag with `N` arguments, whose types are the tuple `A`.
 #[diagnostic::on_unimplemented(

@@ -133,8 +133,11 @@ fn finders(model: &Model<'_>, index: &Index) -> TokenStream {
     let found = future_of(found);
     let doc = format!(" The {rows} with this `{}`.", fields.join("` and `"));
     let batch_doc = format!(" What `{finder}` gives for each key, in the same order.");
+    // Only where needed, since an `allow` is an error in a crate that forbids the lint.
+    let allow = (parameters.len() > 6).then(|| quote!(#[allow(clippy::too_many_arguments)]));
     quote! {
         #[doc = #doc]
+        #allow
         #[inline]
         pub fn #finder(&self, #(#parameters: #taken),*) -> #found
         where
