@@ -1,1 +1,90 @@
-fn main() {}
+//! A small shop on Larder. Start reading at `models.rs`, then `app/`.
+
+#![allow(clippy::duplicate_mod, reason = "`app` is compiled once for each database")]
+
+mod assets;
+mod config;
+mod database;
+mod error;
+mod headers;
+mod input;
+mod models;
+mod page;
+mod server;
+#[cfg(test)]
+mod tests;
+
+// This spares the handlers generic bounds. With one database, `mod app;` and one alias would do.
+#[path = "."]
+mod on_postgres {
+    type Database = sqlx::Postgres;
+    pub mod app;
+}
+
+#[path = "."]
+mod on_sqlite {
+    type Database = sqlx::Sqlite;
+    pub mod app;
+}
+
+use std::process::ExitCode;
+
+use axum::{BoxError, Router};
+use larder::{Cache, Db, Dialect};
+use sqlx::Pool;
+
+use crate::config::{Config, DatabaseUrl};
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    match start().await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("shop: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn start() -> Result<(), BoxError> {
+    let config = Config::from_process()?;
+    match &config.database {
+        DatabaseUrl::Postgres(url) => {
+            run(&config, database::postgres(url).await?, on_postgres::app::routes).await
+        }
+        DatabaseUrl::Sqlite(url) => {
+            run(&config, database::sqlite(url).await?, on_sqlite::app::routes).await
+        }
+    }
+}
+
+async fn run<DB: Dialect>(
+    config: &Config,
+    pool: Pool<DB>,
+    routes: fn(Db<DB>) -> Router,
+) -> Result<(), BoxError> {
+    if config.print_capture {
+        print!("{}", models::capture().sql(&pool).await?);
+        return Ok(());
+    }
+    let metrics = server::record_metrics()?;
+    let db = with_cache(config, pool).await?;
+    let router = server::router(routes(db.clone()), db.clone(), config, metrics);
+    server::serve(router, &config.listen).await?;
+    db.shutdown().await?;
+    db.pool().close().await;
+    Ok(())
+}
+
+async fn with_cache<DB: Dialect>(config: &Config, pool: Pool<DB>) -> larder::Result<Db<DB>> {
+    let mut cache = Cache::builder("shop").freshness(config.freshness);
+    if let Some(url) = &config.redis_url {
+        cache = cache.redis(url);
+    }
+    let mut db = Db::builder(pool, cache.build().await?).capture(models::capture());
+    if config.take_over {
+        db = db.take_over();
+    }
+    db.build().await
+}

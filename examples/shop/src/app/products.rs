@@ -1,0 +1,134 @@
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse};
+use serde::Deserialize;
+
+use super::Db;
+use crate::error::{ApiError, Result, is_foreign_key_violation};
+use crate::headers::Invalidated;
+use crate::input::{Cents, IdList, Name, Sku, Stock};
+use crate::models::{Category, Product, ProductPage, Review};
+
+/// "Not found" is cached too, until an insert takes that id.
+pub async fn get(State(db): State<Db>, Path(id): Path<i64>) -> Result<Json<Arc<Product>>> {
+    let product = db.repo::<Product>().get(id).await?;
+    product.map(Json).ok_or_else(|| ApiError::not_found("product", id))
+}
+
+#[derive(Deserialize)]
+pub struct Selection {
+    ids: IdList,
+}
+
+/// One query loads those that are not cached.
+pub async fn get_many(
+    State(db): State<Db>,
+    Query(selection): Query<Selection>,
+) -> Result<Json<Vec<Arc<Product>>>> {
+    let products = db.repo::<Product>().get_many(selection.ids.0).await?;
+    Ok(Json(products.into_iter().flatten().collect()))
+}
+
+pub async fn by_sku(State(db): State<Db>, Path(sku): Path<Sku>) -> Result<Json<Arc<Product>>> {
+    let product = db.repo::<Product>().by_sku(&sku.0).await?;
+    product
+        .map(Json)
+        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "no product has that `sku`"))
+}
+
+/// Built from cached reads, so it is invalidated with any of them.
+pub async fn page(State(db): State<Db>, Path(id): Path<i64>) -> Result<Html<String>> {
+    let page = db
+        .fetch(ProductPage(id), move |cx| async move {
+            let Some(product) = cx.repo::<Product>().get(id).await? else { return Ok(None) };
+            let category = cx.repo::<Category>().get(product.category_id).await?;
+            let reviews = cx.repo::<Review>().by_product_id(id).await?;
+            Ok(Some(crate::page::render(&product, category.as_deref(), &reviews)))
+        })
+        .await?;
+    Arc::unwrap_or_clone(page).map(Html).ok_or_else(|| ApiError::not_found("product", id))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewProduct {
+    sku: Sku,
+    name: Name,
+    category_id: i64,
+    price_cents: Cents,
+    stock: Stock,
+}
+
+pub async fn create(
+    State(db): State<Db>,
+    Json(new): Json<NewProduct>,
+) -> Result<impl IntoResponse> {
+    let product = Product {
+        sku: new.sku.0,
+        name: new.name.0,
+        category_id: new.category_id,
+        price_cents: new.price_cents.0,
+        stock: new.stock.0,
+        ..Product::default()
+    };
+    let mut tx = db.begin().await?;
+    let product = tx.insert(&product).await.map_err(refusal)?;
+    Ok((StatusCode::CREATED, Invalidated(tx.commit().await?), Json(product)))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Edit {
+    sku: Option<Sku>,
+    name: Option<Name>,
+    category_id: Option<i64>,
+    price_cents: Option<Cents>,
+    stock: Option<Stock>,
+}
+
+impl Edit {
+    fn apply(self, product: &mut Product) {
+        if let Some(sku) = self.sku {
+            product.sku = sku.0;
+        }
+        if let Some(name) = self.name {
+            product.name = name.0;
+        }
+        product.category_id = self.category_id.unwrap_or(product.category_id);
+        product.price_cents = self.price_cents.map_or(product.price_cents, |cents| cents.0);
+        product.stock = self.stock.map_or(product.stock, |stock| stock.0);
+    }
+}
+
+/// `Product` is write-through, so the next read is a hit on every node.
+pub async fn edit(
+    State(db): State<Db>,
+    Path(id): Path<i64>,
+    Json(edit): Json<Edit>,
+) -> Result<impl IntoResponse> {
+    let mut tx = db.begin().await?;
+    let product = tx.modify::<Product>(id, |product| edit.apply(product)).await.map_err(refusal)?;
+    Ok((Invalidated(tx.commit().await?), Json(product)))
+}
+
+/// The database deletes the reviews, and they leave the cache too.
+pub async fn delete(State(db): State<Db>, Path(id): Path<i64>) -> Result<impl IntoResponse> {
+    let mut tx = db.begin().await?;
+    if !tx.delete::<Product>(id).await? {
+        return Err(ApiError::not_found("product", id));
+    }
+    Ok((StatusCode::NO_CONTENT, Invalidated(tx.commit().await?), ()))
+}
+
+fn refusal(error: larder::Error) -> ApiError {
+    if error.is_unique_violation() {
+        ApiError::new(StatusCode::CONFLICT, "another product has that `sku`")
+    } else if is_foreign_key_violation(&error) {
+        ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "`category_id` names no category")
+    } else {
+        error.into()
+    }
+}

@@ -1,0 +1,34 @@
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use serde::Deserialize;
+
+use super::Db;
+use crate::error::{ApiError, Result, is_foreign_key_violation};
+use crate::headers::Invalidated;
+use crate::input::{Rating, ReviewBody};
+use crate::models::Review;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewReview {
+    rating: Rating,
+    body: ReviewBody,
+}
+
+pub async fn create(
+    State(db): State<Db>,
+    Path(product_id): Path<i64>,
+    Json(new): Json<NewReview>,
+) -> Result<impl IntoResponse> {
+    let review = Review { id: 0, product_id, rating: new.rating.0, body: new.body.0 };
+    let mut tx = db.begin().await?;
+    match tx.insert(&review).await {
+        Ok(review) => Ok((StatusCode::CREATED, Invalidated(tx.commit().await?), Json(review))),
+        Err(error) if is_foreign_key_violation(&error) => {
+            Err(ApiError::not_found("product", product_id))
+        }
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,94 @@
+//! What requests may hold. A value of one of these types is within its limits.
+
+use serde::Deserialize;
+
+pub const MAX_BODY_BYTES: usize = 64 * 1024;
+const MAX_IDS: usize = 1_000;
+const MAX_ORDER_ITEMS: usize = 100;
+
+pub type Sku = Text<64>;
+pub type Name = Text<200>;
+pub type ReviewBody = Text<4_000>;
+// The largest order's total, from these limits, fits in 64 bits.
+pub type Cents = Within<0, 10_000_000_000>;
+pub type Quantity = Within<1, 1_000_000>;
+pub type Stock = Within<0, 1_000_000_000>;
+pub type Rating = Within<1, 5>;
+pub type Percent = Within<1, 100>;
+
+/// Trimmed text of 1 to `MAX` characters.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Text<const MAX: usize>(pub String);
+
+impl<const MAX: usize> TryFrom<String> for Text<MAX> {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let text = text.trim();
+        if !(1..=MAX).contains(&text.chars().count()) {
+            Err(format!("must have 1 to {MAX} characters"))
+        } else if text.contains('\0') {
+            Err("must not hold a NUL character".into())
+        } else {
+            Ok(Self(text.to_owned()))
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Within<const MIN: i64, const MAX: i64>(pub i64);
+
+impl<const MIN: i64, const MAX: i64> TryFrom<i64> for Within<MIN, MAX> {
+    type Error = String;
+
+    fn try_from(number: i64) -> Result<Self, String> {
+        if (MIN..=MAX).contains(&number) {
+            Ok(Self(number))
+        } else {
+            Err(format!("must be from {MIN} to {MAX}"))
+        }
+    }
+}
+
+/// Ids with commas between them.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct IdList(pub Vec<i64>);
+
+impl TryFrom<String> for IdList {
+    type Error = String;
+
+    fn try_from(list: String) -> Result<Self, String> {
+        let ids = list.split(',').map(str::trim).filter(|id| !id.is_empty());
+        if ids.clone().count() > MAX_IDS {
+            return Err(format!("must have at most {MAX_IDS} ids"));
+        }
+        let ids = ids.map(|id| id.parse().map_err(|_| format!("{id:?} is not an id")));
+        ids.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Item {
+    pub product_id: i64,
+    pub quantity: Quantity,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Vec<Item>")]
+pub struct Items(pub Vec<Item>);
+
+impl TryFrom<Vec<Item>> for Items {
+    type Error = String;
+
+    fn try_from(items: Vec<Item>) -> Result<Self, String> {
+        if (1..=MAX_ORDER_ITEMS).contains(&items.len()) {
+            Ok(Self(items))
+        } else {
+            Err(format!("must have 1 to {MAX_ORDER_ITEMS} items"))
+        }
+    }
+}
