@@ -18,7 +18,7 @@ export async function read(path, { quiet = false } = {}) {
 export async function write(method, path, payload) {
   const { response, body, millis } = await send(method, path, payload);
   const invalidated = response.headers.get("Cache-Invalidated")?.split(", ").filter(Boolean).map(describeGuard);
-  log(`${method} ${path}`, "commit", millis, invalidated?.length && `invalidated:\n${invalidated.join("\n")}`);
+  log(`${method} ${path}`, "commit", millis, invalidated?.length && `invalidated what depends on:\n${invalidated.join("\n")}`);
   return body;
 }
 
@@ -31,7 +31,7 @@ function describeGuard(name) {
     r: `${table} with ${columns} ${values}`,
     i: `the list of ${table} by ${columns} ${values}`,
     x: `every list of ${table} by ${columns}`,
-    c: `queries on ${table}`,
+    c: `any change to ${table}`,
     k: `the key ${subject}`,
     T: `all ${table}`,
     I: `all lookups in ${table}`,

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, IntoResponseParts, Response, ResponseParts};
 use larder::{Committed, Origin};
 
 /// A bulk write deletes more guards than a header can hold.
-const MAX_LISTED_GUARDS: usize = 8;
+const MAX_LISTED_GUARDS: usize = 10;
 
 /// Adds `Server-Timing`, and `Cache-Status` (RFC 9211) if the handler made a cached read.
 pub async fn observe_reads(request: Request, next: Next) -> impl IntoResponse {

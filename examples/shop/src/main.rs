@@ -32,12 +32,17 @@ use std::process::ExitCode;
 use axum::{BoxError, Router};
 use larder::{Cache, Db, Dialect};
 use sqlx::Pool;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::config::{Config, DatabaseUrl};
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    // At INFO, sqlx repeats every notice that Postgres gives while migrating.
+    let levels = Targets::new().with_default(Level::INFO).with_target("sqlx", Level::WARN);
+    tracing_subscriber::fmt().with_writer(std::io::stderr).finish().with(levels).init();
     match start().await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -45,7 +45,7 @@ pub fn router<DB: Dialect>(
         .layer(middleware::from_fn(headers::observe_reads))
 }
 
-/// Collects Larder's metrics. Call it before the cache is built.
+/// Collects what the shop and Larder record. Call it before the cache is built.
 pub fn record_metrics() -> Result<PrometheusHandle, BoxError> {
     let metrics = PrometheusBuilder::new().install_recorder()?;
     // Samples pile up unless they are scraped or drained.

@@ -38,7 +38,10 @@ pub async fn place(State(db): State<Db>, Json(new): Json<NewOrder>) -> Result<im
         tx.insert(&line).await?;
     }
     // Where a real shop would send the confirmation.
-    tx.after_commit(async move { tracing::info!(order = order.id, "order placed") });
+    tx.after_commit(async move {
+        tracing::info!(order = order.id, "order placed");
+        metrics::counter!("shop_orders_total").increment(1);
+    });
     Ok((StatusCode::CREATED, Invalidated(tx.commit().await?), Json(order)))
 }
 
