@@ -47,7 +47,10 @@ async fn a_value_follows_its_parts_at_any_depth_from_either_tier() {
             origins.extend(observed.origin());
             set_price(&writer, 2, origins.len() as i64).await;
         }
-        assert_eq!(origins, [Origin::Load, Origin::Redis, Origin::Redis, Origin::Local, Origin::Local]);
+        assert_eq!(
+            origins,
+            [Origin::Load, Origin::Redis, Origin::Redis, Origin::Local, Origin::Local]
+        );
     }
 }
 
@@ -109,9 +112,20 @@ async fn a_part_with_no_stamp_keeps_the_value_out_of_the_cache() {
                     0 => drop(price(&cx.bypass(), 1).await?),
                     1 => drop(price(&other_cache, 1).await?),
                     2 => drop(cx.begin().await?.get::<Product>(1).await?),
-                    3 => drop(cx.fetch(Other(3), |_| async { Err(larder::Error::other("down")) }).await),
-                    4 => drop(tokio::time::timeout(Duration::from_millis(5), cx.fetch(Other(4), never)).await),
-                    5 => drop(cx.fetch(Other(5), |cx| async move { cx.do_not_cache(); Ok(0) }).await?),
+                    3 => drop(
+                        cx.fetch(Other(3), |_| async { Err(larder::Error::other("down")) }).await,
+                    ),
+                    4 => drop(
+                        tokio::time::timeout(Duration::from_millis(5), cx.fetch(Other(4), never))
+                            .await,
+                    ),
+                    5 => drop(
+                        cx.fetch(Other(5), |cx| async move {
+                            cx.do_not_cache();
+                            Ok(0)
+                        })
+                        .await?,
+                    ),
                     _ => cx.do_not_cache(),
                 }
                 Ok(0)
@@ -163,7 +177,9 @@ async fn a_key_that_reads_itself_gets_an_error() {
     let world = World::<Sqlite>::new().await;
     let db = world.node().await;
     let indirectly = db.fetch(Page(1), |cx| async move {
-        Ok(*cx.fetch(Other(1), |cx| async move { Ok(*cx.fetch(Page(1), |_| async { Ok(0) }).await?) }).await?)
+        Ok(*cx
+            .fetch(Other(1), |cx| async move { Ok(*cx.fetch(Page(1), |_| async { Ok(0) }).await?) })
+            .await?)
     });
     let error = in_time("the cycle ends", indirectly).await.unwrap_err();
     assert!(error.is_cycle() && error.to_string().contains("Page"), "{error}");
@@ -174,7 +190,8 @@ async fn a_key_that_reads_itself_gets_an_error() {
 #[tokio::test]
 async fn two_keys_that_read_each_other_from_two_tasks_get_errors() {
     let world = World::<Sqlite>::new().await;
-    let db = world.node_with(larder::Cache::builder("test").load_wait(Duration::from_millis(50))).await;
+    let db =
+        world.node_with(larder::Cache::builder("test").load_wait(Duration::from_millis(50))).await;
     fn ring(db: Db<Sqlite>, id: i64, gate: Gate) -> BoxFuture<'static, Result<i64>> {
         let next = move |cx: Cx<Sqlite>| async move {
             gate.pass().await;

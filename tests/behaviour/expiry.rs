@@ -36,7 +36,13 @@ async fn the_ttl_comes_from_the_call_then_the_key_then_the_cache() {
     let world = World::<Sqlite>::new().await;
     let db = world.node_with(world.cache().policy(exactly(minutes(30)))).await;
     let brief = db.with_policy(exactly(minutes(10)));
-    let all = async |loaded| [read(&brief, Plain(1), loaded).await, read(&db, Plain(2), loaded).await, read(&db, Hourly, loaded).await];
+    let all = async |loaded| {
+        [
+            read(&brief, Plain(1), loaded).await,
+            read(&db, Plain(2), loaded).await,
+            read(&db, Hourly, loaded).await,
+        ]
+    };
     assert_eq!(all(0).await, [0, 0, 0]);
     db.advance_clock(minutes(11));
     assert_eq!(all(1).await, [1, 0, 0]);
@@ -58,7 +64,8 @@ async fn jitter_spreads_expiry_and_never_lengthens_it() {
         db.advance_clock(minutes(step));
         let mut count = 0;
         for id in 0..200 {
-            count += usize::from(db.cached_only().fetch(Plain(id), |_| async { Ok(0) }).await.is_ok());
+            count +=
+                usize::from(db.cached_only().fetch(Plain(id), |_| async { Ok(0) }).await.is_ok());
         }
         alive.push(count);
     }
@@ -119,7 +126,12 @@ async fn copying_an_entry_to_the_local_tier_does_not_lengthen_its_life() {
 /// Reads a page on two nodes for ten TTLs and returns how often it was built.
 async fn keep_hot(early_refresh: EarlyRefresh) -> i64 {
     let world = World::<Sqlite>::new().await;
-    let cache = || world.cache().policy(exactly(minutes(100)).early_refresh(early_refresh)).lock_time(minutes(10));
+    let cache = || {
+        world
+            .cache()
+            .policy(exactly(minutes(100)).early_refresh(early_refresh))
+            .lock_time(minutes(10))
+    };
     let nodes = [world.node_with(cache()).await, world.node_with(cache()).await];
     let builds = Arc::new(AtomicI64::new(0));
     let page = async |db: &Db<Sqlite>| {
@@ -161,7 +173,8 @@ async fn a_hot_key_with_probabilistic_refresh_never_misses() {
 async fn an_entry_is_not_renewed_before_it_is_due() {
     let world = World::<Sqlite>::new().await;
     let db = world.in_process_node().await;
-    let whens = [EarlyRefresh::Off, EarlyRefresh::Before(minutes(10)), EarlyRefresh::Probabilistic(1.0)];
+    let whens =
+        [EarlyRefresh::Off, EarlyRefresh::Before(minutes(10)), EarlyRefresh::Probabilistic(1.0)];
     for (id, when) in (0..).zip(whens) {
         let db = db.with_policy(exactly(minutes(100)).early_refresh(when));
         read(&db, Plain(id), 0).await;
@@ -207,7 +220,8 @@ async fn an_expired_value_is_served_while_loads_fail_up_to_its_age() {
     let world = World::<Sqlite>::new().await;
     let (db, other) = (world.node().await, world.node().await);
     let failing = async |db: &Db<Sqlite>| {
-        let (value, observed) = observe(db.fetch(Sturdy, |_| async { Err(Error::other("down")) })).await;
+        let (value, observed) =
+            observe(db.fetch(Sturdy, |_| async { Err(Error::other("down")) })).await;
         value.ok().map(|value| (*value, observed.is_stale()))
     };
     read(&db, Sturdy, 0).await;
@@ -244,7 +258,9 @@ async fn a_value_built_from_an_expired_one_is_flagged_and_not_cached() {
     let db = world.in_process_node().await;
     read(&db, Sturdy, 0).await;
     db.advance_clock(minutes(90));
-    let page = db.fetch(Plain(1), |cx| async move { Ok(*cx.fetch(Sturdy, |_| async { Err(Error::other("down")) }).await?) });
+    let page = db.fetch(Plain(1), |cx| async move {
+        Ok(*cx.fetch(Sturdy, |_| async { Err(Error::other("down")) }).await?)
+    });
     let (value, observed) = observe(page).await;
     assert_eq!((*value.unwrap(), observed.is_stale()), (0, true));
     assert_eq!(read(&db, Plain(1), 1).await, 1);

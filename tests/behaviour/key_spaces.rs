@@ -63,11 +63,14 @@ async fn a_model_a_family_a_tag_and_the_namespace_each_go_with_a_few_guards() {
 async fn redis_holds_nothing_for_the_dead_entries_of_a_busy_tag() {
     let world = World::<Sqlite>::new().await;
     let db = world.node_with(world.cache().load_wait(Duration::from_millis(200))).await;
-    let tagged = async |db: &Db<Sqlite>, id| db.entry(Report(id)).tag(Tenant(1)).fetch(|_| async { Ok(0) }).await;
+    let tagged = async |db: &Db<Sqlite>, id| {
+        db.entry(Report(id)).tag(Tenant(1)).fetch(|_| async { Ok(0) }).await
+    };
     let footprint = async || {
         let mut bytes = 0;
         for key in world.redis.keys("*").await {
-            bytes += world.redis.query::<Option<usize>>(("MEMORY", "USAGE", key)).await.unwrap_or(0);
+            bytes +=
+                world.redis.query::<Option<usize>>(("MEMORY", "USAGE", key)).await.unwrap_or(0);
         }
         bytes
     };
@@ -85,12 +88,15 @@ async fn redis_holds_nothing_for_the_dead_entries_of_a_busy_tag() {
 async fn one_call_can_bypass_refresh_or_only_read_the_cache() {
     let world = World::<Sqlite>::new().await;
     let (db, other) = (world.node().await, world.redis_only_node().await);
-    let prices = async |db: &Db<Sqlite>| -> larder::Result<[i64; 3]> {
-        let by_id = db.repo::<Product>().get(1).await?.unwrap().price;
-        let by_sku = db.repo::<Product>().by_sku("b").await?.unwrap().price;
-        let page = db.fetch(Banner, |cx| async move { Ok(cx.repo::<Product>().get(3).await?.unwrap().price) });
-        Ok([by_id, by_sku, *page.await?])
-    };
+    let prices =
+        async |db: &Db<Sqlite>| -> larder::Result<[i64; 3]> {
+            let by_id = db.repo::<Product>().get(1).await?.unwrap().price;
+            let by_sku = db.repo::<Product>().by_sku("b").await?.unwrap().price;
+            let page = db.fetch(Banner, |cx| async move {
+                Ok(cx.repo::<Product>().get(3).await?.unwrap().price)
+            });
+            Ok([by_id, by_sku, *page.await?])
+        };
     assert!(prices(&db.cached_only()).await.unwrap_err().is_not_cached());
     assert_eq!(prices(&db.bypass()).await.unwrap(), [100, 200, 300]);
     assert!(world.redis.keys("*:e:*").await.is_empty());

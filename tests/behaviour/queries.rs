@@ -61,7 +61,8 @@ each_database!(
     async fn a_query_on_a_row_follows_that_row_alone() {
         let world = World::<DB>::new().await;
         let (writer, reader) = (world.node().await, world.node().await);
-        let first = async || prices(&reader, 1).depends_on_row::<Product>(1).fetch_one().await.unwrap().0;
+        let first =
+            async || prices(&reader, 1).depends_on_row::<Product>(1).fetch_one().await.unwrap().0;
         assert_eq!(first().await, 100);
         set_price(&writer, 2, 2).await;
         assert_eq!((first().await, reader.stats().loads), (100, 1));

@@ -154,7 +154,10 @@ async fn a_loader_that_fails_or_panics_leaves_no_lock_and_no_entry() {
         assert_eq!(answer(spawn_read(next, id, &open_gate(), 1)).await, 1);
 
         let db = db.clone();
-        let panicked = tokio::spawn(async move { db.fetch(Slow(-id), |_| async { panic!("in a loader") }).await });
+        let panicked =
+            tokio::spawn(
+                async move { db.fetch(Slow(-id), |_| async { panic!("in a loader") }).await },
+            );
         assert!(panicked.await.unwrap_err().is_panic());
         assert_eq!(answer(spawn_read(next, -id, &open_gate(), 1)).await, 1);
     }
@@ -199,17 +202,23 @@ async fn dropping_the_leader_costs_its_hundred_waiters_one_more_load() {
 async fn every_reader_of_a_row_that_is_written_during_each_load_is_answered_fresh() {
     let world = World::<Sqlite>::new().await;
     let writer = world.node().await;
-    let nodes = [world.node_with(patient(world.cache())).await, world.node_with(patient(world.cache())).await];
+    let nodes = [
+        world.node_with(patient(world.cache())).await,
+        world.node_with(patient(world.cache())).await,
+    ];
     let returned = Arc::new(AtomicI64::new(100));
     let read = |db: Db<Sqlite>| {
         let (writer, returned) = (writer.clone(), returned.clone());
         tokio::spawn(async move {
             for _ in 0..3 {
-                let (floor, writer, returned) = (returned.load(SeqCst), writer.clone(), returned.clone());
+                let (floor, writer, returned) =
+                    (returned.load(SeqCst), writer.clone(), returned.clone());
                 let overtaken = move |cx: larder::Cx<Sqlite>| async move {
                     let price = cx.repo::<Product>().get(1).await?.unwrap().price;
                     // From another task, as a write from outside the loader.
-                    let write = async move { writer.repo::<Product>().modify(1, |product| product.price += 1).await };
+                    let write = async move {
+                        writer.repo::<Product>().modify(1, |product| product.price += 1).await
+                    };
                     returned.fetch_max(tokio::spawn(write).await.unwrap()?.price, SeqCst);
                     Ok(price)
                 };
@@ -218,7 +227,9 @@ async fn every_reader_of_a_row_that_is_written_during_each_load_is_answered_fres
             }
         })
     };
-    for reader in in_time("all are answered", join_all((0..100).map(|at| read(nodes[at % 2].clone())))).await {
+    for reader in
+        in_time("all are answered", join_all((0..100).map(|at| read(nodes[at % 2].clone())))).await
+    {
         reader.unwrap();
     }
     let loads = returned.load(SeqCst) - 100;
@@ -228,7 +239,10 @@ async fn every_reader_of_a_row_that_is_written_during_each_load_is_answered_fres
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn overlapping_batches_on_two_nodes_load_each_row_once() {
     let world = World::<Sqlite>::new().await;
-    let nodes = [world.node_with(patient(world.cache())).await, world.node_with(patient(world.cache())).await];
+    let nodes = [
+        world.node_with(patient(world.cache())).await,
+        world.node_with(patient(world.cache())).await,
+    ];
     let mut random = fastrand::Rng::with_seed(3);
     let batches = (0..20).map(|batch| {
         let mut ids: Vec<i64> = (1..=60).collect();
@@ -262,7 +276,9 @@ async fn loads_are_capped_and_nested_ones_do_not_starve() {
         })
     };
     let products = db.repo::<Product>();
-    let (pages, row) = in_time("all load", async { tokio::join!(join_all((0..10).map(read)), products.get(1)) }).await;
+    let (pages, row) =
+        in_time("all load", async { tokio::join!(join_all((0..10).map(read)), products.get(1)) })
+            .await;
     assert!(pages.into_iter().all(|page| *page.unwrap() == 100) && row.unwrap().is_some());
     assert!(!exceeded.load(SeqCst));
 }
@@ -270,7 +286,9 @@ async fn loads_are_capped_and_nested_ones_do_not_starve() {
 #[tokio::test]
 async fn a_read_that_gets_no_turn_in_time_is_refused() {
     let world = World::<Sqlite>::new().await;
-    let db = world.node_with(larder::Cache::builder("test").max_loads(1).load_wait(Duration::from_millis(20))).await;
+    let db = world
+        .node_with(larder::Cache::builder("test").max_loads(1).load_wait(Duration::from_millis(20)))
+        .await;
     let gate = Gate::new();
     let _hung = spawn_read(&db, 1, &gate, 1);
     gate.reached().await;

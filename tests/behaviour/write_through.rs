@@ -14,8 +14,7 @@ struct Sticker {
     doubled: i64,
 }
 
-const STICKERS: &str =
-    "CREATE TABLE stickers (id {id}, price BIGINT NOT NULL, doubled BIGINT GENERATED ALWAYS AS (price * 2) STORED)";
+const STICKERS: &str = "CREATE TABLE stickers (id {id}, price BIGINT NOT NULL, doubled BIGINT GENERATED ALWAYS AS (price * 2) STORED)";
 
 each_database!(
     async fn cached(db: &Db<DB>) -> Option<i64> {
@@ -45,7 +44,11 @@ each_database!(
         world.database.execute(STICKERS).await;
         let db = world.in_process_node().await;
         let with = |write_through| db.with_policy(Policy::new().write_through(write_through));
-        with(false).repo::<Sticker>().insert(&Sticker { id: 0, price: 1, doubled: 0 }).await.unwrap();
+        with(false)
+            .repo::<Sticker>()
+            .insert(&Sticker { id: 0, price: 1, doubled: 0 })
+            .await
+            .unwrap();
         assert_eq!(cached(&db).await, None);
         db.repo::<Product>().modify(1, |product| product.price = 1).await.unwrap();
         with(true).repo::<Product>().modify(2, |product| product.price = 2).await.unwrap();
@@ -57,7 +60,10 @@ each_database!(
     #[tokio::test]
     async fn a_first_commits_cache_write_that_arrives_last_does_not_win() {
         let world = World::<DB>::new().await;
-        world.database.execute(&format!("{STICKERS}; INSERT INTO stickers (price) VALUES (0)")).await;
+        world
+            .database
+            .execute(&format!("{STICKERS}; INSERT INTO stickers (price) VALUES (0)"))
+            .await;
         let link = world.redis.proxy().await;
         let first = world.node_with(World::<DB>::cache_at(&link.redis_url())).await;
         let second = world.node().await;

@@ -57,6 +57,23 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     T::deserialize(&mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable()).ok()
 }
 
+/// Encoded bytes with every map sorted, so that equal values give equal bytes.
+pub(crate) fn canonical(mut encoded: &[u8]) -> Option<Vec<u8>> {
+    fn sort_maps(value: &mut rmpv::Value) {
+        match value {
+            rmpv::Value::Array(items) => items.iter_mut().for_each(sort_maps),
+            rmpv::Value::Map(entries) => {
+                entries.iter_mut().for_each(|(_, value)| sort_maps(value));
+                entries.sort_by_cached_key(|(key, _)| key.to_string());
+            }
+            _ => {}
+        }
+    }
+    let (mut value, mut sorted) = (rmpv::decode::read_value(&mut encoded).ok()?, Vec::new());
+    sort_maps(&mut value);
+    rmpv::encode::write_value(&mut sorted, &value).ok().map(|()| sorted)
+}
+
 /// Each column of a row as bytes, to tell which ones a closure changed.
 pub fn encode_columns<M: Cached>(row: &M) -> Vec<Option<Vec<u8>>> {
     (0..M::model().columns.len()).map(|column| encode_column(row, column)).collect()

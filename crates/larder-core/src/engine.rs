@@ -26,6 +26,8 @@ const DOUBTS: [Duration; 3] =
 /// One node's cache.
 pub struct Engine {
     pub(crate) settings: EngineSettings,
+    /// The namespace, as metrics take it.
+    pub(crate) label: metrics::SharedString,
     pub(crate) clock: Clock,
     pub(crate) gate: Gate,
     pub(crate) counters: Counters,
@@ -63,6 +65,7 @@ impl Engine {
         };
         let stop = CancellationToken::new();
         let engine = Arc::new(Self {
+            label: Arc::<str>::from(settings.namespace.as_str()).into(),
             clock: Clock::new(),
             gate: Gate::default(),
             counters: Counters::new(),
@@ -101,6 +104,10 @@ impl Engine {
         let delivered = guards.is_empty() || !self.uses_redis() || self.deliver(guards).await;
         // Only after the delete, or a reader could take a new mark and then an old token.
         guards.iter().for_each(|guard| self.counters.bump(guard));
+        if delivered && !guards.is_empty() {
+            metrics::counter!("larder_invalidated_guards_total", "namespace" => self.label.clone())
+                .increment(guards.len() as u64);
+        }
         delivered
     }
 
@@ -165,6 +172,11 @@ impl Engine {
         &self.gate
     }
 
+    /// The value of every metric's `namespace` label.
+    pub fn label(&self) -> metrics::SharedString {
+        self.label.clone()
+    }
+
     /// What the cache was built with.
     pub fn settings(&self) -> &EngineSettings {
         &self.settings
@@ -198,6 +210,11 @@ impl Engine {
     /// What reads have done so far.
     pub fn stats(&self) -> Stats {
         self.tallies.total()
+    }
+
+    /// The same for each model, index and key family.
+    pub fn stats_by_label(&self) -> Vec<(&'static str, Stats)> {
+        self.tallies.by_label()
     }
 
     /// Ages every entry, as this node sees it.

@@ -13,7 +13,7 @@ use crate::stats::Tally;
 use crate::store::Token;
 
 /// A guard as a read saw it before the value was loaded.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Seen {
     pub guard: Guard,
     pub mark: Mark,

@@ -122,9 +122,19 @@ impl Error {
     /// The database refused a duplicate in a unique column.
     #[cfg(feature = "sqlx-error")]
     pub fn is_unique_violation(&self) -> bool {
-        self.downcast_ref::<sqlx::Error>()
-            .and_then(sqlx::Error::as_database_error)
-            .is_some_and(|error| error.is_unique_violation())
+        self.of_database().is_some_and(|error| error.is_unique_violation())
+    }
+
+    /// The database refused a row that refers to a missing one, or the loss of one that is
+    /// referred to.
+    #[cfg(feature = "sqlx-error")]
+    pub fn is_foreign_key_violation(&self) -> bool {
+        self.of_database().is_some_and(|error| error.is_foreign_key_violation())
+    }
+
+    #[cfg(feature = "sqlx-error")]
+    fn of_database(&self) -> Option<&dyn sqlx::error::DatabaseError> {
+        self.downcast_ref::<sqlx::Error>()?.as_database_error()
     }
 }
 

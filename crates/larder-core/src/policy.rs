@@ -1,7 +1,8 @@
 use std::time::{Duration, SystemTime};
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
+use crate::duration;
 use crate::error::{ErrorKind, Result};
 
 /// Bounds the arithmetic on moments, and how long a forgotten key stays in Redis.
@@ -23,17 +24,17 @@ const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct Policy {
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration::deserialize")]
     ttl: Option<Duration>,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration::deserialize")]
     missing_ttl: Option<Duration>,
     jitter: Option<f64>,
     #[serde(skip)]
     expire_at: Option<SystemTime>,
     early_refresh: Option<EarlyRefresh>,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration::deserialize")]
     stale_while_reloading: Option<Duration>,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration::deserialize")]
     stale_if_error: Option<Duration>,
     lock: Option<bool>,
     write_through: Option<bool>,
@@ -42,17 +43,33 @@ pub struct Policy {
 /// When a read renews an entry in the background, so that a popular one never expires.
 ///
 /// No entry is renewed in the first half of its life.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
+///
+/// In settings it is written as in `#[cache(..)]`: `"off"`, `"10s"` or `"probabilistic"`.
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum EarlyRefresh {
     /// Never.
     Off,
     /// On the first read this close to expiry.
-    Before(#[serde(with = "humantime_serde")] Duration),
+    Before(Duration),
     /// By chance (XFetch), more likely the nearer the expiry and the slower the load. The number
     /// scales how early; 1.0 suits most.
     Probabilistic(f64),
+}
+
+impl<'de> Deserialize<'de> for EarlyRefresh {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let typed = String::deserialize(input)?;
+        match typed.trim().to_lowercase().as_str() {
+            "off" => Ok(Self::Off),
+            "probabilistic" => Ok(Self::Probabilistic(1.0)),
+            _ => duration::parse(&typed).map(Self::Before).map_err(|cause| {
+                de::Error::custom(format!(
+                    "expected \"off\", \"probabilistic\" or a duration, but {cause}"
+                ))
+            }),
+        }
+    }
 }
 
 impl Policy {

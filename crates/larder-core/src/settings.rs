@@ -1,8 +1,10 @@
+use std::str::FromStr;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
-use crate::error::{ErrorKind, Result};
+use crate::duration;
+use crate::error::{Error, ErrorKind, Result};
 use crate::policy::Policy;
 
 const MEBIBYTE: usize = 1 << 20;
@@ -11,18 +13,19 @@ const MEBIBYTE: usize = 1 << 20;
 ///
 /// Give all nodes the same setting. Among mixed nodes a read can be stale by the reader's lease
 /// or bound, less the writer's lease.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
+///
+/// It parses and deserializes from `"checked"`, `"leased"`, `"leased 10ms"` or `"bounded 1s"`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Freshness {
     /// Never stale. A hit waits for one small round trip to Redis, which concurrent hits share.
     #[default]
     Checked,
     /// Never stale. A hit touches memory only, and each commit waits for this long.
-    Leased(#[serde(with = "humantime_serde")] Duration),
+    Leased(Duration),
     /// A hit touches memory only and commits do not wait, but a read on another node can miss a
     /// commit for this long.
-    Bounded(#[serde(with = "humantime_serde")] Duration),
+    Bounded(Duration),
 }
 
 impl Freshness {
@@ -43,6 +46,31 @@ impl Freshness {
             Self::Leased(lease) => lease,
             Self::Checked | Self::Bounded(_) => Duration::ZERO,
         }
+    }
+}
+
+impl FromStr for Freshness {
+    type Err = Error;
+
+    fn from_str(typed: &str) -> Result<Self> {
+        let (name, length) =
+            typed.trim().split_once(char::is_whitespace).unwrap_or((typed.trim(), ""));
+        let parsed = match (name.to_lowercase().as_str(), length) {
+            ("checked", "") => Ok(Self::Checked),
+            ("leased", "") => Ok(Self::leased()),
+            ("leased", length) => duration::parse(length).map(Self::Leased),
+            ("bounded", length) if !length.is_empty() => duration::parse(length).map(Self::Bounded),
+            _ => Err(format!(
+                r#"{typed:?} is none of "checked", "leased", "leased 10ms" and "bounded 1s""#
+            )),
+        };
+        parsed.map_err(|cause| ErrorKind::Setup.error(cause))
+    }
+}
+
+impl<'de> Deserialize<'de> for Freshness {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map_err(de::Error::custom)
     }
 }
 

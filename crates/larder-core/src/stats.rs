@@ -132,6 +132,15 @@ impl Tallies {
         known.unwrap_or_else(|| self.0.write().entry(label).or_default().clone())
     }
 
+    pub fn by_label(&self) -> Vec<(&'static str, Stats)> {
+        let of_one = |tally: &Tally| {
+            let mut stats = Stats::default();
+            tally.add_to(&mut stats);
+            stats
+        };
+        self.0.read().iter().map(|(label, tally)| (*label, of_one(tally))).collect()
+    }
+
     pub fn total(&self) -> Stats {
         let mut stats = Stats::default();
         self.0.read().values().for_each(|tally| tally.add_to(&mut stats));

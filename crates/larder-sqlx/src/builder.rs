@@ -5,6 +5,7 @@ use larder_core::model::Model;
 use larder_core::{ErrorKind, Result, Running};
 use sqlx::Pool;
 
+use crate::audit::{Audit, Auditor};
 use crate::capture::Capture;
 use crate::db::{Db, Shared};
 use crate::dialect::Dialect;
@@ -20,6 +21,7 @@ pub struct DbBuilder<DB: Dialect> {
     outbox: Option<bool>,
     take_over: bool,
     capture: Capture,
+    audit: Option<Audit>,
     models: Vec<&'static Model>,
 }
 
@@ -31,6 +33,7 @@ impl<DB: Dialect> DbBuilder<DB> {
             outbox: None,
             take_over: false,
             capture: Capture::new(),
+            audit: None,
             models: Vec::new(),
         }
     }
@@ -59,6 +62,12 @@ impl<DB: Dialect> DbBuilder<DB> {
         self
     }
 
+    /// Compares a sample of what this node reads with the database. Off by default.
+    pub fn audit(mut self, audit: Audit) -> Self {
+        self.audit = Some(audit);
+        self
+    }
+
     /// Checks a model against its table at start-up instead of at its first use.
     pub fn check<M: Stored<DB>>(mut self) -> Self {
         self.models.push(M::model());
@@ -69,6 +78,7 @@ impl<DB: Dialect> DbBuilder<DB> {
     pub async fn build(self) -> Result<Db<DB>> {
         let engine = self.cache.engine.clone();
         let tables = self.tables().await?;
+        let auditor = self.audit.map(Auditor::new).transpose()?;
         let schema = Arc::new(Schema::new(tables.is_some()));
         self.capture.verify(&schema, &self.pool).await?;
         for model in self.models {
@@ -84,7 +94,14 @@ impl<DB: Dialect> DbBuilder<DB> {
                     .await?,
             );
         }
-        Ok(Db::from_shared(Shared { pool: self.pool, engine, schema, relay, _running: self.cache }))
+        Ok(Db::from_shared(Shared {
+            pool: self.pool,
+            engine,
+            schema,
+            relay,
+            auditor,
+            _running: self.cache,
+        }))
     }
 
     async fn tables(&self) -> Result<Option<Tables>> {

@@ -6,6 +6,7 @@ use larder_core::read::{Call, Mode, Read};
 use larder_core::{Cached, Closure, Engine, ErrorKind, Policy, Result, Running, Stats, Tag};
 use sqlx::Pool;
 
+use crate::audit::Auditor;
 use crate::builder::DbBuilder;
 use crate::dialect::Dialect;
 use crate::outbox::Relay;
@@ -25,6 +26,7 @@ pub(crate) struct Shared<DB: Dialect> {
     pub engine: Arc<Engine>,
     pub schema: Arc<Schema>,
     pub relay: Option<Arc<Relay<DB>>>,
+    pub auditor: Option<Auditor>,
     pub _running: Running,
 }
 
@@ -41,7 +43,10 @@ impl<DB: Dialect> Db<DB> {
     }
 
     pub(crate) fn from_shared(shared: Shared<DB>) -> Self {
-        Self { shared: Arc::new(shared), call: Call::default() }
+        let db = Self { shared: Arc::new(shared), call: Call::default() };
+        db.start_metrics();
+        db.start_auditor();
+        db
     }
 
     /// The pool, for SQL that is not cached. A write through it is seen only on captured tables.

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use larder_core::Closure;
 
+use crate::audit::Auditor;
 use crate::db::Db;
 use crate::dialect::Dialect;
 
@@ -24,6 +25,10 @@ pub struct Health {
     pub outbox_age: Duration,
     /// The estimated memory of the local tier.
     pub local_bytes: u64,
+    /// Entries that the auditor has compared with the database.
+    pub audited: u64,
+    /// Those that were wrong. Anything but zero means a write that Larder does not see.
+    pub audit_mismatches: u64,
 }
 
 impl<DB: Dialect> Db<DB> {
@@ -32,7 +37,11 @@ impl<DB: Dialect> Db<DB> {
         let engine = &self.shared.engine;
         let (outbox_rows, outbox_age) =
             self.shared.relay.as_ref().map(|relay| relay.backlog()).unwrap_or_default();
+        let (audited, audit_mismatches) =
+            self.shared.auditor.as_ref().map(Auditor::counts).unwrap_or_default();
         Health {
+            audited,
+            audit_mismatches,
             caching: engine.gate().is_open(),
             paused: engine.gate().has(Closure::Paused),
             breaker_open: engine.gate().has(Closure::Breaker),

@@ -6,6 +6,7 @@
 // With no database chosen, nothing implements a dialect and much is unused.
 #![cfg_attr(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")), allow(unused))]
 
+mod audit;
 mod builder;
 mod capture;
 mod changes;
@@ -18,8 +19,10 @@ mod repo;
 mod schema;
 mod sql;
 mod stored;
+mod telemetry;
 mod tx;
 
+pub use audit::{Audit, Mismatch};
 pub use builder::DbBuilder;
 pub use capture::Capture;
 pub use db::Db;

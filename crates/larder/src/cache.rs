@@ -33,6 +33,20 @@ impl From<Cache> for Running {
 }
 
 /// Sets up a [`Cache`].
+///
+/// It also deserializes, from settings that are named like its methods:
+///
+/// ```
+/// let builder: larder::CacheBuilder = serde_json::from_str(r#"{
+///     "namespace": "shop",
+///     "redis": "redis://127.0.0.1",
+///     "freshness": "leased",
+///     "local_capacity": "256 MiB",
+///     "policy": { "ttl": "10m", "early_refresh": "30s" }
+/// }"#)?;
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone)]
 #[must_use]
 pub struct CacheBuilder {
     settings: EngineSettings,
@@ -123,9 +137,13 @@ impl CacheBuilder {
     /// A Redis that is out of reach is no error: reads use the database until it answers. One that
     /// is older than 7.0 or refuses the password is.
     pub async fn build(mut self) -> Result<Cache> {
-        self.settings.check()?;
+        self.check()?;
         let connector = self.connector()?;
         Engine::start(self.settings, connector).await.map(Cache)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.settings.check()
     }
 
     #[cfg(feature = "redis")]

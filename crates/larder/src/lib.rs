@@ -3,16 +3,19 @@
 mod cache;
 #[cfg(doctest)]
 mod guides;
+mod settings;
+pub mod testing;
 
 pub use cache::{Cache, CacheBuilder};
 pub use larder_core::{
-    AsKey, CacheKey, Cached, CachedRepository, EarlyRefresh, Error, Freshness, Key, KeyPart,
-    KeyText, Lookup, Observed, Origin, Policy, Result, Stats, Tag, async_trait, observe,
+    AsKey, CacheKey, Cached, CachedCopy, CachedRepository, EarlyRefresh, Error, Explanation,
+    Freshness, Key, KeyPart, KeyText, Lookup, Observed, Origin, Policy, Result, Stats, Tag,
+    Validity, async_trait, observe,
 };
 pub use larder_macros::{Cached, KeyPart, cache_key};
 pub use larder_sqlx::{
-    Capture, Committed, Cx, Db, DbBuilder, Declared, Dialect, Entry, Health, Isolation, Query,
-    Repo, Stored, StoredLookup, Tx, Undeclared, migrate,
+    Audit, Capture, Committed, Cx, Db, DbBuilder, Declared, Dialect, Entry, Health, Isolation,
+    Mismatch, Query, Repo, Stored, StoredLookup, Tx, Undeclared, migrate,
 };
 
 /// What the macros expand to. It changes without notice.

@@ -146,6 +146,8 @@ impl Batch {
             return Err(ErrorKind::Other.error("a load gave the wrong number of answers"));
         }
         let load_time = started.elapsed();
+        let labels = [("namespace", self.engine.label()), ("cache", self.space().label.into())];
+        metrics::histogram!("larder_load_seconds", &labels).record(load_time);
         let build = |(task, value)| self.build_entry(task, value, &gathered, load_time, fill);
         Ok(tasks.iter_mut().zip(values).map(build).collect())
     }
@@ -156,13 +158,13 @@ impl Batch {
             self.tally.count(Event::BackgroundLoad);
         }
         for task in tasks {
-            match task.wanted.miss {
-                Some(miss) if task.stamp.is_some() || miss == Event::Bypassed => {
-                    self.tally.count(miss)
-                }
-                Some(_) => self.tally.count(Event::Unavailable),
-                None => {}
-            }
+            let reason = match task.wanted.miss {
+                Some(miss) if task.stamp.is_some() || miss == Event::Bypassed => miss,
+                Some(_) => Event::Unavailable,
+                None => continue,
+            };
+            self.tally.count(reason);
+            tracing::trace!(cache = self.space().label, ?reason, "miss");
         }
     }
 }

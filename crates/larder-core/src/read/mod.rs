@@ -4,6 +4,7 @@ mod batch;
 mod fill;
 mod fleet;
 mod flights;
+mod inspect;
 mod load;
 mod renew;
 mod scope;
@@ -16,9 +17,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use tracing::Instrument;
 
 use self::batch::{Batch, Wanted};
 pub(crate) use self::flights::Flights;
+pub use self::inspect::Finding;
 pub(crate) use self::scope::Ambient;
 pub use self::scope::Scope;
 pub(crate) use self::turns::Turns;
@@ -141,6 +144,7 @@ impl<'a> Read<'a> {
             return None;
         }
         entry.tally.local_hit();
+        tracing::trace!(cache = space.label, origin = ?Origin::Local, "answered");
         Some(self.take(&entry, Origin::Local, false))
     }
 
@@ -164,13 +168,15 @@ impl<'a> Read<'a> {
             scope.refuse_cycle(source.space(), &keys)?;
         }
         let batch = Batch::new(self, source)?;
+        let span =
+            tracing::debug_span!("larder.read", cache = batch.space().label, keys = keys.len());
         let mut values = vec![None; keys.len()];
         let mut wanted =
             keys.into_iter().enumerate().map(|(at, key)| Wanted::new(at, key)).peekable();
         while wanted.peek().is_some() {
-            for answer in
-                batch.answer(wanted.by_ref().take(LARGEST_BATCH).collect(), self.began).await?
-            {
+            let answers = batch.answer(wanted.by_ref().take(LARGEST_BATCH).collect(), self.began);
+            for answer in answers.instrument(span.clone()).await? {
+                tracing::trace!(parent: &span, cache = batch.space().label, origin = ?answer.origin, "answered");
                 values[answer.at] = self.take(&answer.entry, answer.origin, answer.stale);
             }
         }

@@ -147,7 +147,7 @@ impl Batch {
     }
 
     /// The value and its size in memory.
-    fn decode(&self, parsed: &Parsed<'_>) -> Option<(Option<Value>, usize)> {
+    pub fn decode(&self, parsed: &Parsed<'_>) -> Option<(Option<Value>, usize)> {
         let Some(encoded) = parsed.value()? else { return Some((None, 0)) };
         let codec = &self.space().codec;
         let value = (codec.decode)(&encoded)?;

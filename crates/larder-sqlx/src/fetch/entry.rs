@@ -2,7 +2,8 @@ use std::sync::Arc;
 
 use larder_core::codec::Value;
 use larder_core::family::{guard_of, space_of};
-use larder_core::{CacheKey, ErrorKind, KeyText, Result};
+use larder_core::guard::Guard;
+use larder_core::{CacheKey, ErrorKind, Explanation, KeyText, Result};
 
 use super::dependencies::{self, Dependency, declarations};
 use super::loader::{Cx, Loader, LoaderSource};
@@ -52,24 +53,14 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
         Fut: Future<Output = Result<K::Value>> + Send + 'static,
     {
         let read = self.db.read();
-        let mut text = KeyText::spelled(|out| self.key.spell_arguments(out));
-        let mut guards = Vec::new();
-        if !self.dependencies.is_empty() {
-            guards = Box::pin(dependencies::resolve(self.db, &self.dependencies)).await?;
-            dependencies::spell(&guards, &mut text);
-        }
+        let (text, declared) = self.name().await?;
         let value = match read.local_hit(space_of::<K>(), &text).await {
             Some(value) => value,
             None => {
-                guards.extend([K::family().guard(), guard_of(&self.key)]);
                 let loader: Loader<DB> = Box::new(|cx| {
                     Box::pin(async { Ok(Some(Arc::new(loader(cx).await?) as Value)) })
                 });
-                Box::pin(
-                    LoaderSource::new(self.db, space_of::<K>().clone(), guards, loader)
-                        .read(&read, text),
-                )
-                .await?
+                Box::pin(self.source(declared, loader).read(&read, text)).await?
             }
         };
         read.done();
@@ -77,6 +68,29 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
             ErrorKind::Other
                 .error(format!("the entry of a `{}` key holds no value", K::family().name))
         })
+    }
+
+    /// What is cached for the key with these dependencies, where, and whether it counts.
+    pub async fn explain(self) -> Result<Explanation> {
+        let (text, declared) = self.name().await?;
+        let source = self.source(declared, Box::new(|_| Box::pin(async { Ok(None) })));
+        self.db.read().explain(Arc::new(source), &text).await
+    }
+
+    /// The entry's key, and the guards of its dependencies.
+    async fn name(&self) -> Result<(KeyText, Vec<Guard>)> {
+        let mut text = KeyText::spelled(|out| self.key.spell_arguments(out));
+        let mut declared = Vec::new();
+        if !self.dependencies.is_empty() {
+            declared = Box::pin(dependencies::resolve(self.db, &self.dependencies)).await?;
+            dependencies::spell(&declared, &mut text);
+        }
+        Ok((text, declared))
+    }
+
+    fn source(&self, mut guards: Vec<Guard>, loader: Loader<DB>) -> LoaderSource<DB> {
+        guards.extend([K::family().guard(), guard_of(&self.key)]);
+        LoaderSource::new(self.db, space_of::<K>().clone(), guards, loader)
     }
 
     fn depend(mut self, dependency: Dependency) -> Self {

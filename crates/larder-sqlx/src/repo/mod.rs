@@ -1,5 +1,6 @@
 //! Cached reads of a model's rows, by id and by index.
 
+mod inspect;
 mod select;
 mod sources;
 
@@ -37,6 +38,9 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     /// The row with this id.
     #[inline]
     pub async fn get(&self, id: impl AsKey<M::Id>) -> Result<Option<Arc<M>>> {
+        if self.db.audit_is_due() {
+            return Box::pin(self.get_audited(id.into_key())).await;
+        }
         let read = self.db.read();
         let text = KeyText::spelled(|out| id.spell_key(out));
         let row = match read.local_hit(row_space::<M>(), &text).await {
@@ -132,6 +136,9 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     }
 
     async fn rows(&self, read: &Read<'_>, mut ids: Vec<M::Id>) -> Result<Vec<Option<Arc<M>>>> {
+        if self.db.audit_is_due() {
+            self.audit_row(fastrand::choice(&ids));
+        }
         let mut texts = spell_all(&ids);
         let mut rows = read.local_hits(row_space::<M>(), &texts).await;
         if rows.len() < ids.len() {
@@ -153,9 +160,11 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         ids: Vec<M::Id>,
         texts: Vec<KeyText>,
     ) -> Result<Vec<Option<Value>>> {
-        let source =
-            RowSource::<M, DB> { pool: self.db.pool().clone(), plan: self.plan().await?, ids };
-        read.many(Arc::new(source), texts).await
+        read.many(Arc::new(self.row_source(ids).await?), texts).await
+    }
+
+    async fn row_source(&self, ids: Vec<M::Id>) -> Result<RowSource<M, DB>> {
+        Ok(RowSource { pool: self.db.pool().clone(), plan: self.plan().await?, ids })
     }
 
     /// An index entry holds ids. The rows come from their own entries, which have their own stamps.
@@ -190,6 +199,9 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         read: &Read<'_>,
         keys: &[L::Key],
     ) -> Result<Vec<Arc<Vec<Member<M>>>>> {
+        if self.db.audit_is_due() {
+            self.audit_index::<L>(fastrand::choice(keys));
+        }
         let mut texts = spell_all(keys);
         let mut lists =
             read.local_hits(index_space::<M>(&M::model().indexes[L::INDEX]), &texts).await;

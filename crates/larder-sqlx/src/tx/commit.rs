@@ -8,11 +8,13 @@ use larder_core::guard::Guard;
 use larder_core::{Closure, Error, ErrorKind, Result};
 use sqlx::Transaction;
 use tokio::task::JoinHandle;
+use tracing::Instrument;
 
 use super::work::Work;
 use crate::db::{Db, Shared};
 use crate::dialect::Dialect;
 use crate::outbox::{guards_payload, insert_guards};
+use crate::telemetry;
 
 /// The commit has succeeded by then, and must not wait long for a connection to read it back.
 const WRITE_THROUGH_PATIENCE: Duration = Duration::from_secs(2);
@@ -43,7 +45,22 @@ pub(super) async fn join(task: JoinHandle<Result<Committed>>) -> Result<Committe
     })?
 }
 
-pub(super) async fn run<DB: Dialect>(
+/// Made in the caller's task, so that the span is a child of the caller's.
+pub(super) fn measured<DB: Dialect>(
+    db: Db<DB>,
+    transaction: Transaction<'static, DB>,
+    work: Work<DB>,
+) -> impl Future<Output = Result<Committed>> {
+    let namespace = db.shared.engine.label();
+    let commit = async move {
+        let committed = run(db, transaction, work).await;
+        telemetry::count_commit(namespace, &committed);
+        committed
+    };
+    commit.instrument(tracing::debug_span!("larder.commit"))
+}
+
+async fn run<DB: Dialect>(
     db: Db<DB>,
     mut transaction: Transaction<'static, DB>,
     mut work: Work<DB>,

@@ -93,7 +93,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         match self.level {
             Level::Outermost(transaction) => {
                 let tasks = self.db.shared.engine.work().clone();
-                commit::join(tasks.spawn(commit::run(self.db, transaction, self.work))).await
+                commit::join(tasks.spawn(commit::measured(self.db, transaction, self.work))).await
             }
             Level::Savepoint(savepoint, outer) => {
                 let intact = self.work.check_intact();

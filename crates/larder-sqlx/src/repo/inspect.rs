@@ -1,0 +1,62 @@
+//! Explaining and auditing a model's entries.
+
+use std::sync::Arc;
+
+use larder_core::read::Source;
+use larder_core::{AsKey, Explanation, Key, KeyText, Result};
+
+use super::Repo;
+use crate::dialect::Dialect;
+use crate::stored::{Stored, StoredLookup};
+
+impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
+    /// What is cached for a row, where, and whether it counts. It loads and changes nothing.
+    pub async fn explain(&self, id: impl AsKey<M::Id>) -> Result<Explanation> {
+        let id = id.into_key();
+        let text = spell(&id);
+        self.db.read().explain(Arc::new(self.row_source(vec![id]).await?), &text).await
+    }
+
+    /// Like [`explain`](Self::explain), for the ids under a value of an index.
+    pub async fn explain_lookup<L: StoredLookup<DB, Model = M>>(
+        &self,
+        lookup: L,
+    ) -> Result<Explanation> {
+        let key = lookup.into_key();
+        let text = spell(&key);
+        self.db.read().explain(Arc::new(self.index_source::<L>(vec![key]).await?), &text).await
+    }
+
+    pub(super) async fn get_audited(&self, id: M::Id) -> Result<Option<Arc<M>>> {
+        self.audit_row(Some(&id));
+        Ok(self.get_many([&id]).await?.pop().flatten())
+    }
+
+    pub(super) fn audit_row(&self, id: Option<&M::Id>) {
+        let Some(id) = id.cloned() else { return };
+        let repo = self.clone();
+        self.db.audit::<M>(
+            M::model().name,
+            spell(&id),
+            Box::pin(
+                async move { Ok(Arc::new(repo.row_source(vec![id]).await?) as Arc<dyn Source>) },
+            ),
+        );
+    }
+
+    pub(super) fn audit_index<L: StoredLookup<DB, Model = M>>(&self, key: Option<&L::Key>) {
+        let Some(key) = key.cloned() else { return };
+        let repo = self.clone();
+        self.db.audit::<M>(
+            M::model().indexes[L::INDEX].name,
+            spell(&key),
+            Box::pin(async move {
+                Ok(Arc::new(repo.index_source::<L>(vec![key]).await?) as Arc<dyn Source>)
+            }),
+        );
+    }
+}
+
+fn spell(key: &impl Key) -> KeyText {
+    KeyText::spelled(|out| key.spell_parts(out))
+}

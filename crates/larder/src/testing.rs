@@ -1,0 +1,54 @@
+//! Help for an application's own tests.
+//!
+//! ```
+//! use std::time::Duration;
+//! use larder::testing::assert_loads;
+//!
+//! larder::cache_key! { Greeting -> String = "greeting", ttl = "1m"; }
+//!
+//! // With `#[sqlx::test]`, the pool is the test's argument.
+//! # #[tokio::main] async fn main() -> larder::Result<()> {
+//! # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+//! let db = larder::testing::db(pool).await?;
+//! let greet = || db.fetch(Greeting, |_| async { Ok("hello".to_owned()) });
+//!
+//! assert_loads(&db, 1, greet()).await?;
+//! assert_loads(&db, 0, greet()).await?;
+//! db.advance_clock(Duration::from_secs(60));
+//! assert_loads(&db, 1, greet()).await?;
+//! # Ok(()) }
+//! ```
+
+use sqlx::Pool;
+
+use crate::{Cache, Db, Dialect, Policy, Result};
+
+/// A `Db` with an in-process cache that nothing else shares. It has no jitter, so entries expire
+/// exactly when [`Db::advance_clock`] takes them past their TTL.
+///
+/// It uses the outbox and capture if the test's migrations install them.
+pub async fn db<DB: Dialect>(pool: Pool<DB>) -> Result<Db<DB>> {
+    Db::new(pool, Cache::builder("test").policy(Policy::new().jitter(0.0)).build().await?).await
+}
+
+/// Runs a future and returns its output.
+///
+/// # Panics
+///
+/// Unless exactly `expected` loads ran on `db` meanwhile. The misses of one batch are one load; a
+/// cold finder makes two, one for the ids and one for the rows.
+#[track_caller]
+pub fn assert_loads<DB: Dialect, F: Future>(
+    db: &Db<DB>,
+    expected: u64,
+    future: F,
+) -> impl Future<Output = F::Output> {
+    let caller = std::panic::Location::caller();
+    async move {
+        let before = db.stats().loads;
+        let output = future.await;
+        let loads = db.stats().loads - before;
+        assert!(loads == expected, "expected {expected} loads at {caller}, but there were {loads}");
+        output
+    }
+}
