@@ -1,4 +1,44 @@
 //! Cached repositories for sqlx that never serve data older than a commit that has returned.
+//!
+//! ```
+//! use larder::{Cache, Db};
+//!
+//! #[derive(sqlx::FromRow, larder::Cached)]
+//! #[cache(table = "products", ttl = "5m")]
+//! struct Product {
+//!     #[cache(id, generated)]
+//!     id: i64,
+//!     #[cache(unique)]
+//!     sku: String,
+//!     price_cents: i64,
+//! }
+//!
+//! # #[tokio::main] async fn main() -> larder::Result<()> {
+//! # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+//! # sqlx::raw_sql("CREATE TABLE products (id INTEGER PRIMARY KEY, sku TEXT UNIQUE, price_cents INT);
+//! #     INSERT INTO products VALUES (42, 'A-1', 1250)").execute(&pool).await?;
+//! let db = Db::new(pool, Cache::builder("shop").build().await?).await?;
+//! let products = db.repo::<Product>();
+//! assert_eq!(products.by_sku("A-1").await?.unwrap().price_cents, 1250);
+//!
+//! let mut tx = db.begin().await?;
+//! tx.modify::<Product>(42, |product| product.price_cents = 990).await?;
+//! tx.commit().await?;
+//! assert_eq!(products.by_sku("A-1").await?.unwrap().price_cents, 990);
+//! # Ok(()) }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Describe a table, or name a value | [`Cached`](macro@Cached), [`cache_key!`] |
+//! | Set up | [`Cache::builder`], [`migrate`], [`Db::new`] |
+//! | Read | [`Db::repo`], [`Db::fetch`], [`Db::query_as`] |
+//! | Write | [`Tx`], [`Capture`] |
+//! | Tune | [`Policy`], [`Freshness`] |
+//! | Watch and test | [`observe`], [`Db::health`], [`Repo::explain`], [`Audit`], [`testing`] |
+//!
+//! Turn on the feature of your database (`postgres`, `mysql` or `sqlite`), and `redis` to share the
+//! cache between processes.
 
 mod cache;
 #[cfg(doctest)]
