@@ -8,5 +8,9 @@ macro_rules! guides {
 }
 
 guides! {
+    readme: "README.md",
+    models: "docs/models.md",
+    operations: "docs/operations.md",
+    patterns: "docs/patterns.md",
     redis: "docs/redis.md",
 }
