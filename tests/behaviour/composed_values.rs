@@ -42,7 +42,7 @@ async fn a_value_follows_its_parts_at_any_depth_from_either_tier() {
         set_price(&writer, 1, price).await;
         let mut origins = Vec::new();
         for reader in readers.iter().chain(&readers[..2]) {
-            let (value, observed) = observe(layer(reader.clone(), 10)).await;
+            let (value, observed) = observe(layer(reader.clone(), 40)).await;
             assert_eq!(value.unwrap(), price);
             origins.extend(observed.origin());
             set_price(&writer, 2, origins.len() as i64).await;

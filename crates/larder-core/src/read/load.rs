@@ -8,7 +8,7 @@ use super::Mode;
 use super::batch::{Batch, Wanted};
 use super::fill::Locks;
 use super::flights::Lead;
-use super::scope::{Ambient, Scope};
+use super::scope::Scope;
 use crate::entry::{Entry, Stamp};
 use crate::error::{ErrorKind, Result};
 use crate::observe::Origin;
@@ -133,13 +133,9 @@ impl Batch {
         let scope = Arc::new(Scope::new(self, &first.wanted.key));
         let started = std::time::Instant::now();
         let positions = tasks.iter().map(|task| task.wanted.at).collect();
-        let load = async { self.source.load(positions, scope.clone()).await };
         let span =
             tracing::debug_span!("larder.load", cache = self.space().label, keys = tasks.len());
-        let values = Ambient { scope: Some(scope.clone()), observer: None }
-            .around(load)
-            .instrument(span)
-            .await;
+        let values = scope.run(self.source.clone(), positions).instrument(span).await;
         let gathered = scope.finish();
         let values = values.inspect_err(|_| self.tally.count(Event::FailedLoad))?;
         if values.len() != tasks.len() {

@@ -2,16 +2,19 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::{fmt, iter, mem};
+use std::{fmt, iter, mem, panic};
 
 use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
-use super::Mode;
 use super::batch::Batch;
+use super::{Mode, Source};
 use crate::clock::Moment;
+use crate::codec::Value;
 use crate::engine::Engine;
 use crate::entry::{Entry, Seen};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::guard::Guard;
 use crate::key::KeyText;
 use crate::local::EntryKey;
@@ -19,8 +22,11 @@ use crate::observe::Observer;
 use crate::policy::Expiry;
 use crate::space::Space;
 
-/// Stops a recursion that never repeats a key before it overflows the stack.
-const DEEPEST: usize = 32;
+/// Stops a recursion that never repeats a key.
+const DEEPEST: usize = 256;
+
+/// Nested loaders move to a new task this often, since each level takes much stack in a debug build.
+const LEVELS_PER_TASK: usize = 4;
 
 /// A value built from more guards is not cached: checking them would cost more than a load.
 const MOST_PARTS: usize = 20_000;
@@ -52,6 +58,8 @@ impl Ambient {
 pub struct Scope {
     engine: Weak<Engine>,
     parent: Option<Arc<Scope>>,
+    /// One for a load that no loader asked for.
+    depth: usize,
     key: EntryKey,
     /// Passed on to the reads inside: a refreshed page is built from refreshed rows.
     pub(super) mode: Mode,
@@ -75,10 +83,32 @@ impl Scope {
         Self {
             engine: Arc::downgrade(&batch.engine),
             parent: batch.parent.clone(),
+            depth: 1 + batch.parent.as_ref().map_or(0, |parent| parent.depth),
             key: EntryKey::new(batch.space(), key),
             mode: batch.mode,
             must_outlive: batch.must_outlive,
             gathered: Mutex::default(),
+        }
+    }
+
+    /// Runs the loader, with its reads gathered here.
+    pub(super) async fn run(
+        self: &Arc<Self>,
+        source: Arc<dyn Source>,
+        wanted: Vec<usize>,
+    ) -> Result<Vec<Option<Value>>> {
+        let scope = self.clone();
+        let ambient = Ambient { scope: Some(self.clone()), observer: None };
+        let load = ambient.around(async move { source.load(wanted, scope).await });
+        if !self.depth.is_multiple_of(LEVELS_PER_TASK) {
+            return load.await;
+        }
+        match AbortOnDropHandle::new(tokio::spawn(load.in_current_span())).await {
+            Ok(values) => values,
+            // The loader's own panic, passed on as if there were no task in between.
+            Err(error) => error
+                .try_into_panic()
+                .map_or_else(|error| Err(Error::other(error)), |panic| panic::resume_unwind(panic)),
         }
     }
 
@@ -134,13 +164,13 @@ impl Scope {
     }
 
     pub(super) fn refuse_cycle(&self, space: &Space, keys: &[KeyText]) -> Result<()> {
-        let loading = || iter::successors(Some(self), |scope| scope.parent.as_deref());
+        let mut loading = iter::successors(Some(self), |scope| scope.parent.as_deref());
         let label = space.label;
-        if loading().any(|scope| scope.key.space == space.id && keys.contains(&scope.key.key)) {
+        if loading.any(|scope| scope.key.space == space.id && keys.contains(&scope.key.key)) {
             return Err(ErrorKind::Cycle
                 .error(format!("the loader of a `{label}` key reads that same key")));
         }
-        if loading().count() > DEEPEST {
+        if self.depth >= DEEPEST {
             return Err(ErrorKind::Cycle
                 .error(format!("loaders are nested more than {DEEPEST} deep, at `{label}`")));
         }
