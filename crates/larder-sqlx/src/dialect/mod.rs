@@ -134,6 +134,11 @@ pub trait Syntax: Driver {
         Ok(Vec::new())
     }
 
+    /// Whether the database has ended the transaction by itself, unknown to sqlx.
+    async fn has_rolled_back(_connection: &mut Self::Connection) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The last step before COMMIT. Writes `guards` to the outbox, and fails with
     /// `ErrorKind::Aborted` if COMMIT would report success for a transaction that has ended.
     async fn seal(

@@ -120,8 +120,10 @@ async fn seal<DB: Dialect>(
     connection: &mut DB::Connection,
     work: &mut Work<DB>,
 ) -> Result<Vec<i64>> {
-    work.check_intact()?;
-    work.name_guards(&shared.schema, connection).await?;
+    // Named in any case, since raw SQL that followed a rollback has committed by itself.
+    let named = work.name_guards(&shared.schema, connection).await;
+    work.check_open(connection).await?;
+    named?;
     let outbox = shared.relay.as_ref().map(|relay| relay.tables.outbox.as_str());
     // The rows of a retired node may be meant for another cache, so it leaves them in place.
     let retired = shared.engine.gate().has(Closure::Retired);

@@ -72,8 +72,8 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// Begins a savepoint. Its writes, invalidations and hooks count only if it is committed, and
     /// then this transaction is.
     pub async fn savepoint(&mut self) -> Result<Tx<'_, DB>> {
-        self.work.check_intact()?;
         let connection: &mut DB::Connection = self.level.connection();
+        self.work.check_open(connection).await?;
         self.work.interrupted = true;
         let savepoint = connection.begin().await?;
         self.work.interrupted = false;
@@ -167,12 +167,23 @@ impl<DB: Dialect> Tx<'_, DB> {
     }
 
     async fn plan<M: Cached>(&mut self) -> Result<Arc<Plan>> {
-        self.work.check_intact()?;
+        self.work.check_open(self.level.connection()).await?;
         self.db.shared.schema.plan_on::<DB>(self.level.connection(), M::model()).await
     }
 }
 
 impl<DB: Dialect> Work<DB> {
+    /// Once a transaction has ended, a write commits by itself, a savepoint begins a new
+    /// transaction, and sqlx's `commit()` may succeed without doing anything.
+    async fn check_open(&mut self, connection: &mut DB::Connection) -> Result<()> {
+        self.check_intact()?;
+        if !connection.is_in_transaction() || DB::has_rolled_back(connection).await? {
+            return Err(ErrorKind::Aborted
+                .error("an earlier failure rolled the transaction back; start it again"));
+        }
+        Ok(())
+    }
+
     /// sqlx rolls back one level too many when a savepoint is dropped as it begins or ends.
     fn check_intact(&self) -> Result<()> {
         if self.interrupted {

@@ -73,7 +73,16 @@ impl Syntax for Sqlite {
         rows.iter().map(Record::from_row::<Self>).collect()
     }
 
-    /// COMMIT itself fails if SQLite has rolled the transaction back.
+    /// `OR ROLLBACK`, `RAISE(ROLLBACK)` and a full disk do that. sqlx does not tell, but BEGIN
+    /// fails exactly inside a transaction.
+    async fn has_rolled_back(connection: &mut SqliteConnection) -> Result<bool> {
+        match sqlx::raw_sql("BEGIN; ROLLBACK").execute(connection).await {
+            Ok(_) => Ok(true),
+            Err(sqlx::Error::Database(_)) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     async fn seal(
         connection: &mut SqliteConnection,
         outbox: Option<&str>,
