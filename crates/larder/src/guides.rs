@@ -12,5 +12,7 @@ guides! {
     models: "docs/models.md",
     operations: "docs/operations.md",
     patterns: "docs/patterns.md",
+    promise: "docs/promise.md",
     redis: "docs/redis.md",
+    transactions: "docs/transactions.md",
 }

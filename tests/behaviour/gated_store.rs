@@ -1,0 +1,109 @@
+//! The real Redis store, with places at which a test can stop one node.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use larder::Db;
+use larder_core::guard::Guard;
+use larder_core::store::{Claim, Connector, Fault, Fill, Found, Listener, Lock, Store, Token};
+use larder_core::{Engine, EngineSettings};
+use larder_redis::{RedisConnector, Topology};
+use larder_tests::{Gate, PATIENCE};
+use parking_lot::Mutex;
+use sqlx::{Pool, Sqlite};
+use tokio::runtime::Handle;
+
+#[derive(Default)]
+pub struct Stop(Mutex<Option<Gate>>);
+
+impl Stop {
+    /// Holds the next arrival, and no other, until the gate is opened.
+    pub fn arm(&self) -> Gate {
+        self.0.lock().insert(Gate::new()).clone()
+    }
+
+    fn take(&self) -> Option<Gate> {
+        self.0.lock().take()
+    }
+}
+
+#[derive(Default)]
+pub struct Stops {
+    /// Redis has answered a read, and the engine has not seen the answer.
+    pub after_read: Stop,
+    /// A message has come off the bus and is not applied. It needs a runtime with threads.
+    pub before_message: Stop,
+}
+
+/// A checked node with no outbox.
+pub async fn gated_node(pool: Pool<Sqlite>, url: String) -> (Db<Sqlite>, Arc<Stops>) {
+    let stops = Arc::new(Stops::default());
+    let redis = RedisConnector::new(Topology::Single { url }, "test", PATIENCE).unwrap();
+    let connector = Box::new(Gated(redis, stops.clone()));
+    let cache = Engine::start(EngineSettings::new("test".into()), Some(connector)).await.unwrap();
+    (Db::builder(pool, cache).outbox(false).build().await.unwrap(), stops)
+}
+
+struct Gated<T>(T, Arc<Stops>);
+
+#[async_trait]
+impl Connector for Gated<RedisConnector> {
+    async fn connect(
+        &self,
+        listener: Arc<dyn Listener>,
+        subscribe: bool,
+    ) -> Result<Arc<dyn Store>, Fault> {
+        let store = self.0.connect(Arc::new(Gated(listener, self.1.clone())), subscribe).await?;
+        Ok(Arc::new(Gated(store, self.1.clone())))
+    }
+}
+
+impl Listener for Gated<Arc<dyn Listener>> {
+    fn message(&self, message: &[u8]) {
+        if let Some(gate) = self.1.before_message.take() {
+            tokio::task::block_in_place(|| Handle::current().block_on(gate.pass()));
+        }
+        self.0.message(message);
+    }
+
+    fn cut(&self, cause: &str) {
+        self.0.cut(cause);
+    }
+}
+
+#[async_trait]
+impl Store for Gated<Arc<dyn Store>> {
+    async fn read(&self, entries: Vec<String>, guards: Vec<Guard>) -> Result<Found, Fault> {
+        let found = self.0.read(entries, guards).await;
+        if let Some(gate) = self.1.after_read.take() {
+            gate.pass().await;
+        }
+        found
+    }
+
+    async fn mint(&self, guards: Vec<Guard>, life: Duration) -> Result<Vec<Token>, Fault> {
+        self.0.mint(guards, life).await
+    }
+
+    async fn lock(
+        &self,
+        locks: Vec<Lock>,
+        owner: u64,
+        life: Duration,
+    ) -> Result<Vec<Claim>, Fault> {
+        self.0.lock(locks, owner, life).await
+    }
+
+    async fn fill(&self, fill: Fill) -> Result<(), Fault> {
+        self.0.fill(fill).await
+    }
+
+    async fn invalidate(&self, guards: Vec<Guard>, message: Vec<u8>) -> Result<(), Fault> {
+        self.0.invalidate(guards, message).await
+    }
+
+    async fn probe(&self) -> Result<(), Fault> {
+        self.0.probe().await
+    }
+}
