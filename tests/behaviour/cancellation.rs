@@ -31,7 +31,7 @@ async fn cancel_after<T>(mut polls: i64, future: impl Future<Output = T>) -> Opt
 }
 
 each_database!(
-    #[on(postgres, sqlite)]
+    #[on(postgres, mysql, sqlite)]
     mod at_each_await {
         struct Scene {
             db: Db<DB>,

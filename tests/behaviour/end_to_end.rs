@@ -5,7 +5,7 @@ use larder_tests::world::{CategoryTotal, Product, World};
 use larder_tests::{Backend, each_database, eventually};
 
 each_database!(
-    #[on(postgres, sqlite)]
+    #[on(postgres, mysql, sqlite)]
     mod a_commit_is_seen {
         async fn total(db: &Db<DB>, category: i64) -> i64 {
             let sum = move |cx: larder::Cx<DB>| async move {

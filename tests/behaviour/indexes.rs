@@ -36,7 +36,7 @@ fn ids(songs: &[Arc<Song>]) -> Vec<i64> {
 }
 
 each_database!(
-    #[on(postgres, sqlite)]
+    #[on(postgres, mysql, sqlite)]
     mod on {
         async fn with_songs() -> (World<DB>, Db<DB>) {
             let world = World::<DB>::new().await;

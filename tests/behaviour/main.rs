@@ -1,25 +1,36 @@
 //! Larder's behaviour on real servers. One binary, so that it links once; run it with `scripts/test`.
 
+mod auditor;
 mod cancellation;
 mod cluster;
 mod compile_errors;
+mod composed_values;
 mod end_to_end;
 mod entries;
+mod expiry;
+mod explain;
 mod failover;
 mod gated_store;
 mod incarnation;
 mod indexes;
+mod key_spaces;
 mod keys;
 mod local_tier;
 mod protocol_rules;
+mod queries;
 mod races;
 mod redis_commands;
 mod redis_connections;
 mod repository;
 mod rig;
 mod savepoints;
+mod settings_files;
 mod shortcuts;
+mod stampedes;
 mod stores;
 mod strict_lints;
+mod telemetry;
 mod topologies;
 mod transactions;
+mod users_tests;
+mod write_through;

@@ -16,7 +16,7 @@ larder::cache_key! {
 }
 
 each_database!(
-    #[on(postgres, sqlite)]
+    #[on(postgres, mysql, sqlite)]
     mod open_transactions {
         #[tokio::test]
         async fn early_invalidation_a_read_between_update_and_commit_does_not_outlive_it() {

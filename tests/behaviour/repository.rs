@@ -39,7 +39,7 @@ fn seat(row: &str, number: i64, kind: i64) -> Seat {
 }
 
 each_database!(
-    #[on(postgres, sqlite)]
+    #[on(postgres, mysql, sqlite)]
     mod on {
         async fn with_seats() -> (World<DB>, SeatRepo<DB>) {
             let world = World::<DB>::new().await;

@@ -7,7 +7,7 @@ use larder_tests::world::{Product, World};
 use crate::shortcuts::{hook, price, traced};
 
 each_database!(
-    #[on(postgres, sqlite)]
+    #[on(postgres, mysql, sqlite)]
     mod on {
         #[tokio::test]
         async fn a_savepoint_that_is_rolled_back_or_dropped_leaves_the_rest_to_commit() {

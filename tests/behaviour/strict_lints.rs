@@ -358,5 +358,5 @@ where
 }
 
 const _: () = {
-    let _ = (handler::<Postgres>, handler::<Sqlite>);
+    let _ = (handler::<Postgres>, handler::<sqlx::MySql>, handler::<Sqlite>);
 };

@@ -11,7 +11,7 @@ use sqlx::{Postgres, Sqlite};
 use crate::shortcuts::{hook, price, set_price, traced, without_outbox};
 
 each_database!(
-    #[on(postgres, sqlite)]
+    #[on(postgres, mysql, sqlite)]
     mod on {
         #[tokio::test]
         async fn own_write_is_seen_inside_and_not_outside() {

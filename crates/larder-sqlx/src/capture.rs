@@ -1,9 +1,12 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+
 use larder_core::{Cached, ErrorKind, Result};
 use sqlx::Pool;
 
 use crate::dialect::Dialect;
 use crate::outbox::{Tables, run_setup};
-use crate::schema::{Catalog, Schema, TableName};
+use crate::schema::{Catalog, Schema, Table, TableName};
 
 /// In the text of every trigger. The number is the format of the triggers.
 pub(crate) const MARK: &str = "larder capture 1";
@@ -43,31 +46,24 @@ impl Capture {
 
     /// The SQL that creates or replaces the triggers. The tables, and Larder's own, must exist.
     pub async fn sql<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<String> {
-        let connection = &mut *pool.acquire().await?;
-        let outbox = Tables::require::<DB>(connection).await?.outbox;
-        let schema = Schema::new(false);
-        let mut scripts = Vec::new();
-        for name in &self.tables {
-            scripts.push(DB::capture(&*schema.table_on::<DB>(connection, name).await?, &outbox));
-        }
-        Ok(scripts.join("\n"))
+        script(pool, &self.describe(&Schema::new(false), pool).await?).await
     }
 
     /// Creates the triggers that are missing or out of date. Safe to call on every start.
     pub async fn install<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<()> {
-        let schema = Schema::new(false);
-        let mut outdated = Self::new();
-        for name in &self.tables {
-            if schema.table(pool, name).await?.capture_gap::<DB>().is_some() {
-                outdated.tables.push(name.clone());
-            }
+        let mut outdated = self.describe(&Schema::new(false), pool).await?;
+        outdated.retain(|table| table.capture_gap::<DB>().is_some());
+        if outdated.is_empty() {
+            Ok(())
+        } else {
+            run_setup(pool, script(pool, &outdated).await?).await
         }
-        if outdated.is_empty() { Ok(()) } else { run_setup(pool, outdated.sql(pool).await?).await }
     }
 
     pub(crate) async fn verify<DB: Dialect>(&self, schema: &Schema, pool: &Pool<DB>) -> Result<()> {
-        for name in &self.tables {
-            if let Some(gap) = schema.table(pool, name).await?.capture_gap::<DB>() {
+        for table in self.describe(schema, pool).await? {
+            if let Some(gap) = table.capture_gap::<DB>() {
+                let name = table.catalog.table_name();
                 let fix = "run `Capture::install`, or put `Capture::sql` in a migration";
                 return Err(ErrorKind::Setup.error(format!("on {name}, {gap}; {fix}")));
             }
@@ -79,10 +75,33 @@ impl Capture {
         self.tables.is_empty()
     }
 
+    /// The listed tables, and those whose cascades would get past their triggers.
+    async fn describe<DB: Dialect>(
+        &self,
+        schema: &Schema,
+        pool: &Pool<DB>,
+    ) -> Result<Vec<Arc<Table>>> {
+        let mut names: VecDeque<TableName> = self.tables.iter().cloned().collect();
+        let mut tables: Vec<Arc<Table>> = Vec::new();
+        while let Some(name) = names.pop_front() {
+            let table = schema.table(pool, &name).await?;
+            if tables.iter().all(|known| known.catalog.table_name() != table.catalog.table_name()) {
+                names.extend(table.catalog.silent_writers.iter().cloned());
+                tables.push(table);
+            }
+        }
+        Ok(tables)
+    }
+
     fn with(mut self, table: TableName) -> Self {
         self.tables.push(table);
         self
     }
+}
+
+async fn script<DB: Dialect>(pool: &Pool<DB>, tables: &[Arc<Table>]) -> Result<String> {
+    let outbox = Tables::require::<DB>(&mut *pool.acquire().await?).await?.outbox;
+    Ok(tables.iter().map(|table| DB::capture(table, &outbox)).collect::<Vec<_>>().join("\n"))
 }
 
 /// A name for the table's triggers that needs no quotes and fits every database's limit.

@@ -1,5 +1,7 @@
 //! Everything that differs between databases.
 
+#[cfg(feature = "mysql")]
+mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "sqlite")]
@@ -55,6 +57,10 @@ pub struct Executed {
     pub inserted_id: Option<i64>,
 }
 
+/// The [`inserted_id`](Executed::inserted_id) of an INSERT that [`Syntax::unless_taken`] turned
+/// away, where there is no RETURNING.
+pub const TAKEN: i64 = i64::MAX;
+
 /// What a transaction leaves in the outbox.
 #[derive(Debug, Default)]
 pub struct Sealed {
@@ -82,7 +88,7 @@ pub trait Syntax: Driver {
     /// Follows the table in an INSERT that gives no column.
     const NO_VALUES: &'static str = " DEFAULT VALUES";
 
-    /// Whether INSERT and UPDATE take RETURNING, and INSERT takes ON CONFLICT.
+    /// Whether INSERT and UPDATE take RETURNING.
     const RETURNING: bool = true;
 
     /// Whether the rows that a foreign key changes fire their triggers.
@@ -112,6 +118,16 @@ pub trait Syntax: Driver {
 
     /// Makes a JSON value one that [`Driver::text`] can read.
     fn json_as_text(json: &str) -> String;
+
+    /// Ends an INSERT that is to do nothing if a row has its id, given as quoted columns.
+    fn unless_taken(id: &[&str]) -> String {
+        format!(" ON CONFLICT ({}) DO NOTHING", id.join(", "))
+    }
+
+    /// Begins a DELETE whose condition lists primary keys.
+    fn delete_by_id(table: &str) -> String {
+        format!("DELETE FROM {table}")
+    }
 
     /// `None` if there is no such table.
     async fn describe(

@@ -63,3 +63,10 @@ pub(crate) fn insert_guards<DB: Driver>(outbox: &str, payload: &str) -> Result<S
     sql.bind_text(payload)?.push(")");
     Ok(sql)
 }
+
+/// Ends a statement on the outbox with the condition that picks these rows.
+pub(crate) fn with_ids<DB: Driver>(statement: String, ids: &[i64]) -> Result<Sql<DB>> {
+    let mut sql = Sql::new(statement + " WHERE id IN ");
+    sql.bind_list(ids.len(), &|at, arguments| DB::add_integer(arguments, ids[at]))?;
+    Ok(sql)
+}

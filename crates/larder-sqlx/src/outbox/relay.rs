@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use sqlx::Pool;
 use tokio::time::MissedTickBehavior;
 
-use super::{RECORD_COLUMNS, Record, Tables, insert_guards};
+use super::{IDS_PER_STATEMENT, RECORD_COLUMNS, Record, Tables, insert_guards, with_ids};
 use crate::changes::Changes;
 use crate::dialect::Dialect;
 use crate::schema::Schema;
@@ -28,8 +28,6 @@ const TICKS_PER_OWNER_CHECK: u64 = 20;
 
 /// A backlog that fills a page collapses into the namespace's guard.
 const PAGE: usize = 10_000;
-
-const IDS_PER_STATEMENT: usize = 1024;
 
 /// Ids past this are forgotten. Their rows are then invalidated twice, which does no harm.
 const MOST_FINISHED: usize = 100_000;
@@ -216,9 +214,8 @@ impl<DB: Dialect> Relay<DB> {
     async fn relay(&self, connection: &mut DB::Connection, ids: Vec<i64>) -> Result<()> {
         let mut changes = Changes::default();
         for ids in ids.chunks(IDS_PER_STATEMENT) {
-            let rows =
-                DB::fetch(connection, self.with_ids(&format!("SELECT {RECORD_COLUMNS}"), ids)?)
-                    .await?;
+            let select = format!("SELECT {RECORD_COLUMNS} FROM {}", self.tables.outbox);
+            let rows = DB::fetch(connection, with_ids(select, ids)?).await?;
             let records = rows.iter().map(Record::from_row::<DB>).collect::<Result<_>>()?;
             changes.add_records::<DB>(records, &self.schema, connection).await?;
         }
@@ -253,18 +250,12 @@ impl<DB: Dialect> Relay<DB> {
         // In one order on every node, so that two relays do not deadlock.
         ids.sort_unstable();
         for ids in ids.chunks(IDS_PER_STATEMENT) {
-            DB::execute(connection, self.with_ids("DELETE", ids)?).await?;
+            DB::execute(connection, with_ids(DB::delete_by_id(&self.tables.outbox), ids)?).await?;
             let mut finished = self.finished.lock();
             for id in ids {
                 finished.remove(id);
             }
         }
         Ok(())
-    }
-
-    fn with_ids(&self, verb: &str, ids: &[i64]) -> Result<Sql<DB>> {
-        let mut sql = Sql::new(format!("{verb} FROM {} WHERE id IN ", self.tables.outbox));
-        sql.bind_list(ids.len(), &|at, arguments| DB::add_integer(arguments, ids[at]))?;
-        Ok(sql)
     }
 }

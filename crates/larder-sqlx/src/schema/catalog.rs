@@ -61,6 +61,12 @@ pub struct Catalog {
     pub capture_source: Vec<String>,
     /// On Postgres, the tables that inherit from this one, and whether each is a partition.
     pub children: Vec<(TableName, bool)>,
+    /// On MySQL, the names of Larder's triggers.
+    pub capture_triggers: Vec<String>,
+    /// On MySQL, the tables whose writes cascade into this one, unseen by its triggers.
+    pub silent_writers: Vec<TableName>,
+    /// On MySQL, the position of the column whose generated value an INSERT reports.
+    pub auto_increment: Option<usize>,
     /// On SQLite, the columns and collations of each of `uniques`, or `None` for expressions.
     pub replaced_by: Vec<Option<Vec<(String, String)>>>,
 }

@@ -91,6 +91,12 @@ impl Plan {
         })
     }
 
+    /// The columns of the id that the database fills in.
+    pub fn generated_id(&self) -> impl Iterator<Item = usize> {
+        self.columns_where(|role| role == Role::Generated)
+            .filter(|column| self.model.id.contains(column))
+    }
+
     /// What to invalidate when a row has changed in ways that nobody saw. Other rows stay cached,
     /// provided that every model of the table names them as this one does.
     pub fn guards_of_unseen_change(&self, id: &KeyText) -> Vec<Guard> {

@@ -31,8 +31,8 @@ pub(super) fn insert<DB: Dialect>(
     row: Binder<'_, DB>,
     unless_taken: bool,
 ) -> Result<Sql<DB>> {
-    let names = |columns: &[usize]| {
-        columns.iter().map(|&column| plan.column(column)).collect::<Vec<_>>().join(", ")
+    let names = |columns: &[usize]| -> Vec<&str> {
+        columns.iter().map(|&column| plan.column(column)).collect()
     };
     let columns: Vec<usize> = plan.columns_where(|role| role != Role::Generated).collect();
     let mut sql = Sql::new(format!("INSERT INTO {}", plan.quoted_table));
@@ -40,13 +40,13 @@ pub(super) fn insert<DB: Dialect>(
         sql.push(DB::NO_VALUES);
         return Ok(sql);
     }
-    sql.push(&format!(" ({}) VALUES (", names(&columns)));
+    sql.push(&format!(" ({}) VALUES (", names(&columns).join(", ")));
     for (position, &column) in columns.iter().enumerate() {
         sql.separate(position, ", ").bind(|arguments| row(column, arguments))?;
     }
     sql.push(")");
-    if unless_taken && DB::RETURNING {
-        sql.push(&format!(" ON CONFLICT ({}) DO NOTHING", names(plan.model.id)));
+    if unless_taken {
+        sql.push(&DB::unless_taken(&names(plan.model.id)));
     }
     Ok(sql)
 }

@@ -8,7 +8,7 @@ use sqlx::Row;
 
 use super::Tx;
 use super::statements::{self, Among};
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, TAKEN};
 use crate::schema::{Change, Image, Plan};
 use crate::sql::{Binder, Sql};
 use crate::stored::Stored;
@@ -102,11 +102,19 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// none. Returns it as stored.
     pub async fn upsert<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
         let plan = self.plan::<M>().await?;
+        // MySQL locks the gap in which a missing row would be, where two upserts would deadlock.
+        if !DB::RETURNING
+            && plan.generated_id().next().is_none()
+            && let Some(stored) = self.try_insert(&plan, row, true).await?
+        {
+            return Ok(stored);
+        }
         for _ in 0..UPSERT_TRIES {
             if let Some(old) = self.lock::<M>(&plan, &row.id(), Among::All).await? {
                 return self.overwrite(&plan, old, row).await;
             }
-            if let Some(stored) = self.try_insert(&plan, row, true).await? {
+            // MySQL would also turn the row away for another unique value, which is an error.
+            if let Some(stored) = self.try_insert(&plan, row, DB::RETURNING).await? {
                 return Ok(stored);
             }
         }
@@ -151,6 +159,9 @@ impl<DB: Dialect> Tx<'_, DB> {
         row: &M,
         unless_taken: bool,
     ) -> Result<Option<M>> {
+        if !DB::RETURNING {
+            check_id_is_reported::<DB>(plan)?;
+        }
         let sql = statements::insert(
             plan,
             &|column, arguments| row.bind_column(column, arguments),
@@ -208,6 +219,11 @@ impl<DB: Dialect> Tx<'_, DB> {
             }
         } else {
             let inserted_id = DB::execute(self, sql).await?.inserted_id.filter(|_| old.is_none());
+            if inserted_id == Some(TAKEN) {
+                // Unless that ran the application's triggers, nothing has changed.
+                self.work.unfinished.pop_if(|table| !table.catalog.has_other_triggers);
+                return Ok(None);
+            }
             let id: Binder<'_, DB> = &|part, arguments| match (plan.model.id[part], inserted_id) {
                 (column, Some(id)) if plan.model.columns[column].role == Role::Generated => {
                     DB::add_integer(arguments, id)
@@ -233,6 +249,20 @@ impl<DB: Dialect> Tx<'_, DB> {
     fn finish(&mut self, plan: &Plan, change: Change) {
         self.work.changes.add_row(&plan.table, &change);
         self.work.unfinished.pop();
+    }
+}
+
+/// Without RETURNING, an inserted row can be read back only by an id that is known.
+fn check_id_is_reported<DB: Dialect>(plan: &Plan) -> Result<()> {
+    let catalog = &plan.table.catalog;
+    let mut names = plan.generated_id().map(|column| plan.model.columns[column].name);
+    match names.find(|name| catalog.find::<DB>(name) != catalog.auto_increment) {
+        None => Ok(()),
+        Some(name) => Err(ErrorKind::Setup.error(format!(
+            "`{}` cannot be inserted: MySQL reports only an AUTO_INCREMENT id, which `{name}` is not; \
+             drop `generated` and make the id in the application",
+            plan.model.name
+        ))),
     }
 }
 

@@ -1,0 +1,113 @@
+//! Capture on MySQL and MariaDB.
+//!
+//! The triggers list the ids of their outbox rows in a session variable, which `begin()` empties.
+//! `commit()` reads those rows by id, so that it locks no range and skips what a savepoint undid.
+
+use larder_core::Result;
+use sqlx::{MySql, MySqlConnection};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::capture::{MARK, object_name};
+use crate::changes::MOST_ROWS;
+use crate::dialect::{Driver, Sealed, Syntax};
+use crate::outbox::{FORMAT, IDS_PER_STATEMENT, RECORD_COLUMNS, Record, with_ids};
+use crate::schema::{Catalog, Table};
+use crate::sql::Sql;
+
+/// A few thousand ids. Past this the list ends, and each table that was written stands for its rows.
+const LONGEST_LIST: usize = 32_768;
+
+const EVENTS: [&str; 3] = ["INSERT", "UPDATE", "DELETE"];
+
+/// DDL is not transactional here. So a trigger is named after its text, and is created before the
+/// one that it replaces is dropped.
+pub(super) fn triggers(table: &Table, outbox: &str) -> String {
+    let catalog = &table.catalog;
+    let schema = format!("{}.", MySql::quote(&catalog.schema));
+    // A database has other names in development and in production, so it is named only if it must be.
+    let (schema, outbox) =
+        outbox.strip_prefix(&schema).map_or((schema.as_str(), outbox), |outbox| ("", outbox));
+    let old = format!("'old', {}", table.image_sql::<MySql>("OLD."));
+    let new = format!("'new', {}", table.image_sql::<MySql>("NEW."));
+    let both = format!("{old}, {new}");
+    let (mut sql, mut obsolete) = (String::new(), catalog.capture_triggers.clone());
+    for (event, images) in EVENTS.into_iter().zip([new, both, old]) {
+        let body = body(catalog, outbox, &images);
+        let name = format!(
+            "{}_{}_{:08x}",
+            object_name(catalog),
+            event.to_lowercase(),
+            xxh3_64(body.as_bytes()) as u32
+        );
+        sql += &format!(
+            "CREATE TRIGGER IF NOT EXISTS {schema}{name} AFTER {event} ON {schema}{} FOR EACH ROW {body};\n",
+            MySql::quote(&catalog.name)
+        );
+        obsolete.retain(|trigger| *trigger != name);
+    }
+    for trigger in obsolete {
+        sql += &format!("DROP TRIGGER IF EXISTS {schema}{};\n", MySql::quote(&trigger));
+    }
+    sql
+}
+
+/// A statement that writes many rows gets one outbox row that stands for the rest. Variables outlive
+/// a rollback, so the count starts again with each statement, which its start time tells from the
+/// last. A time in whole seconds has been fixed by `SET timestamp`, and tells nothing.
+///
+/// The mark is no comment, since clients strip those.
+fn body(catalog: &Catalog, outbox: &str, images: &str) -> String {
+    let state = format!("@{}", object_name(catalog));
+    let source = source(catalog);
+    format!(
+        "BEGIN
+    DO '{MARK}';
+    SET {state}_rows = IF({state}_of <=> CONCAT(DATABASE(), NOW(6)) AND MICROSECOND(NOW(6)) > 0, {state}_rows + 1, 0);
+    SET {state}_of = CONCAT(DATABASE(), NOW(6));
+    IF {state}_rows <= {MOST_ROWS} THEN
+        INSERT INTO {outbox} (format, table_schema, table_name, payload)
+        VALUES ({FORMAT}, {source}, IF({state}_rows < {MOST_ROWS}, JSON_OBJECT({images}), NULL));
+        IF LENGTH(@larder_captured) <= {LONGEST_LIST} THEN
+            SET @larder_captured = CONCAT(@larder_captured, LAST_INSERT_ID(), ' ');
+        END IF;
+    END IF;
+END"
+    )
+}
+
+/// In a trigger, `DATABASE()` is that of its table.
+fn source(catalog: &Catalog) -> String {
+    format!("DATABASE(), {}", MySql::literal(&catalog.name))
+}
+
+pub(super) fn trigger_for(event: &str) -> String {
+    format!("AFTER {event};")
+}
+
+pub(super) fn marks(catalog: &Catalog) -> Vec<String> {
+    // A renamed table keeps triggers that report its old name.
+    EVENTS.into_iter().map(trigger_for).chain([source(catalog)]).collect()
+}
+
+/// What triggers have written to the outbox in this transaction.
+pub(super) async fn collect(connection: &mut MySqlConnection, outbox: &str) -> Result<Sealed> {
+    let rows = MySql::fetch(connection, Sql::new("SELECT CAST(@larder_captured AS CHAR)")).await?;
+    let list = rows.first().map(|row| MySql::text(row, 0)).transpose()?.flatten();
+    let list = list.unwrap_or_default();
+    let ids: Vec<i64> = list.split(' ').filter_map(|id| id.parse().ok()).collect();
+    let from = format!("FROM {outbox} FORCE INDEX (PRIMARY)");
+    let mut rows = Vec::new();
+    for ids in ids.chunks(IDS_PER_STATEMENT) {
+        let sql = with_ids(format!("SELECT {RECORD_COLUMNS} {from}"), ids)?;
+        rows.extend(MySql::fetch(connection, sql).await?);
+    }
+    if let Some(&last) = ids.last().filter(|_| list.len() > LONGEST_LIST) {
+        // This may include what others have committed, which only invalidates more.
+        let mut sql = Sql::new(format!(
+            "SELECT DISTINCT format, table_schema, table_name, NULL {from} WHERE table_name IS NOT NULL AND id > "
+        ));
+        sql.bind(|arguments| MySql::add_integer(arguments, last))?;
+        rows.extend(MySql::fetch(connection, sql).await?);
+    }
+    Ok(Sealed { ids, captured: rows.iter().map(Record::from_row::<MySql>).collect::<Result<_>>()? })
+}

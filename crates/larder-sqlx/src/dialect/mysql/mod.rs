@@ -1,0 +1,144 @@
+mod capture;
+mod catalog;
+
+use async_trait::async_trait;
+use larder_core::{KeyKind, Result};
+use sqlx::mysql::MySqlDatabaseError;
+use sqlx::{MySql, MySqlConnection};
+
+use super::{Driver, Sealed, Syntax, TAKEN, driver};
+use crate::outbox::insert_guards;
+use crate::schema::{Catalog, CatalogColumn, Table, TableName};
+use crate::sql::Sql;
+use crate::tx::Isolation;
+
+const NO_SUCH_SAVEPOINT: u16 = 1305;
+
+/// A lock timeout, a deadlock, a read-only server, and a conflict in group replication.
+const REFUSALS: [u16; 4] = [1205, 1213, 1290, 3101];
+
+driver!(MySql, inserted_id: |done| done.last_insert_id().try_into().ok().filter(|&id| id != 0));
+
+#[async_trait]
+impl Syntax for MySql {
+    const MIGRATION: &'static str = include_str!("../../../migrations/mysql/0001_larder.sql");
+    // At REPEATABLE READ, deleting a row that is gone locks its gap against writers.
+    const RELAY_SETUP: Option<&'static str> = Some(
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SET innodb_lock_wait_timeout = 1",
+    );
+    const FOR_UPDATE: &'static str = " FOR UPDATE";
+    const NO_VALUES: &'static str = " () VALUES ()";
+    const RETURNING: bool = false;
+    const CASCADES_FIRE_TRIGGERS: bool = false;
+    const FOLDS_CASE: bool = true;
+    const JSON_OBJECT: &'static str = "JSON_OBJECT";
+
+    fn quote(name: &str) -> String {
+        format!("`{}`", name.replace('`', "``"))
+    }
+
+    /// What a backslash means depends on `sql_mode`, and the catalogue shows escapes resolved.
+    fn literal(text: &str) -> String {
+        if text.contains(['\'', '\\']) {
+            format!("CONVERT(UNHEX('{}') USING utf8mb4)", hex::encode(text))
+        } else {
+            format!("'{text}'")
+        }
+    }
+
+    fn begin(isolation: Option<Isolation>) -> &'static str {
+        macro_rules! begin {
+            ($($level:literal)?) => {
+                concat!(
+                    "SET @larder_captured = ''; ",
+                    $("SET TRANSACTION ISOLATION LEVEL ", $level, "; ",)?
+                    "START TRANSACTION"
+                )
+            };
+        }
+        match isolation {
+            None => begin!(),
+            Some(Isolation::ReadCommitted) => begin!("READ COMMITTED"),
+            Some(Isolation::RepeatableRead) => begin!("REPEATABLE READ"),
+            Some(Isolation::Serializable) => begin!("SERIALIZABLE"),
+        }
+    }
+
+    fn spell(value: &str, column: &CatalogColumn) -> String {
+        let text = match (column.kind, column.type_name.as_str()) {
+            (KeyKind::Text, _) => value.to_owned(),
+            // The sum drops the padding of ZEROFILL.
+            (KeyKind::Integer, _) => format!("{value} + 0"),
+            (KeyKind::Bytes, _) => format!("LOWER(HEX({value}))"),
+            // As text, these lose digits and repeat an hour each autumn.
+            (_, "float") => format!("{value} + 0e0"),
+            (_, "timestamp") => format!("UNIX_TIMESTAMP({value})"),
+            _ => format!("HEX(CAST({value} AS BINARY))"),
+        };
+        format!("CONVERT({text} USING utf8mb4)")
+    }
+
+    fn json_as_text(json: &str) -> String {
+        json.to_owned()
+    }
+
+    /// Assigns nothing new, but locks the row in the way and reports that there was one.
+    fn unless_taken(id: &[&str]) -> String {
+        let column = id.first().unwrap_or(&"");
+        format!(
+            " ON DUPLICATE KEY UPDATE {column} = IF(LAST_INSERT_ID({TAKEN}), {column}, {column})"
+        )
+    }
+
+    /// A scan, which a small table invites, would wait for the rows of open transactions.
+    fn delete_by_id(table: &str) -> String {
+        format!("DELETE {table} FROM {table} FORCE INDEX (PRIMARY)")
+    }
+
+    async fn describe(
+        connection: &mut MySqlConnection,
+        table: &TableName,
+    ) -> Result<Option<Catalog>> {
+        catalog::describe(connection, table).await
+    }
+
+    fn capture(table: &Table, outbox: &str) -> String {
+        capture::triggers(table, outbox)
+    }
+
+    fn capture_marks(catalog: &Catalog) -> Vec<String> {
+        capture::marks(catalog)
+    }
+
+    /// A deadlock does that, and DDL commits. Outside a transaction, SAVEPOINT makes none.
+    async fn has_rolled_back(connection: &mut MySqlConnection) -> Result<bool> {
+        let probe = sqlx::raw_sql("SAVEPOINT larder_probe; RELEASE SAVEPOINT larder_probe");
+        match probe.execute(connection).await {
+            Ok(_) => Ok(false),
+            Err(error) if number(&error) == Some(NO_SUCH_SAVEPOINT) => Ok(true),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn seal(
+        connection: &mut MySqlConnection,
+        outbox: Option<&str>,
+        guards: Option<&str>,
+    ) -> Result<Sealed> {
+        let Some(outbox) = outbox else { return Ok(Sealed::default()) };
+        let mut sealed = capture::collect(connection, outbox).await?;
+        if let Some(guards) = guards {
+            let inserted = Self::execute(connection, insert_guards(outbox, guards)?).await?;
+            sealed.ids.extend(inserted.inserted_id);
+        }
+        Ok(sealed)
+    }
+
+    fn refused_commit(error: &sqlx::Error) -> bool {
+        number(error).is_some_and(|number| REFUSALS.contains(&number))
+    }
+}
+
+fn number(error: &sqlx::Error) -> Option<u16> {
+    Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
+}
