@@ -9,10 +9,15 @@ macro_rules! guides {
 
 guides! {
     readme: "README.md",
+    adopting: "docs/adopting.md",
+    capture: "docs/capture.md",
+    databases: "docs/databases.md",
+    faults: "docs/faults.md",
     models: "docs/models.md",
     operations: "docs/operations.md",
     patterns: "docs/patterns.md",
     promise: "docs/promise.md",
     redis: "docs/redis.md",
     transactions: "docs/transactions.md",
+    write_behind: "docs/write-behind.md",
 }

@@ -1,0 +1,1 @@
+//! Crashes, outages and SQL that bypasses the models.

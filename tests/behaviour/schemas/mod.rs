@@ -1,0 +1,1 @@
+//! The schemas and types that applications already have.

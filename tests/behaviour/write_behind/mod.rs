@@ -1,0 +1,1 @@
+//! Writes that gather in a buffer before they reach the database.
