@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::poll;
 use larder::{CacheBuilder, Db, Error, Freshness, Origin, Policy};
-use larder_tests::world::{CategoryTotal, World};
+use larder_tests::world::{CategoryTotal, Product, World};
 use larder_tests::{Gate, Proxy, eventually};
 use memchr::memmem;
 use sqlx::{Postgres, Sqlite};
@@ -206,6 +206,18 @@ async fn settle_also_when_the_publish_reached_nobody() {
 }
 
 #[tokio::test]
+async fn settle_holds_no_connection() {
+    let world = World::<Sqlite>::new().await;
+    let cache = world.cache().freshness(Freshness::Leased(Duration::from_secs(3600)));
+    let writer = without_outbox(world.database.pool(1).await, cache).await;
+    let direct = writer.bypass();
+    tokio::select! {
+        () = set_price(&writer, 1, 101) => panic!("the commit did not settle"),
+        () = eventually("the pool is free", async || price(&direct, 1).await == 101) => {}
+    }
+}
+
+#[tokio::test]
 async fn reset_on_subscribe_what_was_published_between_subscriptions_is_not_missed() {
     let world = World::<Sqlite>::new().await;
     let proxy = world.redis.proxy().await;
@@ -241,4 +253,29 @@ async fn recheck_joined_a_reader_does_not_take_a_load_from_before_the_commit() {
     loaded.open();
     assert_eq!(first.await.unwrap(), 300);
     assert_eq!(second.await, 301);
+}
+
+#[tokio::test]
+async fn recheck_joined_nor_the_error_of_such_a_load() {
+    let world = World::<Sqlite>::new().await;
+    let (db, gate) = (world.in_process_node().await, Gate::new());
+    let first_price = || {
+        let gate = gate.clone();
+        db.fetch(CategoryTotal(9), |cx| async move {
+            let select = sqlx::query_scalar("SELECT price FROM products WHERE category_id = 9");
+            let found = select.fetch_one(cx.pool()).await;
+            gate.pass().await;
+            Ok(found?)
+        })
+    };
+    let (early, late) = tokio::join!(first_price(), async {
+        gate.reached().await;
+        db.repo::<Product>().insert(&Product::new("e", 9, 500)).await.unwrap();
+        let mut late = pin!(first_price());
+        assert!(poll!(&mut late).is_pending());
+        gate.open();
+        late.await
+    });
+    assert!(early.unwrap_err().is_not_found());
+    assert_eq!(*late.unwrap(), 500);
 }

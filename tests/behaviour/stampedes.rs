@@ -164,7 +164,7 @@ async fn a_loader_that_fails_or_panics_leaves_no_lock_and_no_entry() {
 }
 
 #[tokio::test]
-async fn waiters_share_a_failure() {
+async fn waiters_share_the_failure_of_the_first_load_that_began_after_them() {
     let world = World::<Sqlite>::new().await;
     let db = world.in_process_node().await;
     let failing = || {
@@ -176,7 +176,7 @@ async fn waiters_share_a_failure() {
     for outcome in join_all((0..20).map(|_| failing())).await {
         assert_eq!(outcome.unwrap_err().to_string(), "down");
     }
-    assert_eq!(db.stats().loads, 1);
+    assert_eq!(db.stats().loads, 2);
 }
 
 #[tokio::test]

@@ -111,7 +111,10 @@ impl Batch {
                 Ok(Some(Ok(entry))) if flight.began > began => {
                     self.accept(wanted.at, entry.clone(), Origin::SharedLoad, progress);
                 }
-                Ok(Some(Err(error))) => self.serve_despite(error.clone(), &wanted, progress)?,
+                // An error can be out of date too, as "no such row" is after an insert.
+                Ok(Some(Err(error))) if flight.began > began => {
+                    self.serve_despite(error.clone(), &wanted, progress)?;
+                }
                 Ok(_) => again.push(wanted),
                 Err(_) => {
                     self.engine.flights.forget(&self.entry_key(&wanted), &flight);
