@@ -96,3 +96,13 @@ async fn a_cached_absence_and_a_paused_node_are_named() {
         !explanation.caching && explanation.redis.is_none() && explanation.local.unwrap().not_found
     );
 }
+
+#[tokio::test]
+async fn explaining_on_a_node_with_no_local_tier_leaves_it_caching() {
+    let world = World::<Sqlite>::new().await;
+    let products = world.redis_only_node().await.repo::<Product>();
+    products.get(1).await.unwrap();
+    let explanation = products.explain(1).await.unwrap();
+    assert!(explanation.caching);
+    assert_eq!(validities(&explanation), [None, Some(Validity::Valid)]);
+}

@@ -96,7 +96,10 @@ impl Read<'_> {
 impl Batch {
     /// The local copy, then the one in Redis.
     async fn inspect(&self, key: &KeyText, began: Moment) -> [Option<Inspected>; 2] {
-        self.engine.earn_trust(began).await;
+        // A node with no local tier has no bus to probe.
+        if self.engine.local.is_some() {
+            self.engine.earn_trust(began).await;
+        }
         [self.inspect_local(key), self.inspect_redis(key).await]
     }
 
