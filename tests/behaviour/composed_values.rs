@@ -8,6 +8,9 @@ use larder_tests::world::{Product, World};
 use larder_tests::{Gate, in_time};
 use sqlx::Sqlite;
 
+use crate::gated_store::gated_node;
+use crate::shortcuts::{set_price, traced, without_outbox};
+
 larder::cache_key! {
     Page(id: i64) -> i64 = "page:{id}";
     Layer(depth: u32) -> i64 = "layer:{depth}";
@@ -16,10 +19,6 @@ larder::cache_key! {
 
 async fn price(db: &Db<Sqlite>, id: i64) -> Result<i64> {
     Ok(db.repo::<Product>().get(id).await?.map_or(0, |product| product.price))
-}
-
-async fn set_price(db: &Db<Sqlite>, id: i64, price: i64) {
-    db.repo::<Product>().modify(id, |product| product.price = price).await.unwrap();
 }
 
 async fn page(db: &Db<Sqlite>, id: i64) -> i64 {
@@ -36,8 +35,10 @@ fn layer(db: Db<Sqlite>, depth: u32) -> BoxFuture<'static, Result<i64>> {
 #[tokio::test]
 async fn a_value_follows_its_parts_at_any_depth_from_either_tier() {
     let world = World::<Sqlite>::new().await;
-    let writer = world.node().await;
-    let readers = [world.node().await, world.node().await, world.redis_only_node().await];
+    let node = async |cache| without_outbox(world.database.pool(2).await, cache).await;
+    let writer = node(world.cache()).await;
+    let redis_only = node(world.cache().local_capacity(0)).await;
+    let readers = [node(world.cache()).await, node(world.cache()).await, redis_only];
     for price in [100, 1, 2] {
         set_price(&writer, 1, price).await;
         let mut origins = Vec::new();
@@ -157,6 +158,49 @@ async fn a_part_that_changes_during_the_load_kills_the_value() {
         });
         assert_eq!(*slow.unwrap(), 100);
         assert_eq!((page(&writer, 1).await, page(&db, 1).await), (1, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_part_that_changes_as_its_guard_comes_from_redis_kills_the_local_copy() {
+    let world = World::<Sqlite>::new().await;
+    let writer = without_outbox(world.database.pool(2).await, world.cache()).await;
+    let (reader, stops) = gated_node(world.database.pool(2).await, world.redis.url()).await;
+    page(&writer, 1).await;
+    page(&reader, 2).await;
+
+    let entry = stops.after_read.arm();
+    let (early, ()) = tokio::join!(traced(page(&reader, 1)), async {
+        entry.reached().await;
+        let parts = stops.after_read.arm();
+        entry.open();
+        parts.reached().await;
+        set_price(&writer, 1, 101).await;
+        // The probe of this hit proves that the reader has applied the invalidation.
+        assert_eq!(traced(page(&reader, 2)).await, (200, Origin::Local));
+        parts.open();
+    });
+    assert_eq!(early, (100, Origin::Redis));
+    assert_eq!(page(&reader, 1).await, 101);
+}
+
+#[tokio::test]
+async fn values_are_cached_again_when_redis_has_lost_the_guards_of_local_parts() {
+    // The old token meets the new one in the value's own stamp, or in that of another part.
+    for ids in [&[1][..], &[1, 2]] {
+        let world = World::<Sqlite>::new().await;
+        let db = world.node().await;
+        price(&db, 1).await.unwrap();
+        world.redis.run(("FLUSHALL", "SYNC")).await;
+        let sum = || {
+            db.fetch(Page(0), move |cx| async move {
+                let products = cx.repo::<Product>().get_many(ids.to_vec()).await?;
+                Ok(products.iter().flatten().map(|product| product.price).sum())
+            })
+        };
+        sum().await.unwrap();
+        sum().await.unwrap();
+        assert_eq!(traced(sum()).await.1, Origin::Local, "{ids:?}");
     }
 }
 

@@ -9,6 +9,7 @@ use super::load::Task;
 use super::scope::Gathered;
 use crate::clock::{between, nanos};
 use crate::codec::Value;
+use crate::counters::Counters;
 use crate::engine::Engine;
 use crate::entry::{Entry, Life, Stamp, digest};
 use crate::key::KeyText;
@@ -28,9 +29,13 @@ impl Batch {
         load_time: Duration,
         fill: &mut Fill,
     ) -> Arc<Entry> {
-        let clock = &self.engine.clock;
+        let Engine { clock, counters, .. } = &*self.engine;
         let own_guards = task.stamp.as_ref().map_or(0, Stamp::len);
-        let stamp = task.stamp.take().and_then(|own| with_parts(own, gathered)).unwrap_or_default();
+        let stamp = task
+            .stamp
+            .take()
+            .and_then(|own| with_parts(own, gathered, counters))
+            .unwrap_or_default();
         let survey = match &value {
             _ if stamp.is_empty() => None,
             Some(value) => (self.space().codec.survey)(value),
@@ -94,14 +99,21 @@ impl Batch {
 }
 
 /// The entry's own stamp followed by those of its parts, unless they cannot be combined.
-fn with_parts(mut stamp: Stamp, gathered: &Gathered) -> Option<Stamp> {
+///
+/// A guard that was evicted or flushed gets a new token with no message on the bus. Local parts
+/// with the old one are dropped here, or nothing built from them would be cached until they expire.
+fn with_parts(mut stamp: Stamp, gathered: &Gathered, counters: &Counters) -> Option<Stamp> {
+    gathered.disputed.iter().for_each(|guard| counters.bump(guard));
     if gathered.spoiled {
         return None;
     }
     let own_guards = stamp.len();
     for part in gathered.parts.values() {
         match stamp[..own_guards].iter_mut().find(|own| own.guard == part.guard) {
-            Some(own) if own.token != part.token => return None,
+            Some(own) if own.token != part.token => {
+                counters.bump(&own.guard);
+                return None;
+            }
             Some(own) => own.mark = own.mark.min(part.mark),
             None => stamp.push(part.clone()),
         }

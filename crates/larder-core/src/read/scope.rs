@@ -75,6 +75,8 @@ pub(super) struct Gathered {
     pub chosen_expiry: Option<Expiry>,
     pub has_stale_parts: bool,
     pub spoiled: bool,
+    /// Guards that showed two tokens.
+    pub disputed: Vec<Guard>,
     finished: bool,
 }
 
@@ -152,6 +154,7 @@ impl Scope {
             let first = gathered.parts.entry(seen.guard.clone()).or_insert_with(|| seen.clone());
             if first.token != seen.token {
                 gathered.spoiled = true;
+                gathered.disputed.push(seen.guard.clone());
             } else {
                 // Either mark may be the one that an invalidation has passed.
                 first.mark = first.mark.min(seen.mark);
