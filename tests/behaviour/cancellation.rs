@@ -31,124 +31,121 @@ async fn cancel_after<T>(mut polls: i64, future: impl Future<Output = T>) -> Opt
 }
 
 each_database!(
-    #[on(postgres, mysql, sqlite)]
-    mod at_each_await {
-        struct Scene {
-            db: Db<DB>,
-            outside: Pool<DB>,
-            _world: World<DB>,
+    struct Scene {
+        db: Db<DB>,
+        outside: Pool<DB>,
+        _world: World<DB>,
+    }
+
+    impl Scene {
+        async fn new() -> Self {
+            let world = World::<DB>::new().await;
+            let db = without_outbox(world.database.pool(1).await, world.cache()).await;
+            db.repo::<Product>().get_many([1, 2]).await.unwrap();
+            Self { db, outside: world.database.pool(1).await, _world: world }
         }
 
-        impl Scene {
-            async fn new() -> Self {
-                let world = World::<DB>::new().await;
-                let db = without_outbox(world.database.pool(1).await, world.cache()).await;
-                db.repo::<Product>().get_many([1, 2]).await.unwrap();
-                Self { db, outside: world.database.pool(1).await, _world: world }
-            }
-
-            async fn stored(&self, id: i64) -> i64 {
-                let select = sqlx::query_scalar(DB::sql("SELECT price FROM products WHERE id = ?"));
-                select.bind(id).fetch_one(&self.outside).await.unwrap()
-            }
-
-            /// No transaction is open on the pool's connection, and the cache equals the database.
-            async fn check(&self, round: i64) {
-                let write = sqlx::query(DB::sql("UPDATE products SET price = ? WHERE id = 4"));
-                let write = write.bind(round).execute(self.db.pool());
-                in_time("the connection is back", write).await.unwrap();
-                assert_eq!(self.stored(4).await, round, "a transaction was left open");
-                for id in [1, 2] {
-                    assert_eq!(price(&self.db, id).await, self.stored(id).await, "round {round}");
-                }
-            }
+        async fn stored(&self, id: i64) -> i64 {
+            let select = sqlx::query_scalar(DB::sql("SELECT price FROM products WHERE id = ?"));
+            select.bind(id).fetch_one(&self.outside).await.unwrap()
         }
 
-        #[tokio::test]
-        async fn of_begin_no_transaction_stays_open() {
-            let scene = Scene::new().await;
+        /// No transaction is open on the pool's connection, and the cache equals the database.
+        async fn check(&self, round: i64) {
+            let write = sqlx::query(DB::sql("UPDATE products SET price = ? WHERE id = 4"));
+            let write = write.bind(round).execute(self.db.pool());
+            in_time("the connection is back", write).await.unwrap();
+            assert_eq!(self.stored(4).await, round, "a transaction was left open");
+            for id in [1, 2] {
+                assert_eq!(price(&self.db, id).await, self.stored(id).await, "round {round}");
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn of_begin_no_transaction_stays_open() {
+        let scene = Scene::new().await;
+        for polls in 0..MOST_POLLS {
+            let finished =
+                cancel_after(polls, scene.db.begin()).await.map(Result::unwrap).is_some();
+            scene.check(polls).await;
+            if finished {
+                return;
+            }
+        }
+        panic!("begin never finished");
+    }
+
+    #[tokio::test]
+    async fn of_commit_what_was_committed_is_invalidated() {
+        let scene = Scene::new().await;
+        for polls in 0..MOST_POLLS {
+            let (hook, ran) = hook();
+            let mut tx = scene.db.begin().await.unwrap();
+            tx.modify::<Product>(1, |product| product.price = polls).await.unwrap();
+            tx.after_commit(hook);
+            let finished = cancel_after(polls, tx.commit()).await.map(Result::unwrap).is_some();
+            assert_eq!(ran.await, polls > 0);
+            assert_eq!(scene.stored(1).await == polls, polls > 0);
+            scene.check(polls).await;
+            if finished {
+                return;
+            }
+        }
+        panic!("commit never finished");
+    }
+
+    #[tokio::test]
+    async fn of_a_typed_write_the_commit_invalidates_whatever_it_did() {
+        let scene = Scene::new().await;
+        // The first pass also cancels while statements are being prepared.
+        for _ in 0..2 {
+            let mut finished = false;
             for polls in 0..MOST_POLLS {
-                let finished =
-                    cancel_after(polls, scene.db.begin()).await.map(Result::unwrap).is_some();
-                scene.check(polls).await;
-                if finished {
-                    return;
-                }
-            }
-            panic!("begin never finished");
-        }
-
-        #[tokio::test]
-        async fn of_commit_what_was_committed_is_invalidated() {
-            let scene = Scene::new().await;
-            for polls in 0..MOST_POLLS {
-                let (hook, ran) = hook();
                 let mut tx = scene.db.begin().await.unwrap();
-                tx.modify::<Product>(1, |product| product.price = polls).await.unwrap();
-                tx.after_commit(hook);
-                let finished = cancel_after(polls, tx.commit()).await.map(Result::unwrap).is_some();
-                assert_eq!(ran.await, polls > 0);
-                assert_eq!(scene.stored(1).await == polls, polls > 0);
+                let write = tx.modify::<Product>(1, |product| product.price += 1);
+                finished = cancel_after(polls, write).await.map(Result::unwrap).is_some();
+                tx.commit().await.unwrap();
                 scene.check(polls).await;
                 if finished {
-                    return;
+                    break;
                 }
             }
-            panic!("commit never finished");
+            assert!(finished);
         }
+    }
 
-        #[tokio::test]
-        async fn of_a_typed_write_the_commit_invalidates_whatever_it_did() {
-            let scene = Scene::new().await;
-            // The first pass also cancels while statements are being prepared.
-            for _ in 0..2 {
-                let mut finished = false;
-                for polls in 0..MOST_POLLS {
-                    let mut tx = scene.db.begin().await.unwrap();
-                    let write = tx.modify::<Product>(1, |product| product.price += 1);
-                    finished = cancel_after(polls, write).await.map(Result::unwrap).is_some();
-                    tx.commit().await.unwrap();
-                    scene.check(polls).await;
-                    if finished {
-                        break;
+    #[tokio::test]
+    async fn of_a_savepoint_the_commit_keeps_earlier_writes_or_says_that_it_did_not() {
+        let scene = Scene::new().await;
+        for release in [true, false] {
+            let mut finished = false;
+            for polls in 0..MOST_POLLS {
+                let before = scene.stored(1).await;
+                let mut tx = scene.db.begin().await.unwrap();
+                tx.modify::<Product>(1, |product| product.price += 1).await.unwrap();
+                let nested = async {
+                    let mut outer = tx.savepoint().await?;
+                    let mut inner = outer.savepoint().await?;
+                    inner.modify::<Product>(2, |product| product.price += 1).await?;
+                    inner.commit().await?;
+                    if release {
+                        outer.commit().await.map(drop)
+                    } else {
+                        outer.rollback().await
                     }
+                };
+                finished = cancel_after(polls, nested).await.map(Result::unwrap).is_some();
+                let committed = tx.commit().await;
+                assert!(committed.is_ok() || !finished);
+                scene.check(polls).await;
+                let expected = before + i64::from(committed.is_ok());
+                assert_eq!(scene.stored(1).await, expected, "after {polls}: {committed:?}");
+                if finished {
+                    break;
                 }
-                assert!(finished);
             }
-        }
-
-        #[tokio::test]
-        async fn of_a_savepoint_the_commit_keeps_earlier_writes_or_says_that_it_did_not() {
-            let scene = Scene::new().await;
-            for release in [true, false] {
-                let mut finished = false;
-                for polls in 0..MOST_POLLS {
-                    let before = scene.stored(1).await;
-                    let mut tx = scene.db.begin().await.unwrap();
-                    tx.modify::<Product>(1, |product| product.price += 1).await.unwrap();
-                    let nested = async {
-                        let mut outer = tx.savepoint().await?;
-                        let mut inner = outer.savepoint().await?;
-                        inner.modify::<Product>(2, |product| product.price += 1).await?;
-                        inner.commit().await?;
-                        if release {
-                            outer.commit().await.map(drop)
-                        } else {
-                            outer.rollback().await
-                        }
-                    };
-                    finished = cancel_after(polls, nested).await.map(Result::unwrap).is_some();
-                    let committed = tx.commit().await;
-                    assert!(committed.is_ok() || !finished);
-                    scene.check(polls).await;
-                    let expected = before + i64::from(committed.is_ok());
-                    assert_eq!(scene.stored(1).await, expected, "after {polls}: {committed:?}");
-                    if finished {
-                        break;
-                    }
-                }
-                assert!(finished);
-            }
+            assert!(finished);
         }
     }
 );

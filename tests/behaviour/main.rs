@@ -17,6 +17,7 @@ mod indexes;
 mod key_spaces;
 mod keys;
 mod local_tier;
+mod model_policies;
 mod protocol_rules;
 mod queries;
 mod races;

@@ -16,44 +16,41 @@ larder::cache_key! {
 }
 
 each_database!(
-    #[on(postgres, mysql, sqlite)]
-    mod open_transactions {
-        #[tokio::test]
-        async fn early_invalidation_a_read_between_update_and_commit_does_not_outlive_it() {
-            let world = World::<DB>::new().await;
-            let nodes = [world.node().await, world.node().await, world.redis_only_node().await];
-            let mut tx = nodes[0].begin().await.unwrap();
-            tx.modify::<Product>(1, |product| product.price = 101).await.unwrap();
-            for node in &nodes {
-                assert_eq!(price(node, 1).await, 100);
-            }
-            tx.commit().await.unwrap();
-            for node in &nodes {
-                assert_eq!(price(node, 1).await, 101);
-            }
+    #[tokio::test]
+    async fn early_invalidation_a_read_between_update_and_commit_does_not_outlive_it() {
+        let world = World::<DB>::new().await;
+        let nodes = [world.node().await, world.node().await, world.redis_only_node().await];
+        let mut tx = nodes[0].begin().await.unwrap();
+        tx.modify::<Product>(1, |product| product.price = 101).await.unwrap();
+        for node in &nodes {
+            assert_eq!(price(node, 1).await, 100);
         }
+        tx.commit().await.unwrap();
+        for node in &nodes {
+            assert_eq!(price(node, 1).await, 101);
+        }
+    }
 
-        #[tokio::test]
-        async fn pool_deadlock_a_transaction_does_not_wait_for_a_load_that_needs_its_connection() {
-            let world = World::<DB>::new().await;
-            let db = World::node_on(world.database.pool(1).await, world.cache()).await;
-            price(&db, 2).await;
-            let mut tx = db.begin().await.unwrap();
-            let both = async {
-                tokio::join!(price(&db, 1), async {
-                    eventually("the load has begun", async || db.stats().loads == 2).await;
-                    let inside = tx.get::<Product>(1).await.unwrap().unwrap().price;
-                    tx.commit().await.unwrap();
-                    inside
-                })
-            };
-            assert_eq!(in_time("both reads finish", both).await, (100, 100));
-        }
+    #[tokio::test]
+    async fn pool_deadlock_a_transaction_does_not_wait_for_a_load_that_needs_its_connection() {
+        let world = World::<DB>::new().await;
+        let db = World::node_on(world.database.pool(1).await, world.cache()).await;
+        price(&db, 2).await;
+        let mut tx = db.begin().await.unwrap();
+        let both = async {
+            tokio::join!(price(&db, 1), async {
+                eventually("the load has begun", async || db.stats().loads == 2).await;
+                let inside = tx.get::<Product>(1).await.unwrap().unwrap().price;
+                tx.commit().await.unwrap();
+                inside
+            })
+        };
+        assert_eq!(in_time("both reads finish", both).await, (100, 100));
     }
 );
 
 each_database!(
-    #[on(postgres)]
+    #[on(postgres, mysql)]
     mod with_concurrent_writers {
         #[tokio::test]
         async fn old_snapshot_what_a_repeatable_read_sees_never_enters_the_cache() {
@@ -69,6 +66,26 @@ each_database!(
             tx.commit().await.unwrap();
             assert_eq!(price(&db, 1).await, 101);
             assert_eq!(price(&world.node().await, 1).await, 101);
+        }
+
+        #[tokio::test]
+        async fn false_commit_the_victim_of_a_deadlock_cannot_go_on() {
+            let world = World::<DB>::new().await;
+            let db = world.node().await;
+            db.repo::<Product>().get_many([1, 2]).await.unwrap();
+            let both_locked = tokio::sync::Barrier::new(2);
+            let cross = async |first: i64, second: i64| {
+                let mut tx = db.begin().await.unwrap();
+                tx.modify::<Product>(first, |product| product.price += 1).await.unwrap();
+                both_locked.wait().await;
+                let wrote = tx.modify::<Product>(second, |product| product.price += 1).await;
+                let committed = tx.commit().await;
+                assert_eq!(committed.is_err_and(|error| error.is_aborted()), wrote.is_err());
+                wrote.is_ok()
+            };
+            let (one, other) = tokio::join!(cross(1, 2), cross(2, 1));
+            assert_ne!(one, other);
+            assert_eq!((price(&db, 1).await, price(&db, 2).await), (101, 201));
         }
     }
 );
@@ -121,6 +138,17 @@ async fn concurrent_misses_share_one_load() {
     gate.open();
     assert_eq!(reads.await, [300; 20]);
     assert_eq!((gate.arrivals(), db.stats().loads), (1, 1));
+}
+
+#[tokio::test]
+async fn loads_are_shared_while_redis_is_down() {
+    let mut world = World::<Sqlite>::new().await;
+    let db = world.node().await;
+    world.redis.kill();
+    eventually("the cut is noticed", async || db.health().breaker_open).await;
+    assert_eq!(join_all((0..20).map(|_| total(&db))).await, [300; 20]);
+    // Nineteen came after the first load had begun, and it has no stamp to vouch for it.
+    assert_eq!(db.stats().loads, 2);
 }
 
 #[tokio::test]

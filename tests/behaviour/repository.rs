@@ -39,82 +39,79 @@ fn seat(row: &str, number: i64, kind: i64) -> Seat {
 }
 
 each_database!(
-    #[on(postgres, mysql, sqlite)]
-    mod on {
-        async fn with_seats() -> (World<DB>, SeatRepo<DB>) {
-            let world = World::<DB>::new().await;
-            world.database.execute(SEATS).await;
-            let seats = world.node().await.repo::<Seat>();
-            (world, seats)
-        }
+    async fn with_seats() -> (World<DB>, SeatRepo<DB>) {
+        let world = World::<DB>::new().await;
+        world.database.execute(SEATS).await;
+        let seats = world.node().await.repo::<Seat>();
+        (world, seats)
+    }
 
-        #[tokio::test]
-        async fn composite_ids_and_renamed_and_generated_columns() {
-            let (_world, seats) = with_seats().await;
-            let fares = async || {
-                let ids = [("a", 11), ("a1", 1), ("a", 1)].map(|(row, at)| (row.to_owned(), at));
-                let found = seats.get_many(&ids).await.unwrap();
-                found.iter().map(|seat| seat.as_ref().map(|seat| seat.fare)).collect::<Vec<_>>()
-            };
-            assert_eq!(fares().await, [None; 3]);
-            let mut first = seats.insert(&seat("a", 11, 1)).await.unwrap();
-            seats.insert(&seat("a1", 1, 2)).await.unwrap();
-            assert_eq!(first.fare, 10);
-            assert_eq!(fares().await, [Some(10), Some(20), None]);
-            assert_eq!(seats.by_kind(2).await.unwrap().len(), 1);
+    #[tokio::test]
+    async fn composite_ids_and_renamed_and_generated_columns() {
+        let (_world, seats) = with_seats().await;
+        let fares = async || {
+            let ids = [("a", 11), ("a1", 1), ("a", 1)].map(|(row, at)| (row.to_owned(), at));
+            let found = seats.get_many(&ids).await.unwrap();
+            found.iter().map(|seat| seat.as_ref().map(|seat| seat.fare)).collect::<Vec<_>>()
+        };
+        assert_eq!(fares().await, [None; 3]);
+        let mut first = seats.insert(&seat("a", 11, 1)).await.unwrap();
+        seats.insert(&seat("a1", 1, 2)).await.unwrap();
+        assert_eq!(first.fare, 10);
+        assert_eq!(fares().await, [Some(10), Some(20), None]);
+        assert_eq!(seats.by_kind(2).await.unwrap().len(), 1);
 
-            first.kind = 2;
-            assert_eq!(seats.update(&first).await.unwrap().fare, 20);
-            assert_eq!(seats.by_kind(2).await.unwrap().len(), 2);
-            assert!(seats.delete(&("a1".to_owned(), 1)).await.unwrap());
-            assert_eq!(fares().await, [Some(20), None, None]);
-        }
+        first.kind = 2;
+        assert_eq!(seats.update(&first).await.unwrap().fare, 20);
+        assert_eq!(seats.by_kind(2).await.unwrap().len(), 2);
+        assert!(seats.delete(&("a1".to_owned(), 1)).await.unwrap());
+        assert_eq!(fares().await, [Some(20), None, None]);
+    }
 
-        #[tokio::test]
-        async fn optimistic_locking_refuses_a_copy_that_another_write_has_overtaken() {
-            let (_world, seats) = with_seats().await;
-            let (id, read) = (("a".to_owned(), 1), seats.insert(&seat("a", 1, 1)).await.unwrap());
-            let edits = [2, 3].map(|kind| Seat { kind, ..read.clone() });
-            let outcomes = join_all(edits.iter().map(|edit| seats.update(edit))).await;
-            let ([Ok(won), Err(lost)] | [Err(lost), Ok(won)]) = &outcomes[..] else {
-                panic!("{outcomes:?}");
-            };
-            assert!(lost.is_conflict());
-            assert_eq!(won.revision, 1);
-            assert_eq!(seats.get(&id).await.unwrap().as_deref(), Some(won));
+    #[tokio::test]
+    async fn optimistic_locking_refuses_a_copy_that_another_write_has_overtaken() {
+        let (_world, seats) = with_seats().await;
+        let (id, read) = (("a".to_owned(), 1), seats.insert(&seat("a", 1, 1)).await.unwrap());
+        let edits = [2, 3].map(|kind| Seat { kind, ..read.clone() });
+        let outcomes = join_all(edits.iter().map(|edit| seats.update(edit))).await;
+        let ([Ok(won), Err(lost)] | [Err(lost), Ok(won)]) = &outcomes[..] else {
+            panic!("{outcomes:?}");
+        };
+        assert!(lost.is_conflict());
+        assert_eq!(won.revision, 1);
+        assert_eq!(seats.get(&id).await.unwrap().as_deref(), Some(won));
 
-            assert_eq!(seats.modify(&id, |seat| seat.kind = 9).await.unwrap().revision, 2);
-            assert!(seats.update(won).await.unwrap_err().is_conflict());
-            assert!(seats.update(&seat("z", 1, 1)).await.unwrap_err().is_not_found());
-        }
+        assert_eq!(seats.modify(&id, |seat| seat.kind = 9).await.unwrap().revision, 2);
+        assert!(seats.update(won).await.unwrap_err().is_conflict());
+        assert!(seats.update(&seat("z", 1, 1)).await.unwrap_err().is_not_found());
+    }
 
-        #[tokio::test]
-        async fn upsert_inserts_or_overwrites_also_when_several_race() {
-            let (_world, seats) = with_seats().await;
-            let id = ("a".to_owned(), 1);
-            let listed = async || seats.by_kind_many([1, 2, 3]).await.unwrap().concat();
-            assert_eq!((seats.get(&id).await.unwrap(), listed().await), (None, vec![]));
+    #[tokio::test]
+    async fn upsert_inserts_or_overwrites_also_when_several_race() {
+        let (_world, seats) = with_seats().await;
+        let id = ("a".to_owned(), 1);
+        let listed = async || seats.by_kind_many([1, 2, 3]).await.unwrap().concat();
+        assert_eq!((seats.get(&id).await.unwrap(), listed().await), (None, vec![]));
 
-            let rivals = [1, 2, 3].map(|kind| seat("a", 1, kind));
-            let stored = join_all(rivals.iter().map(|seat| seats.upsert(seat))).await;
-            let mut stored: Vec<Seat> = stored.into_iter().map(Result::unwrap).collect();
-            stored.sort_by_key(|seat| seat.revision);
-            assert_eq!(stored.iter().map(|seat| seat.revision).collect::<Vec<_>>(), [0, 1, 2]);
-            assert_eq!(seats.get(&id).await.unwrap().as_deref(), stored.last());
-            assert_eq!(listed().await, [Arc::new(stored.remove(2))]);
-        }
+        let rivals = [1, 2, 3].map(|kind| seat("a", 1, kind));
+        let stored = join_all(rivals.iter().map(|seat| seats.upsert(seat))).await;
+        let mut stored: Vec<Seat> = stored.into_iter().map(Result::unwrap).collect();
+        stored.sort_by_key(|seat| seat.revision);
+        assert_eq!(stored.iter().map(|seat| seat.revision).collect::<Vec<_>>(), [0, 1, 2]);
+        assert_eq!(seats.get(&id).await.unwrap().as_deref(), stored.last());
+        assert_eq!(listed().await, [Arc::new(stored.remove(2))]);
+    }
 
-        #[tokio::test]
-        async fn modify_reads_under_the_row_lock_so_no_increment_is_lost() {
-            let world = World::<DB>::new().await;
-            let db = world.node().await;
-            let products = db.repo::<Product>();
-            price(&db, 1).await;
-            let raises = (0..12).map(|_| products.modify(1, |product| product.price += 1));
-            assert!(join_all(raises).await.iter().all(Result::is_ok));
-            assert_eq!(price(&db, 1).await, 112);
-            assert!(products.modify(9, |_| {}).await.unwrap_err().is_not_found());
-        }
+    #[tokio::test]
+    async fn modify_reads_under_the_row_lock_so_no_increment_is_lost() {
+        let world = World::<DB>::new().await;
+        let db = world.node().await;
+        let products = db.repo::<Product>();
+        price(&db, 1).await;
+        let raises = (0..12).map(|_| products.modify(1, |product| product.price += 1));
+        assert!(join_all(raises).await.iter().all(Result::is_ok));
+        assert_eq!(price(&db, 1).await, 112);
+        assert!(products.modify(9, |_| {}).await.unwrap_err().is_not_found());
     }
 );
 

@@ -11,94 +11,90 @@ use sqlx::{Postgres, Sqlite};
 use crate::shortcuts::{hook, price, set_price, traced, without_outbox};
 
 each_database!(
-    #[on(postgres, mysql, sqlite)]
-    mod on {
-        #[tokio::test]
-        async fn own_write_is_seen_inside_and_not_outside() {
-            let world = World::<DB>::new().await;
-            let db = world.node().await;
-            price(&db, 1).await;
+    #[tokio::test]
+    async fn own_write_is_seen_inside_and_not_outside() {
+        let world = World::<DB>::new().await;
+        let db = world.node().await;
+        price(&db, 1).await;
+        let mut tx = db.begin().await.unwrap();
+        let changed = tx.modify::<Product>(1, |product| product.price = 101).await.unwrap();
+        let new = tx.insert(&Product::new("e", 1, 500)).await.unwrap();
+        assert!(tx.delete::<Product>(2).await.unwrap());
+
+        let inside = tx.get_many::<Product>([1, 2, new.id]).await.unwrap();
+        assert_eq!(inside, [Some(changed.clone()), None, Some(new.clone())]);
+        assert_eq!(tx.find(ProductBySku("e".into())).await.unwrap().as_ref(), Some(&new));
+        assert_eq!(tx.find(ProductByCategoryId(1)).await.unwrap(), [changed, new]);
+        assert_eq!((price(&db, 1).await, price(&db, 2).await), (100, 200));
+        assert_eq!(db.repo::<Product>().by_sku("e").await.unwrap(), None);
+    }
+
+    #[tokio::test]
+    async fn a_rollback_or_a_drop_invalidates_nothing_and_runs_no_hook() {
+        let world = World::<DB>::new().await;
+        let db = World::node_on(world.database.pool(1).await, world.cache()).await;
+        price(&db, 1).await;
+        for explicit in [true, false] {
+            let (hook, ran) = hook();
             let mut tx = db.begin().await.unwrap();
-            let changed = tx.modify::<Product>(1, |product| product.price = 101).await.unwrap();
-            let new = tx.insert(&Product::new("e", 1, 500)).await.unwrap();
-            assert!(tx.delete::<Product>(2).await.unwrap());
-
-            let inside = tx.get_many::<Product>([1, 2, new.id]).await.unwrap();
-            assert_eq!(inside, [Some(changed.clone()), None, Some(new.clone())]);
-            assert_eq!(tx.find(ProductBySku("e".into())).await.unwrap().as_ref(), Some(&new));
-            assert_eq!(tx.find(ProductByCategoryId(1)).await.unwrap(), [changed, new]);
-            assert_eq!((price(&db, 1).await, price(&db, 2).await), (100, 200));
-            assert_eq!(db.repo::<Product>().by_sku("e").await.unwrap(), None);
-        }
-
-        #[tokio::test]
-        async fn a_rollback_or_a_drop_invalidates_nothing_and_runs_no_hook() {
-            let world = World::<DB>::new().await;
-            let db = World::node_on(world.database.pool(1).await, world.cache()).await;
-            price(&db, 1).await;
-            for explicit in [true, false] {
-                let (hook, ran) = hook();
-                let mut tx = db.begin().await.unwrap();
-                tx.modify::<Product>(1, |product| product.price = 101).await.unwrap();
-                tx.get::<Product>(1).await.unwrap();
-                tx.invalidate_all();
-                tx.after_commit(hook);
-                if explicit {
-                    tx.rollback().await.unwrap();
-                } else {
-                    drop(tx);
-                }
-                assert!(!ran.await);
-                assert_eq!(price(&db.bypass(), 1).await, 100);
-                assert_eq!(traced(price(&db, 1)).await, (100, Origin::Local));
+            tx.modify::<Product>(1, |product| product.price = 101).await.unwrap();
+            tx.get::<Product>(1).await.unwrap();
+            tx.invalidate_all();
+            tx.after_commit(hook);
+            if explicit {
+                tx.rollback().await.unwrap();
+            } else {
+                drop(tx);
             }
+            assert!(!ran.await);
+            assert_eq!(price(&db.bypass(), 1).await, 100);
+            assert_eq!(traced(price(&db, 1)).await, (100, Origin::Local));
         }
+    }
 
-        #[tokio::test]
-        async fn every_isolation_level_commits_and_invalidates() {
-            let world = World::<DB>::new().await;
-            let db = world.node().await;
-            for level in
-                [Isolation::ReadCommitted, Isolation::RepeatableRead, Isolation::Serializable]
-            {
-                let before = price(&db, 1).await;
-                let mut tx = db.begin_with(level).await.unwrap();
-                tx.modify::<Product>(1, |product| product.price += 1).await.unwrap();
-                tx.commit().await.unwrap();
-                assert_eq!(price(&db, 1).await, before + 1);
-            }
+    #[tokio::test]
+    async fn every_isolation_level_commits_and_invalidates() {
+        let world = World::<DB>::new().await;
+        let db = world.node().await;
+        for level in [Isolation::ReadCommitted, Isolation::RepeatableRead, Isolation::Serializable]
+        {
+            let before = price(&db, 1).await;
+            let mut tx = db.begin_with(level).await.unwrap();
+            tx.modify::<Product>(1, |product| product.price += 1).await.unwrap();
+            tx.commit().await.unwrap();
+            assert_eq!(price(&db, 1).await, before + 1);
         }
+    }
 
-        #[tokio::test]
-        async fn raw_sql_is_seen_after_each_kind_of_explicit_invalidation() {
-            type Declare = fn(&mut Tx<'static, DB>);
-            let kinds: [(Declare, Origin); 5] = [
-                (|tx| tx.invalidate_row::<Product>(1), Origin::Local),
-                (|tx| tx.invalidate_model::<Product>(), Origin::Load),
-                (|tx| tx.invalidate_table("products"), Origin::Load),
-                (|tx| tx.invalidate_all(), Origin::Load),
-                (|tx| (1..=1_001).for_each(|_| tx.invalidate_row::<Product>(1)), Origin::Load),
-            ];
-            let world = World::<DB>::new().await;
-            // A relay could repeat the last round's invalidation in this one.
-            let pool = world.database.pool(2).await;
-            let writer = without_outbox(pool.clone(), world.cache()).await;
-            let reader = without_outbox(pool, world.cache()).await;
-            let products = reader.repo::<Product>();
-            for (category, (declare, other_row)) in (10_i64..).zip(kinds) {
-                products.get_many([1, 4]).await.unwrap();
-                assert!(products.by_category_id(category).await.unwrap().is_empty());
+    #[tokio::test]
+    async fn raw_sql_is_seen_after_each_kind_of_explicit_invalidation() {
+        type Declare = fn(&mut Tx<'static, DB>);
+        let kinds: [(Declare, Origin); 5] = [
+            (|tx| tx.invalidate_row::<Product>(1), Origin::Local),
+            (|tx| tx.invalidate_model::<Product>(), Origin::Load),
+            (|tx| tx.invalidate_table("products"), Origin::Load),
+            (|tx| tx.invalidate_all(), Origin::Load),
+            (|tx| (1..=1_001).for_each(|_| tx.invalidate_row::<Product>(1)), Origin::Load),
+        ];
+        let world = World::<DB>::new().await;
+        // A relay could repeat the last round's invalidation in this one.
+        let pool = world.database.pool(2).await;
+        let writer = without_outbox(pool.clone(), world.cache()).await;
+        let reader = without_outbox(pool, world.cache()).await;
+        let products = reader.repo::<Product>();
+        for (category, (declare, other_row)) in (10_i64..).zip(kinds) {
+            products.get_many([1, 4]).await.unwrap();
+            assert!(products.by_category_id(category).await.unwrap().is_empty());
 
-                let mut tx = writer.begin().await.unwrap();
-                let raw = DB::sql("UPDATE products SET category_id = ? WHERE id = 1");
-                sqlx::query(raw).bind(category).execute(&mut *tx).await.unwrap();
-                declare(&mut tx);
-                tx.commit().await.unwrap();
+            let mut tx = writer.begin().await.unwrap();
+            let raw = DB::sql("UPDATE products SET category_id = ? WHERE id = 1");
+            sqlx::query(raw).bind(category).execute(&mut *tx).await.unwrap();
+            declare(&mut tx);
+            tx.commit().await.unwrap();
 
-                assert_eq!(products.get(1).await.unwrap().unwrap().category_id, category);
-                assert_eq!(products.by_category_id(category).await.unwrap().len(), 1);
-                assert_eq!(traced(price(&reader, 4)).await, (400, other_row));
-            }
+            assert_eq!(products.get(1).await.unwrap().unwrap().category_id, category);
+            assert_eq!(products.by_category_id(category).await.unwrap().len(), 1);
+            assert_eq!(traced(price(&reader, 4)).await, (400, other_row));
         }
     }
 );

@@ -1,8 +1,10 @@
 //! Write-through: the commit leaves its rows cached.
 
-use larder::{Db, Policy};
+use larder::{Db, Freshness, Policy};
 use larder_tests::each_database;
 use larder_tests::world::{Product, World};
+
+use crate::shortcuts::without_outbox;
 
 #[derive(Clone, Debug, sqlx::FromRow, larder::Cached)]
 #[cache(table = "stickers", write_through)]
@@ -25,7 +27,11 @@ each_database!(
     async fn the_next_read_on_any_node_is_a_hit_with_the_row_as_stored() {
         let world = World::<DB>::new().await;
         world.database.execute(STICKERS).await;
-        let (writer, reader) = (world.leased_node().await, world.leased_node().await);
+        let leased = async || {
+            let cache = world.cache().freshness(Freshness::leased());
+            without_outbox(world.database.pool(2).await, cache).await
+        };
+        let (writer, reader) = (leased().await, leased().await);
         writer.repo::<Sticker>().insert(&Sticker { id: 0, price: 1, doubled: 0 }).await.unwrap();
         assert_eq!((cached(&writer).await, cached(&reader).await), (Some(2), Some(2)));
 
@@ -65,8 +71,9 @@ each_database!(
             .execute(&format!("{STICKERS}; INSERT INTO stickers (price) VALUES (0)"))
             .await;
         let link = world.redis.proxy().await;
-        let first = world.node_with(World::<DB>::cache_at(&link.redis_url())).await;
-        let second = world.node().await;
+        let node = async |cache| without_outbox(world.database.pool(2).await, cache).await;
+        let first = node(World::<DB>::cache_at(&link.redis_url())).await;
+        let second = node(world.cache()).await;
         let fill = link.hold_request(":e:");
         let stickers = first.repo::<Sticker>();
         let (slow, ()) = tokio::join!(stickers.modify(1, |sticker| sticker.price = 1), async {
@@ -75,7 +82,7 @@ each_database!(
             fill.release();
         });
         assert_eq!(slow.unwrap().doubled, 2);
-        for db in [&world.redis_only_node().await, &first, &second] {
+        for db in [&node(world.cache().local_capacity(0)).await, &first, &second] {
             assert_eq!(db.repo::<Sticker>().get(1).await.unwrap().unwrap().doubled, 4);
         }
     }
