@@ -3,13 +3,15 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
+use std::time::Duration;
 
 use larder::Db;
 use larder_tests::world::{Product, World};
-use larder_tests::{Backend, each_database, in_time};
-use sqlx::{Pool, Postgres};
+use larder_tests::{Backend, Proxy, each_database, in_time};
+use sqlx::mysql::MySqlPoolOptions;
+use sqlx::{Connection, Database, MySql, Pool, Postgres, Sqlite};
 
-use crate::shortcuts::{hook, price, without_outbox};
+use crate::shortcuts::{hook, price, set_price, without_outbox};
 
 /// More than any of these futures needs.
 const MOST_POLLS: i64 = 200;
@@ -34,15 +36,23 @@ each_database!(
     struct Scene {
         db: Db<DB>,
         outside: Pool<DB>,
+        _proxy: Option<Proxy>,
         _world: World<DB>,
     }
 
     impl Scene {
         async fn new() -> Self {
             let world = World::<DB>::new().await;
-            let db = without_outbox(world.database.pool(1).await, world.cache()).await;
+            // On a busy machine a server can answer before the client looks, which skips an await.
+            let (pool, _proxy) = if <DB as Database>::NAME == Sqlite::NAME {
+                (world.database.pool(1).await, None)
+            } else {
+                let proxy = world.database.proxy().await;
+                (world.database.pool_through(&proxy, 1).await, Some(proxy))
+            };
+            let db = without_outbox(pool, world.cache()).await;
             db.repo::<Product>().get_many([1, 2]).await.unwrap();
-            Self { db, outside: world.database.pool(1).await, _world: world }
+            Self { db, outside: world.database.pool(1).await, _proxy, _world: world }
         }
 
         async fn stored(&self, id: i64) -> i64 {
@@ -98,7 +108,11 @@ each_database!(
     #[tokio::test]
     async fn of_a_typed_write_the_commit_invalidates_whatever_it_did() {
         let scene = Scene::new().await;
-        // The first pass also cancels while statements are being prepared.
+        // The first pass also cancels while statements are being prepared, which sqlx's MySQL
+        // driver does not survive. The last test of this file covers that.
+        if <DB as Database>::NAME == MySql::NAME {
+            set_price(&scene.db, 1, 0).await;
+        }
         for _ in 0..2 {
             let mut finished = false;
             for polls in 0..MOST_POLLS {
@@ -113,6 +127,25 @@ each_database!(
             }
             assert!(finished);
         }
+    }
+
+    #[tokio::test]
+    async fn of_an_inner_savepoint_releasing_the_outer_one_commits_nothing() {
+        let scene = Scene::new().await;
+        for polls in 0..MOST_POLLS {
+            let mut tx = scene.db.begin().await.unwrap();
+            tx.modify::<Product>(1, |product| product.price = 101).await.unwrap();
+            let mut outer = tx.savepoint().await.unwrap();
+            let finished = cancel_after(polls, outer.savepoint()).await.is_some();
+            let released = outer.commit().await;
+            drop(tx);
+            scene.check(polls).await;
+            assert_eq!(scene.stored(1).await, 100, "after {polls}: {released:?}");
+            if finished {
+                return;
+            }
+        }
+        panic!("the savepoint never began");
     }
 
     #[tokio::test]
@@ -176,4 +209,28 @@ async fn a_commit_that_is_dropped_at_any_round_trip_still_invalidates() {
         assert!(ran.await);
         assert_eq!(price(&reader, 1).await, trip);
     }
+}
+
+#[tokio::test]
+async fn a_mysql_pool_with_the_documented_check_survives_a_write_dropped_as_it_is_prepared() {
+    let world = World::<MySql>::new().await;
+    let proxy = world.database.proxy().await;
+    let options = world.database.pool_through(&proxy, 1).await.connect_options();
+    let pool = MySqlPoolOptions::new().max_connections(1).after_release(|connection, _| {
+        Box::pin(async move {
+            let ping = tokio::time::timeout(Duration::from_secs(1), connection.ping()).await;
+            ping.map_err(|_| sqlx::Error::PoolTimedOut)?.map(|()| true)
+        })
+    });
+    let db = without_outbox(pool.connect_lazy_with((*options).clone()), world.cache()).await;
+    price(&db, 1).await;
+
+    let prepare = proxy.hold_request("FOR UPDATE");
+    tokio::select! {
+        () = set_price(&db, 1, 101) => panic!("the write was not held"),
+        () = prepare.held() => {}
+    }
+    prepare.release();
+    in_time("the pool has a connection again", set_price(&db, 1, 102)).await;
+    assert_eq!(price(&db, 1).await, 102);
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::poll;
 use larder::{CacheBuilder, Db, Error, Freshness, Origin, Policy};
 use larder_tests::world::{CategoryTotal, Product, World};
-use larder_tests::{Gate, Proxy, eventually};
+use larder_tests::{Gate, Proxy, eventually, in_time};
 use memchr::memmem;
 use sqlx::{Postgres, Sqlite};
 
@@ -211,9 +211,13 @@ async fn settle_holds_no_connection() {
     let cache = world.cache().freshness(Freshness::Leased(Duration::from_secs(3600)));
     let writer = without_outbox(world.database.pool(1).await, cache).await;
     let direct = writer.bypass();
+    let reads = async {
+        eventually("the write has landed", async || price(&direct, 1).await == 101).await;
+        in_time("the pool stays free", price(&direct, 1)).await;
+    };
     tokio::select! {
         () = set_price(&writer, 1, 101) => panic!("the commit did not settle"),
-        () = eventually("the pool is free", async || price(&direct, 1).await == 101) => {}
+        () = reads => {}
     }
 }
 

@@ -146,7 +146,15 @@ async fn loads_are_shared_while_redis_is_down() {
     let db = world.node().await;
     world.redis.kill();
     eventually("the cut is noticed", async || db.health().breaker_open).await;
-    assert_eq!(join_all((0..20).map(|_| total(&db))).await, [300; 20]);
+    let gate = Gate::new();
+    let mut reads = pin!(join_all((0..20).map(|_| held_total(db.clone(), gate.clone()))));
+    assert!(poll!(&mut reads).is_pending());
+    let (totals, ()) = tokio::join!(reads, async {
+        gate.admit_one();
+        gate.reached_by(2).await;
+        gate.open();
+    });
+    assert_eq!(totals, [300; 20]);
     // Nineteen came after the first load had begun, and it has no stamp to vouch for it.
     assert_eq!(db.stats().loads, 2);
 }

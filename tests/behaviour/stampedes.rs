@@ -1,11 +1,13 @@
 //! Many readers miss at once.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
+use futures_util::poll;
 use larder::{CacheBuilder, Db, Error, Policy, Result};
 use larder_tests::world::{Product, World};
 use larder_tests::{Gate, eventually, in_time};
@@ -262,25 +264,44 @@ async fn overlapping_batches_on_two_nodes_load_each_row_once() {
 }
 
 #[tokio::test]
+async fn a_batch_fills_the_rows_it_has_locked_before_it_waits_for_the_others() {
+    let world = World::<Sqlite>::new().await;
+    let holder = World::node_on(world.database.pool(1).await, patient(world.cache())).await;
+    let (held, other) = (holder.repo::<Product>(), world.node_with(patient(world.cache())).await);
+    held.get(4).await.unwrap();
+    let only_connection = holder.pool().acquire().await.unwrap();
+    let batch = async {
+        eventually("row 1 is locked", async || holder.stats().loads == 2).await;
+        other.repo::<Product>().get_many([1, 2]).await.unwrap()
+    };
+    let (row, rows, ()) = tokio::join!(held.get(1), batch, async {
+        let cached = holder.cached_only().repo::<Product>();
+        eventually("row 2 is filled", async || cached.get(2).await.is_ok()).await;
+        drop(only_connection);
+    });
+    assert_eq!(row.unwrap(), rows[0]);
+    assert_eq!(other.stats().misses(), 1);
+}
+
+#[tokio::test]
 async fn loads_are_capped_and_nested_ones_do_not_starve() {
     let world = World::<Sqlite>::new().await;
     let db = world.node_with(patient(larder::Cache::builder("test")).max_loads(2)).await;
-    let (running, exceeded) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
+    let gate = Gate::new();
     let read = |id| {
-        let (running, exceeded) = (running.clone(), exceeded.clone());
+        let gate = gate.clone();
         db.fetch(Slow(id), |cx| async move {
-            exceeded.fetch_or(running.fetch_add(1, SeqCst) >= 2, SeqCst);
-            let price = cx.repo::<Product>().get(1).await?.unwrap().price;
-            running.fetch_sub(1, SeqCst);
-            Ok(price)
+            gate.pass().await;
+            Ok(cx.repo::<Product>().get(1).await?.unwrap().price)
         })
     };
     let products = db.repo::<Product>();
-    let (pages, row) =
-        in_time("all load", async { tokio::join!(join_all((0..10).map(read)), products.get(1)) })
-            .await;
+    let mut all = pin!(join(join_all((0..10).map(read)), products.get(1)));
+    assert!(poll!(&mut all).is_pending());
+    assert_eq!(gate.arrivals(), 2);
+    gate.open();
+    let (pages, row) = in_time("all load", all).await;
     assert!(pages.into_iter().all(|page| *page.unwrap() == 100) && row.unwrap().is_some());
-    assert!(!exceeded.load(SeqCst));
 }
 
 #[tokio::test]
