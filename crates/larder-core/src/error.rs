@@ -132,6 +132,28 @@ impl Error {
         self.of_database().is_some_and(|error| error.is_foreign_key_violation())
     }
 
+    /// The transaction lost to another: in a deadlock, a serialization failure, or a wait for a
+    /// lock or a busy SQLite. Starting it again from `begin()` may help.
+    #[cfg(feature = "sqlx-error")]
+    pub fn is_retryable(&self) -> bool {
+        const SQLITE_BUSY: u8 = 5;
+        const SQLITE_LOCKED: u8 = 6;
+        let Some(error) = self.of_database() else { return false };
+        match error.code().as_deref() {
+            Some("40001" | "40P01" | "55P03") => true,
+            // MySQL has no SQLSTATE of its own for a lock timeout.
+            Some("HY000") => error.message().contains("try restarting transaction"),
+            // Shorter than any SQLSTATE. The low byte is SQLite's primary code.
+            Some(code) if code.len() < 5 => {
+                matches!(
+                    code.parse::<u16>().map(|code| code as u8),
+                    Ok(SQLITE_BUSY | SQLITE_LOCKED)
+                )
+            }
+            _ => false,
+        }
+    }
+
     #[cfg(feature = "sqlx-error")]
     fn of_database(&self) -> Option<&dyn sqlx::error::DatabaseError> {
         self.downcast_ref::<sqlx::Error>()?.as_database_error()

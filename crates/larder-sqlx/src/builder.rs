@@ -77,6 +77,7 @@ impl<DB: Dialect> DbBuilder<DB> {
     /// Checks the database, invalidates what the outbox holds and starts the relay.
     pub async fn build(self) -> Result<Db<DB>> {
         let engine = self.cache.engine.clone();
+        DB::check_pool(&self.pool).await?;
         let tables = self.tables().await?;
         let auditor = self.audit.map(Auditor::new).transpose()?;
         let schema = Arc::new(Schema::new(tables.is_some()));

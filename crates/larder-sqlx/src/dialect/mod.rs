@@ -9,8 +9,8 @@ mod sqlite;
 
 use async_trait::async_trait;
 use larder_core::Result;
-use sqlx::Database;
 use sqlx::error::BoxDynError;
+use sqlx::{Database, Pool};
 
 use crate::outbox::Record;
 use crate::schema::{Catalog, CatalogColumn, Table, TableName};
@@ -56,10 +56,6 @@ pub struct Executed {
     /// The id that an INSERT generated, where the database reports it.
     pub inserted_id: Option<i64>,
 }
-
-/// The [`inserted_id`](Executed::inserted_id) of an INSERT that [`Syntax::unless_taken`] turned
-/// away, where there is no RETURNING.
-pub const TAKEN: i64 = i64::MAX;
 
 /// What a transaction leaves in the outbox.
 #[derive(Debug, Default)]
@@ -124,9 +120,28 @@ pub trait Syntax: Driver {
         format!(" ON CONFLICT ({}) DO NOTHING", id.join(", "))
     }
 
+    /// Runs an INSERT that ends in [`unless_taken`](Self::unless_taken), and says whether it added
+    /// its row.
+    async fn insert_unless_taken(
+        connection: &mut Self::Connection,
+        sql: Sql<Self>,
+    ) -> Result<bool> {
+        Ok(Self::execute(connection, sql).await?.rows > 0)
+    }
+
     /// Begins a DELETE whose condition lists primary keys.
     fn delete_by_id(table: &str) -> String {
         format!("DELETE FROM {table}")
+    }
+
+    /// Binds an [`inserted_id`](Executed::inserted_id).
+    fn add_inserted_id(arguments: &mut Self::Arguments, id: i64) -> Result<(), BoxDynError> {
+        Self::add_integer(arguments, id)
+    }
+
+    /// Refuses a pool through which a load could get a wrong answer.
+    async fn check_pool(_pool: &Pool<Self>) -> Result<()> {
+        Ok(())
     }
 
     /// `None` if there is no such table.

@@ -52,11 +52,11 @@ impl<'a, DB: Dialect> Keys<'a, DB> {
         for (part, (&column, is_null)) in
             access.columns.iter().zip(self.texts[key].nulls()).enumerate()
         {
-            sql.separate(part, " AND ").push(plan.column(column));
+            sql.separate(part, " AND ");
             if is_null {
-                sql.push(" IS NULL");
+                sql.push(plan.column(column)).push(" IS NULL");
             } else {
-                sql.push(" = ").bind(|arguments| (self.bind)(key, part, arguments))?;
+                plan.push_equals(sql, column, |arguments| (self.bind)(key, part, arguments))?;
             }
         }
         Ok(())

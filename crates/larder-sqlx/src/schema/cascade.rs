@@ -1,14 +1,23 @@
-//! Which tables the database changes by itself when a row of this one is deleted or gets a new key.
+//! Which rows the database changes by itself when one of this table is written: through foreign
+//! keys, and through the application's triggers.
 //!
-//! Those rows are never seen, so their whole tables are invalidated, unless triggers report them.
+//! Those rows are never seen, so their whole tables are invalidated, unless capture reports them.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 use larder_core::Result;
 use larder_core::guard::Guard;
 
 use super::catalog::{Action, Catalog, Referrer, TableName};
+use super::triggers::written_tables;
 use crate::dialect::Dialect;
+
+#[derive(Debug)]
+pub struct SideEffects {
+    pub cascades: Vec<Cascade>,
+    pub of_any_write: Vec<Guard>,
+}
 
 #[derive(Debug)]
 pub struct Cascade {
@@ -24,8 +33,16 @@ enum Fate {
     Updated,
 }
 
+/// Something that happens to unknown rows of a table.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Step {
+    table: TableName,
+    fate: Fate,
+    fires_triggers: bool,
+}
+
 impl Referrer {
-    fn fate(&self, of_parent: Fate) -> Option<(TableName, Fate)> {
+    fn step<DB: Dialect>(&self, of_parent: Fate) -> Option<Step> {
         let fate = match (of_parent, self.on_delete, self.on_update) {
             (Fate::Deleted, Action::Nothing, _) | (Fate::Updated, _, Action::Nothing) => {
                 return None;
@@ -33,50 +50,76 @@ impl Referrer {
             (Fate::Deleted, Action::Cascade, _) => Fate::Deleted,
             _ => Fate::Updated,
         };
-        Some((self.table.clone(), fate))
+        Some(Step { table: self.table.clone(), fate, fires_triggers: DB::CASCADES_FIRE_TRIGGERS })
     }
+}
+
+fn steps_of_any_write<DB: Dialect>(catalog: &Catalog) -> Vec<Step> {
+    let replaced = catalog.replaces_on_conflict.then(|| catalog.table_name());
+    let either_fate = |table: TableName| {
+        [Fate::Deleted, Fate::Updated].map(|fate| Step {
+            table: table.clone(),
+            fate,
+            fires_triggers: true,
+        })
+    };
+    written_tables::<DB>(catalog).into_iter().chain(replaced).flat_map(either_fate).collect()
 }
 
 pub(super) async fn of<DB: Dialect>(
     connection: &mut DB::Connection,
     catalog: &Catalog,
     follows_capture: bool,
-) -> Result<Vec<Cascade>> {
+) -> Result<SideEffects> {
+    let mut walk = Walk::<DB> { connection, follows_capture, described: HashMap::new() };
     let mut cascades = Vec::new();
     for referrer in &catalog.referrers {
+        let referenced = referrer.referenced.iter().filter_map(|column| catalog.find::<DB>(column));
         cascades.push(Cascade {
-            referenced: referrer
-                .referenced
-                .iter()
-                .filter_map(|column| catalog.find::<DB>(column))
-                .collect(),
-            on_delete: reach::<DB>(connection, referrer.fate(Fate::Deleted), follows_capture)
-                .await?,
-            on_update: reach::<DB>(connection, referrer.fate(Fate::Updated), follows_capture)
-                .await?,
+            referenced: referenced.collect(),
+            on_delete: walk.reach(Vec::from_iter(referrer.step::<DB>(Fate::Deleted))).await?,
+            on_update: walk.reach(Vec::from_iter(referrer.step::<DB>(Fate::Updated))).await?,
         });
     }
-    Ok(cascades)
+    Ok(SideEffects { cascades, of_any_write: walk.reach(steps_of_any_write::<DB>(catalog)).await? })
 }
 
-async fn reach<DB: Dialect>(
-    connection: &mut DB::Connection,
-    first: Option<(TableName, Fate)>,
+struct Walk<'c, DB: Dialect> {
+    connection: &'c mut DB::Connection,
     follows_capture: bool,
-) -> Result<Vec<Guard>> {
-    let (mut guards, mut seen, mut next) = (Vec::new(), HashSet::new(), Vec::from_iter(first));
-    while let Some((table, fate)) = next.pop() {
-        if !seen.insert((table.clone(), fate)) {
-            continue;
+    /// Many paths may lead to one table.
+    described: HashMap<TableName, Option<Catalog>>,
+}
+
+impl<DB: Dialect> Walk<'_, DB> {
+    async fn reach(&mut self, mut next: Vec<Step>) -> Result<Vec<Guard>> {
+        let (mut guards, mut seen) = (HashSet::new(), HashSet::new());
+        while let Some(step) = next.pop() {
+            if !seen.insert(step.clone()) {
+                continue;
+            }
+            let described = match self.described.entry(step.table.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(DB::describe(self.connection, &step.table).await?),
+            };
+            let Some(catalog) = described else { continue };
+            if !catalog.parents.is_empty() {
+                let parents = catalog.parents.iter().cloned();
+                next.extend(parents.map(|table| Step { table, ..step.clone() }));
+                continue;
+            }
+            // What capture reports leads on to its own side effects.
+            if self.follows_capture && step.fires_triggers && catalog.is_captured::<DB>() {
+                continue;
+            }
+            guards.extend(wide_guards(catalog));
+            next.extend(catalog.referrers.iter().filter_map(|child| child.step::<DB>(step.fate)));
+            if step.fires_triggers {
+                next.extend(steps_of_any_write::<DB>(catalog));
+            }
         }
-        let Some(catalog) = DB::describe(connection, &table).await? else { continue };
-        // What its triggers report leads on to its own children.
-        if !(follows_capture && DB::CASCADES_FIRE_TRIGGERS && catalog.is_captured::<DB>()) {
-            guards.extend(wide_guards(&catalog));
-            next.extend(catalog.referrers.iter().filter_map(|referrer| referrer.fate(fate)));
-        }
+        Ok(Vec::from_iter(guards))
     }
-    Ok(guards)
 }
 
 /// Everything that a change to unknown rows of this table alone invalidates.

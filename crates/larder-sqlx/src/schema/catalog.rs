@@ -49,14 +49,20 @@ pub struct Catalog {
     pub name: String,
     /// Or anything else that is not a table.
     pub is_view: bool,
-    /// Or any other table that inherits from one.
-    pub is_partition: bool,
+    /// On Postgres, the tables that this one is a partition of, or inherits from.
+    pub parents: Vec<TableName>,
+    /// On MySQL, such as MyISAM.
+    pub engine_without_transactions: Option<String>,
     pub columns: Vec<CatalogColumn>,
     pub uniques: Vec<Unique>,
     /// The foreign keys that point here.
     pub referrers: Vec<Referrer>,
     /// A trigger of the application's may change a row after RETURNING has read it.
     pub has_other_triggers: bool,
+    /// The text of those triggers.
+    pub other_trigger_source: Vec<String>,
+    /// On SQLite, whether a constraint makes room for a row by deleting others.
+    pub replaces_on_conflict: bool,
     /// The text of Larder's triggers.
     pub capture_source: Vec<String>,
     /// On Postgres, the tables that inherit from this one, and whether each is a partition.
@@ -77,6 +83,8 @@ pub struct CatalogColumn {
     pub type_name: String,
     /// `Opaque` unless two values are equal exactly when they are spelled the same.
     pub kind: KeyKind,
+    /// Follows a bound value that would otherwise not be compared as the column's type.
+    pub cast: String,
 }
 
 #[derive(Debug)]
@@ -128,6 +136,11 @@ impl Action {
 impl Catalog {
     pub fn new(schema: String, name: String) -> Self {
         Self { schema, name, ..Self::default() }
+    }
+
+    pub fn add_other_trigger(&mut self, source: String) {
+        self.has_other_triggers = true;
+        self.other_trigger_source.push(source);
     }
 
     pub fn table_name(&self) -> TableName {

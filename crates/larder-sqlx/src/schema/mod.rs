@@ -4,6 +4,7 @@ mod cascade;
 mod catalog;
 mod plan;
 mod table;
+mod triggers;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -84,7 +85,11 @@ impl Schema {
         connection: &mut DB::Connection,
         name: &TableName,
     ) -> Result<Arc<Table>> {
-        let refuse = |why: &str| Err(ErrorKind::Setup.error(format!("{name} {why}")));
+        let refuse = |why: &str| {
+            // A migration may yet mend it.
+            self.tables.write().remove(name);
+            Err(ErrorKind::Setup.error(format!("{name} {why}")))
+        };
         match self.find_table::<DB>(connection, name).await? {
             None => refuse(
                 "does not exist as a table; check the name and its case, and that migrations have run",
@@ -92,10 +97,15 @@ impl Schema {
             Some(table) if table.catalog.is_view => refuse(
                 "is not a table, so no write would invalidate it; cache a query that depends on the tables behind it",
             ),
-            Some(table) if table.catalog.is_partition => refuse(
+            Some(table) if !table.catalog.parents.is_empty() => refuse(
                 "is part of another table, whose writes would not invalidate it; name that table",
             ),
-            Some(table) => Ok(table),
+            Some(table) => match &table.catalog.engine_without_transactions {
+                Some(engine) => refuse(&format!(
+                    "uses the engine {engine}, which has no transactions; convert it to InnoDB"
+                )),
+                None => Ok(table),
+            },
         }
     }
 
@@ -108,9 +118,9 @@ impl Schema {
             return Ok(Some(table));
         }
         let Some(catalog) = DB::describe(connection, name).await? else { return Ok(None) };
-        let cascades =
+        let side_effects =
             Box::pin(cascade::of::<DB>(connection, &catalog, self.follows_capture)).await?;
-        let table = Arc::new(Table::new::<DB>(catalog, cascades));
+        let table = Arc::new(Table::new::<DB>(catalog, side_effects));
         if !table.catalog.capture_source.is_empty()
             && let Some(gap) = table.capture_gap::<DB>()
         {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use larder_core::guard::{Guard, Guards};
 use larder_core::model::{Model, Order, Role};
 use larder_core::{ErrorKind, KeyText, Result};
+use sqlx::error::BoxDynError;
 
 use super::catalog::Unique;
 use super::table::Table;
 use crate::dialect::Dialect;
+use crate::sql::Sql;
 
 pub(crate) struct Plan {
     pub model: &'static Model,
@@ -84,6 +86,21 @@ impl Plan {
         self.columns[column].as_deref().unwrap_or_default()
     }
 
+    /// Appends `column = value`, by the equality of the column's own type.
+    pub fn push_equals<DB: Dialect>(
+        &self,
+        sql: &mut Sql<DB>,
+        column: usize,
+        value: impl FnOnce(&mut DB::Arguments) -> Result<(), BoxDynError>,
+    ) -> Result<()> {
+        let catalog = &self.table.catalog;
+        sql.push(self.column(column)).push(" = ").bind(value)?;
+        if let Some(found) = catalog.find::<DB>(self.model.columns[column].name) {
+            sql.push(&catalog.columns[found].cast);
+        }
+        Ok(())
+    }
+
     /// The model's columns that the table has and whose role passes the test.
     pub fn columns_where(&self, test: impl Fn(Role) -> bool) -> impl Iterator<Item = usize> {
         (0..self.columns.len()).filter(move |&column| {
@@ -126,7 +143,11 @@ impl Access {
     ) -> Result<Self> {
         let located = table.locate::<DB>(model, columns).unwrap_or_default();
         let names = table.names(&located);
-        if unique && !table.catalog.uniques.iter().any(|index| enforces(index, &names, model)) {
+        // A write by id reaches hidden rows too, so an id must be unique among them as well.
+        let is_enforced = table.catalog.uniques.iter().any(|index| {
+            (order.is_some() || index.predicate.is_none()) && enforces(index, &names, model)
+        });
+        if unique && !is_enforced {
             return Err(ErrorKind::Setup.error(format!(
                 "`{}` takes ({}) to be unique, but no primary key or unique index of {} makes it so; add one{}",
                 model.name,

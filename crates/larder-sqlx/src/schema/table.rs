@@ -10,7 +10,7 @@ use larder_core::model::{Declared, Model, Role};
 use larder_core::{KeyKind, KeyText};
 use serde::Deserialize;
 
-use super::cascade::{Cascade, wide_guards};
+use super::cascade::{SideEffects, wide_guards};
 use super::catalog::Catalog;
 use crate::dialect::Syntax;
 
@@ -35,7 +35,7 @@ pub struct Table {
     by_row: Vec<ByValue>,
     always: Vec<Guard>,
     indexes: Vec<Index>,
-    cascades: Vec<Cascade>,
+    side_effects: SideEffects,
 }
 
 /// Guards that are named by the values of some columns.
@@ -54,7 +54,7 @@ struct Index {
 }
 
 impl Table {
-    pub(super) fn new<DB: Syntax>(catalog: Catalog, cascades: Vec<Cascade>) -> Self {
+    pub(super) fn new<DB: Syntax>(catalog: Catalog, side_effects: SideEffects) -> Self {
         let guards = catalog.guards();
         let models: Vec<&Model> = catalog.models().collect();
         let mut table = Self {
@@ -62,13 +62,14 @@ impl Table {
             any_change: guards.any_change(),
             watched: BTreeSet::new(),
             by_row: Vec::new(),
-            always: vec![guards.any_change()],
+            always: [&[guards.any_change()], side_effects.of_any_write.as_slice()].concat(),
             indexes: Vec::new(),
-            cascades,
+            side_effects,
             catalog,
         };
         models.into_iter().for_each(|model| table.watch::<DB>(model));
-        let keys = table.cascades.iter().filter(|cascade| !cascade.on_update.is_empty());
+        let keys =
+            table.side_effects.cascades.iter().filter(|cascade| !cascade.on_update.is_empty());
         let keys = keys.flat_map(|cascade| &cascade.referenced);
         let values = table.by_row.iter().flat_map(|by_value| &by_value.columns);
         table.watched = table
@@ -220,7 +221,7 @@ impl Table {
                 images().map(|image| by_value.guards.guard(&self.key(image, &by_value.columns))),
             );
         }
-        for cascade in self.cascades.iter().filter(|_| change.old.is_some()) {
+        for cascade in self.side_effects.cascades.iter().filter(|_| change.old.is_some()) {
             if change.new.is_none() {
                 guards.extend_from_slice(&cascade.on_delete);
             } else if differs(&cascade.referenced) {
@@ -232,11 +233,13 @@ impl Table {
 
     /// What a change to unknown rows invalidates.
     pub fn wide_guards(&self) -> Vec<Guard> {
-        let cascades = self
-            .cascades
-            .iter()
-            .flat_map(|cascade| cascade.on_delete.iter().chain(&cascade.on_update));
-        wide_guards(&self.catalog).into_iter().chain(cascades.cloned()).collect()
+        let SideEffects { cascades, of_any_write } = &self.side_effects;
+        let cascades =
+            cascades.iter().flat_map(|cascade| cascade.on_delete.iter().chain(&cascade.on_update));
+        wide_guards(&self.catalog)
+            .into_iter()
+            .chain(cascades.chain(of_any_write).cloned())
+            .collect()
     }
 
     fn value<'a>(&self, image: &'a Image, column: usize) -> Option<&'a Option<String>> {

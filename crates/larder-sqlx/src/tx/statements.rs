@@ -107,10 +107,7 @@ fn next_version(plan: &Plan) -> Option<String> {
 fn push_where_id<DB: Dialect>(sql: &mut Sql<DB>, plan: &Plan, id: Binder<'_, DB>) -> Result<()> {
     sql.push(" WHERE ");
     for (part, &column) in plan.model.id.iter().enumerate() {
-        sql.separate(part, " AND ")
-            .push(plan.column(column))
-            .push(" = ")
-            .bind(|arguments| id(part, arguments))?;
+        plan.push_equals(sql.separate(part, " AND "), column, |arguments| id(part, arguments))?;
     }
     Ok(())
 }

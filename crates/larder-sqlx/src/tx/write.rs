@@ -8,7 +8,7 @@ use sqlx::Row;
 
 use super::Tx;
 use super::statements::{self, Among};
-use crate::dialect::{Dialect, TAKEN};
+use crate::dialect::Dialect;
 use crate::schema::{Change, Image, Plan};
 use crate::sql::{Binder, Sql};
 use crate::stored::Stored;
@@ -28,6 +28,12 @@ impl<M> Held<M> {
         M: Stored<DB>,
     {
         let Some(row) = rows.first() else { return Ok(None) };
+        if rows.len() > 1 {
+            let name = M::model().name;
+            return Err(
+                ErrorKind::Setup.error(format!("several rows have the id of this `{name}`"))
+            );
+        }
         // An image that does not parse lacks its columns, which invalidates the whole table.
         let image = DB::text(row, row.len() - 1)?.and_then(|json| serde_json::from_str(&json).ok());
         Ok(Some(Self { row: M::from_row(row)?, image: image.unwrap_or_default() }))
@@ -167,7 +173,7 @@ impl<DB: Dialect> Tx<'_, DB> {
             &|column, arguments| row.bind_column(column, arguments),
             unless_taken,
         )?;
-        self.write(plan, sql, None, row).await
+        self.write(plan, sql, None, row, unless_taken).await
     }
 
     async fn overwrite<M: Stored<DB>>(&mut self, plan: &Plan, old: Held<M>, row: &M) -> Result<M> {
@@ -197,7 +203,10 @@ impl<DB: Dialect> Tx<'_, DB> {
         else {
             return Ok(None);
         };
-        self.write(plan, sql, Some(old), row).await?.ok_or_else(|| not_written(plan)).map(Some)
+        self.write(plan, sql, Some(old), row, false)
+            .await?
+            .ok_or_else(|| not_written(plan))
+            .map(Some)
     }
 
     /// Runs an INSERT or, given the old image, an UPDATE. Returns the row as stored, if it was.
@@ -207,6 +216,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         mut sql: Sql<DB>,
         old: Option<Image>,
         row: &M,
+        unless_taken: bool,
     ) -> Result<Option<M>> {
         self.work.unfinished.push(plan.table.clone());
         let new: Option<Held<M>> = if DB::RETURNING {
@@ -218,15 +228,17 @@ impl<DB: Dialect> Tx<'_, DB> {
                 new => new,
             }
         } else {
-            let inserted_id = DB::execute(self, sql).await?.inserted_id.filter(|_| old.is_none());
-            if inserted_id == Some(TAKEN) {
+            let mut inserted_id = None;
+            if !unless_taken {
+                inserted_id = DB::execute(self, sql).await?.inserted_id.filter(|_| old.is_none());
+            } else if !DB::insert_unless_taken(self, sql).await? {
                 // Unless that ran the application's triggers, nothing has changed.
                 self.work.unfinished.pop_if(|table| !table.catalog.has_other_triggers);
                 return Ok(None);
             }
             let id: Binder<'_, DB> = &|part, arguments| match (plan.model.id[part], inserted_id) {
                 (column, Some(id)) if plan.model.columns[column].role == Role::Generated => {
-                    DB::add_integer(arguments, id)
+                    DB::add_inserted_id(arguments, id)
                 }
                 (column, _) => row.bind_column(column, arguments),
             };

@@ -6,7 +6,8 @@ use crate::schema::{Action, Catalog, CatalogColumn, Referrer, TableName, Unique}
 
 /// MariaDB and MySQL name the isolation level differently.
 const SESSION: &str = "
-SHOW SESSION VARIABLES WHERE Variable_name IN ('autocommit', 'tx_isolation', 'transaction_isolation')";
+SHOW SESSION VARIABLES
+WHERE Variable_name IN ('autocommit', 'completion_type', 'tx_isolation', 'transaction_isolation')";
 
 const TABLE: &str = "
 SELECT t.TABLE_SCHEMA, t.TABLE_NAME, t.ENGINE, e.TRANSACTIONS
@@ -41,7 +42,6 @@ pub(super) async fn describe(
     connection: &mut MySqlConnection,
     table: &TableName,
 ) -> Result<Option<Catalog>> {
-    check_session(connection).await?;
     let schema = match &table.schema {
         Some(schema) => Some([schema.clone()]),
         None => ask(connection, "SELECT DATABASE()", &[]).await?.pop(),
@@ -49,14 +49,11 @@ pub(super) async fn describe(
     let [schema] = schema.unwrap_or_default();
     let found = ask(connection, TABLE, &[&schema, &table.name]).await?.pop();
     let Some([schema, name, engine, transactions]) = found else { return Ok(None) };
-    if !engine.is_empty() && transactions != "YES" {
-        return Err(ErrorKind::Setup.error(format!(
-            "{table} uses the engine {engine}, which has no transactions; convert it to InnoDB"
-        )));
-    }
     let this = [schema.as_str(), name.as_str()];
     let mut catalog = Catalog::new(schema.clone(), name.clone());
     catalog.is_view = engine.is_empty();
+    catalog.engine_without_transactions =
+        (!engine.is_empty() && transactions != "YES").then_some(engine);
 
     let mut expressions: Vec<(String, String)> = Vec::new();
     for [name, type_name, collation, extra, expression] in ask(connection, COLUMNS, &this).await? {
@@ -65,7 +62,7 @@ pub(super) async fn describe(
         }
         expressions.extend((!expression.is_empty()).then(|| (name.clone(), expression)));
         let kind = kind_of(&type_name, &collation);
-        catalog.columns.push(CatalogColumn { name, type_name, kind });
+        catalog.columns.push(CatalogColumn { name, type_name, kind, cast: String::new() });
     }
 
     let keys: Vec<[String; 2]> = ask(connection, UNIQUES, &this).await?;
@@ -98,16 +95,16 @@ pub(super) async fn describe(
             catalog.capture_source.extend([super::capture::trigger_for(&event), body]);
             catalog.capture_triggers.push(trigger);
         } else {
-            catalog.has_other_triggers = true;
+            catalog.add_other_trigger(body);
         }
     }
     Ok(Some(catalog))
 }
 
 /// A load must see everything that has been committed, and nothing else.
-async fn check_session(connection: &mut MySqlConnection) -> Result<()> {
+pub(super) async fn check_session(connection: &mut MySqlConnection) -> Result<()> {
     for [name, value] in ask(connection, SESSION, &[]).await? {
-        if value == "OFF" || value == "READ-UNCOMMITTED" {
+        if ["OFF", "CHAIN", "READ-UNCOMMITTED"].contains(&value.as_str()) {
             return Err(ErrorKind::Setup.error(format!(
                 "`{name}` is {value} on this pool, so a load could cache an old or uncommitted row; \
                  change it in the pool's `after_connect`"

@@ -3,10 +3,11 @@ mod catalog;
 
 use async_trait::async_trait;
 use larder_core::{KeyKind, Result};
-use sqlx::mysql::MySqlDatabaseError;
-use sqlx::{MySql, MySqlConnection};
+use sqlx::error::BoxDynError;
+use sqlx::mysql::{MySqlArguments, MySqlDatabaseError};
+use sqlx::{Arguments, MySql, MySqlConnection, MySqlPool};
 
-use super::{Driver, Sealed, Syntax, TAKEN, driver};
+use super::{Driver, Sealed, Syntax, driver};
 use crate::outbox::insert_guards;
 use crate::schema::{Catalog, CatalogColumn, Table, TableName};
 use crate::sql::Sql;
@@ -17,7 +18,7 @@ const NO_SUCH_SAVEPOINT: u16 = 1305;
 /// A lock timeout, a deadlock, a read-only server, and a conflict in group replication.
 const REFUSALS: [u16; 4] = [1205, 1213, 1290, 3101];
 
-driver!(MySql, inserted_id: |done| done.last_insert_id().try_into().ok().filter(|&id| id != 0));
+driver!(MySql, inserted_id: |done| Some(done.last_insert_id().cast_signed()).filter(|&id| id != 0));
 
 #[async_trait]
 impl Syntax for MySql {
@@ -85,14 +86,28 @@ impl Syntax for MySql {
     /// Assigns nothing new, but locks the row in the way and reports that there was one.
     fn unless_taken(id: &[&str]) -> String {
         let column = id.first().unwrap_or(&"");
-        format!(
-            " ON DUPLICATE KEY UPDATE {column} = IF(LAST_INSERT_ID({TAKEN}), {column}, {column})"
-        )
+        format!(" ON DUPLICATE KEY UPDATE {column} = IF(@larder_taken := 1, {column}, {column})")
+    }
+
+    /// The count of rows is one either way, and any trigger hides `LAST_INSERT_ID(..)` from the reply.
+    async fn insert_unless_taken(connection: &mut MySqlConnection, sql: Sql<Self>) -> Result<bool> {
+        Self::script(connection, "SET @larder_taken = 0".into()).await?;
+        Self::execute(connection, sql).await?;
+        let taken = sqlx::raw_sql("SELECT 1 FROM DUAL WHERE @larder_taken = 1");
+        Ok(taken.fetch_all(connection).await?.is_empty())
     }
 
     /// A scan, which a small table invites, would wait for the rows of open transactions.
     fn delete_by_id(table: &str) -> String {
         format!("DELETE {table} FROM {table} FORCE INDEX (PRIMARY)")
+    }
+
+    fn add_inserted_id(arguments: &mut MySqlArguments, id: i64) -> Result<(), BoxDynError> {
+        arguments.add(id.cast_unsigned())
+    }
+
+    async fn check_pool(pool: &MySqlPool) -> Result<()> {
+        catalog::check_session(&mut *pool.acquire().await?).await
     }
 
     async fn describe(

@@ -4,14 +4,20 @@ use sqlx::{PgConnection, Postgres};
 
 use crate::schema::{Action, Catalog, CatalogColumn, Referrer, TableName, Unique};
 
+/// Not `to_regclass`, which fails for a schema that the user may not enter. A foreign key or a
+/// trigger can lead there.
 const TABLE: &str = "
-SELECT c.oid, n.nspname::text, c.relname::text, c.relkind IN ('r', 'p'),
-       EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
+SELECT c.oid, n.nspname::text, c.relname::text, c.relkind IN ('r', 'p')
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE c.oid = to_regclass($1)";
+WHERE c.relname = $1::name AND coalesce(n.nspname = $2::name, pg_table_is_visible(c.oid))";
+
+const PARENTS: &str = "
+SELECT n.nspname::text, c.relname::text
+FROM pg_inherits JOIN pg_class c ON c.oid = inhparent JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE inhrelid = $1";
 
 const COLUMNS: &str = "
-SELECT a.attname::text, base.typname::text,
+SELECT a.attname::text, base.typname::text, base.typnamespace::regnamespace::text,
        base.typnamespace = 'pg_catalog'::regnamespace AND coalesce(co.collisdeterministic, true)
 FROM pg_attribute a
 JOIN pg_type declared ON declared.oid = a.atttypid
@@ -34,12 +40,14 @@ FROM pg_index i WHERE i.indrelid = $1 AND i.indisunique AND i.indisvalid";
 
 /// Keys that are declared on a partition, or point at one, count for the partitioned table.
 const REFERRERS: &str = "
+WITH RECURSIVE tree(oid) AS (
+    SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
 SELECT DISTINCT n.nspname::text, c.relname::text, k.confdeltype::text, k.confupdtype::text,
        ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = k.confrelid AND attnum = ANY (k.confkey))
 FROM pg_constraint k
 JOIN pg_class c ON c.oid = coalesce(pg_partition_root(k.conrelid), k.conrelid)
 JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE k.contype = 'f' AND coalesce(pg_partition_root(k.confrelid), k.confrelid) = $1";
+WHERE k.contype = 'f' AND k.confrelid IN (SELECT oid FROM tree)";
 
 /// The table and everything below it, with the triggers that are switched on.
 const TRIGGERS: &str = "
@@ -57,20 +65,29 @@ pub(super) async fn describe(
     connection: &mut PgConnection,
     table: &TableName,
 ) -> Result<Option<Catalog>> {
-    let found: Option<(Oid, String, String, bool, bool)> = sqlx::query_as(TABLE)
-        .bind(table.quoted::<Postgres>())
+    let found: Option<(Oid, String, String, bool)> = sqlx::query_as(TABLE)
+        .bind(&table.name)
+        .bind(&table.schema)
         .fetch_optional(&mut *connection)
         .await?;
-    let Some((oid, schema, name, is_table, is_child)) = found else { return Ok(None) };
+    let Some((oid, schema, name, is_table)) = found else { return Ok(None) };
     let mut catalog = Catalog::new(schema, name);
     catalog.is_view = !is_table;
-    catalog.is_partition = is_child;
 
-    let columns: Vec<(String, String, bool)> =
+    let parents: Vec<(String, String)> =
+        sqlx::query_as(PARENTS).bind(oid).fetch_all(&mut *connection).await?;
+    catalog.parents.extend(parents.iter().map(|(schema, name)| TableName::new(Some(schema), name)));
+
+    let columns: Vec<(String, String, String, bool)> =
         sqlx::query_as(COLUMNS).bind(oid).fetch_all(&mut *connection).await?;
-    for (name, type_name, is_plain) in columns {
+    for (name, type_name, type_schema, is_plain) in columns {
         let kind = if is_plain { kind_of(&type_name) } else { KeyKind::Opaque };
-        catalog.columns.push(CatalogColumn { name, type_name, kind });
+        // sqlx binds a string as `text`, whose equality would win over theirs and skip their index.
+        let cast = match type_name.as_str() {
+            "citext" | "bpchar" => format!("::{type_schema}.{type_name}"),
+            _ => String::new(),
+        };
+        catalog.columns.push(CatalogColumn { name, type_name, kind, cast });
     }
 
     let uniques: Vec<(Vec<String>, Option<String>)> =
@@ -100,7 +117,7 @@ pub(super) async fn describe(
                 let on = super::capture::trigger_on(&trigger, &table.quoted::<Postgres>());
                 catalog.capture_source.extend([on, source.filter(|_| is_root).unwrap_or_default()]);
             }
-            Some(_) => catalog.has_other_triggers = true,
+            Some(_) => catalog.add_other_trigger(source.unwrap_or_default()),
             None => {}
         }
         if !is_root && !catalog.children.iter().any(|(known, _)| *known == table) {

@@ -1,9 +1,10 @@
 mod capture;
 mod catalog;
+mod pooler;
 
 use async_trait::async_trait;
 use larder_core::{ErrorKind, KeyKind, Result};
-use sqlx::{PgConnection, Postgres};
+use sqlx::{PgConnection, PgPool, Postgres};
 
 use super::{Driver, Sealed, Syntax, driver};
 use crate::outbox::insert_guards;
@@ -45,6 +46,10 @@ impl Syntax for Postgres {
 
     fn json_as_text(json: &str) -> String {
         format!("{json}::text")
+    }
+
+    async fn check_pool(pool: &PgPool) -> Result<()> {
+        pooler::check(pool).await
     }
 
     async fn describe(connection: &mut PgConnection, table: &TableName) -> Result<Option<Catalog>> {

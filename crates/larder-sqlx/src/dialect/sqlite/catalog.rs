@@ -45,7 +45,7 @@ pub(super) async fn describe(
             KeyKind::Text if !compares_bytes(connection, &catalog, &name).await? => KeyKind::Opaque,
             kind => kind,
         };
-        catalog.columns.push(CatalogColumn { name, type_name, kind });
+        catalog.columns.push(CatalogColumn { name, type_name, kind, cast: String::new() });
     }
 
     let objects = format!(
@@ -58,9 +58,16 @@ pub(super) async fn describe(
         if trigger.starts_with("larder_") {
             catalog.capture_source.extend(sql.clone());
         } else {
-            catalog.has_other_triggers = true;
+            catalog.add_other_trigger(sql.clone().unwrap_or_default());
         }
     }
+    let definition = objects.iter().find(|object| object.0 == "table");
+    let definition = definition.and_then(|object| object.2.as_deref()).unwrap_or_default();
+    catalog.replaces_on_conflict = definition
+        .to_lowercase()
+        .split_whitespace()
+        .collect::<String>()
+        .contains("conflictreplace");
 
     let keys: Vec<KeyColumn> =
         sqlx::query_as(UNIQUES).bind(&name).bind(&schema).fetch_all(&mut *connection).await?;
