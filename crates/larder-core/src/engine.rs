@@ -164,7 +164,10 @@ impl Engine {
     pub async fn finish(self: &Arc<Self>) -> bool {
         self.work.close();
         self.work.wait().await;
-        self.pending_guards() == 0 || self.deliver_pending().await
+        match self.remote.as_ref().filter(|_| self.pending_guards() > 0) {
+            Some(remote) => self.catch_up(remote).await.is_ok(),
+            None => true,
+        }
     }
 
     /// Whether reads may use the cache.

@@ -54,17 +54,28 @@ impl Capture {
         let mut outdated = self.describe(&Schema::new(false), pool).await?;
         outdated.retain(|table| table.capture_gap::<DB>().is_some());
         if outdated.is_empty() {
-            Ok(())
-        } else {
-            run_setup(pool, script(pool, &outdated).await?).await
+            return Ok(());
         }
+        run_setup(pool, script(pool, &outdated).await?).await?;
+        let fix =
+            "a table that had this name before may still hold them; drop its `larder_` triggers";
+        self.require(&Schema::new(false), pool, fix).await
     }
 
     pub(crate) async fn verify<DB: Dialect>(&self, schema: &Schema, pool: &Pool<DB>) -> Result<()> {
+        self.require(schema, pool, "run `Capture::install`, or put `Capture::sql` in a migration")
+            .await
+    }
+
+    async fn require<DB: Dialect>(
+        &self,
+        schema: &Schema,
+        pool: &Pool<DB>,
+        fix: &str,
+    ) -> Result<()> {
         for table in self.describe(schema, pool).await? {
             if let Some(gap) = table.capture_gap::<DB>() {
                 let name = table.catalog.table_name();
-                let fix = "run `Capture::install`, or put `Capture::sql` in a migration";
                 return Err(ErrorKind::Setup.error(format!("on {name}, {gap}; {fix}")));
             }
         }

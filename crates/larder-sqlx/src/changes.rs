@@ -67,7 +67,7 @@ impl Changes {
                 Record::Unknown => self.add([Guard::namespace()]),
                 Record::Captured(name, change) => {
                     match schema.find_table::<DB>(connection, &name).await? {
-                        Some(table) => self.add_row(&table, &change),
+                        Some(table) => self.add_captured(&table, &change),
                         None => {
                             let dropped = TableGuards::new(
                                 name.schema.as_deref().unwrap_or_default(),
@@ -80,6 +80,15 @@ impl Changes {
             }
         }
         Ok(())
+    }
+
+    /// Any node may come upon the row. One that has no model of the table cannot name the guards
+    /// that other programs read through, but they all carry the table's.
+    fn add_captured(&mut self, table: &Table, change: &Change) {
+        if !self.counts.contains_key(&table.whole) && table.catalog.models().next().is_none() {
+            self.add([table.whole.clone()]);
+        }
+        self.add_row(table, change);
     }
 
     pub fn merge(&mut self, other: Self) {

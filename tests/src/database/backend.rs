@@ -5,8 +5,8 @@ use sqlx::mysql::MySqlConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{
-    AssertSqlSafe, Connection, Database, MySql, MySqlConnection, PgConnection, Postgres, Sqlite,
-    SqliteConnection,
+    AssertSqlSafe, Connection, Database, MySql, MySqlConnection, PgConnection, Pool, Postgres,
+    Sqlite, SqliteConnection,
 };
 
 /// What differs between the databases under test.
@@ -40,6 +40,9 @@ pub trait Backend: Database {
 
     async fn run_script(connection: &mut Self::Connection, script: &str) -> sqlx::Result<()>;
 
+    /// The first column of each row, which is a BIGINT.
+    async fn integers(pool: &Pool<Self>, query: &str) -> sqlx::Result<Vec<i64>>;
+
     /// Drops a database on this server, even if it is in use.
     async fn drop_database(server: &mut Self::Connection, name: &str) -> sqlx::Result<()>;
 }
@@ -67,6 +70,10 @@ impl Backend for Postgres {
         url.parse().unwrap()
     }
 
+    async fn integers(pool: &Pool<Self>, query: &str) -> sqlx::Result<Vec<i64>> {
+        sqlx::query_scalar(AssertSqlSafe(query)).fetch_all(pool).await
+    }
+
     async fn run_script(connection: &mut PgConnection, script: &str) -> sqlx::Result<()> {
         sqlx::raw_sql(AssertSqlSafe(script)).execute(connection).await.map(drop)
     }
@@ -89,6 +96,10 @@ impl Backend for MySql {
 
     fn connect_options(url: &str) -> MySqlConnectOptions {
         url.parse().unwrap()
+    }
+
+    async fn integers(pool: &Pool<Self>, query: &str) -> sqlx::Result<Vec<i64>> {
+        sqlx::query_scalar(AssertSqlSafe(query)).fetch_all(pool).await
     }
 
     async fn run_script(connection: &mut MySqlConnection, script: &str) -> sqlx::Result<()> {
@@ -123,6 +134,10 @@ impl Backend for Sqlite {
             .foreign_keys(true)
             .busy_timeout(Duration::from_secs(30))
             .pragma("synchronous", "OFF")
+    }
+
+    async fn integers(pool: &Pool<Self>, query: &str) -> sqlx::Result<Vec<i64>> {
+        sqlx::query_scalar(AssertSqlSafe(query)).fetch_all(pool).await
     }
 
     async fn run_script(connection: &mut SqliteConnection, script: &str) -> sqlx::Result<()> {

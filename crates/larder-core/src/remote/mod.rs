@@ -30,6 +30,8 @@ pub(crate) struct Remote {
     session: RwLock<Option<Session>>,
     /// Wakes the recovery task.
     trouble: Notify,
+    /// Keeps a shutdown and the recovery task from each opening a session.
+    catching_up: tokio::sync::Mutex<()>,
     pub pending: Pending,
     pub drain: OnceLock<Drain>,
 }
@@ -53,6 +55,7 @@ impl Remote {
             connector,
             session: RwLock::new(None),
             trouble: Notify::new(),
+            catching_up: tokio::sync::Mutex::default(),
             pending: Pending::default(),
             drain: OnceLock::new(),
         }

@@ -47,13 +47,7 @@ impl Engine {
 
     pub(crate) async fn recover(self: &Arc<Self>) -> Result<(), Fault> {
         let Some(remote) = &self.remote else { return Ok(()) };
-        let session = match self.session() {
-            Some(session) => session,
-            None => self.connect(remote).await?,
-        };
-        if !self.deliver_pending().await {
-            return Err(Fault::Lost("pending guards could not be deleted".into()));
-        }
+        let session = self.catch_up(remote).await?;
         if !self.gate.has(Closure::Breaker) {
             return Ok(());
         }
@@ -72,6 +66,19 @@ impl Engine {
         Ok(())
     }
 
+    /// Connects if need be, and delivers the pending guards.
+    pub(crate) async fn catch_up(self: &Arc<Self>, remote: &Remote) -> Result<Session, Fault> {
+        let _alone = remote.catching_up.lock().await;
+        let session = match self.session() {
+            Some(session) => session,
+            None => self.connect(remote).await?,
+        };
+        if !self.deliver_pending(remote).await {
+            return Err(Fault::Lost("pending guards could not be deleted".into()));
+        }
+        Ok(session)
+    }
+
     async fn connect(self: &Arc<Self>, remote: &Remote) -> Result<Session, Fault> {
         let lost = Arc::new(AtomicBool::new(false));
         let subscriber = Subscriber { engine: Arc::downgrade(self), lost: lost.clone() };
@@ -88,15 +95,13 @@ impl Engine {
         Ok(session)
     }
 
-    /// False if some guards are still pending.
-    pub(crate) async fn deliver_pending(&self) -> bool {
-        let Some(remote) = &self.remote else { return true };
-        let guards = remote.pending.take();
+    /// False if Redis did not acknowledge them.
+    async fn deliver_pending(&self, remote: &Remote) -> bool {
+        let (guards, round) = remote.pending.list();
         let delivered = guards.is_empty() || self.deliver(&guards).await;
-        if !delivered {
-            remote.pending.add(&guards, &self.counters);
+        if delivered {
+            remote.pending.acknowledge(round, &self.counters);
         }
-        guards.iter().for_each(|guard| self.counters.release(guard));
         delivered
     }
 }

@@ -78,6 +78,9 @@ pub trait Syntax: Driver {
     /// Runs on the relay's connection when it opens.
     const RELAY_SETUP: Option<&'static str> = None;
 
+    /// Whether one transaction writes at a time, so that outbox rows commit in the order of their ids.
+    const ONE_WRITER: bool = false;
+
     /// Ends a SELECT whose rows are about to be written.
     const FOR_UPDATE: &'static str;
 
@@ -129,9 +132,9 @@ pub trait Syntax: Driver {
         Ok(Self::execute(connection, sql).await?.rows > 0)
     }
 
-    /// Begins a DELETE whose condition lists primary keys.
-    fn delete_by_id(table: &str) -> String {
-        format!("DELETE FROM {table}")
+    /// Deletes these rows of the outbox, and waits for no other.
+    fn delete_by_id(outbox: &str, ids: &[i64]) -> Result<Sql<Self>> {
+        crate::outbox::with_ids(format!("DELETE FROM {outbox}"), ids)
     }
 
     /// Binds an [`inserted_id`](Executed::inserted_id).

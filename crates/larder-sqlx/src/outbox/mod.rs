@@ -1,5 +1,6 @@
 //! The outbox: a table of what has been committed and perhaps not yet invalidated.
 
+mod ledger;
 mod record;
 mod relay;
 mod tables;

@@ -1,8 +1,7 @@
 //! Invalidates what a writer left in the outbox, and removes the rows that have been dealt with.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use larder_core::guard::Guard;
 use larder_core::{Closure, Engine, ErrorKind, Result};
@@ -10,6 +9,7 @@ use parking_lot::Mutex;
 use sqlx::Pool;
 use tokio::time::MissedTickBehavior;
 
+use super::ledger::Ledger;
 use super::{IDS_PER_STATEMENT, RECORD_COLUMNS, Record, Tables, insert_guards, with_ids};
 use crate::changes::Changes;
 use crate::dialect::Dialect;
@@ -29,8 +29,8 @@ const TICKS_PER_OWNER_CHECK: u64 = 20;
 /// A backlog that fills a page collapses into the namespace's guard.
 const PAGE: usize = 10_000;
 
-/// Ids past this are forgotten. Their rows are then invalidated twice, which does no harm.
-const MOST_FINISHED: usize = 100_000;
+/// How much of a collapsed backlog one tick removes, so that writers get their turns.
+const SLICE: i64 = 20_000;
 
 /// A connection that takes longer is given up, in case the network has swallowed it.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -43,10 +43,7 @@ pub(crate) struct Relay<DB: Dialect> {
     pool: Pool<DB>,
     /// Not the pool's, so that a busy application cannot hold up the relay.
     connection: tokio::sync::Mutex<Option<DB::Connection>>,
-    /// Rows that have been invalidated and are still to be removed.
-    finished: Mutex<HashSet<i64>>,
-    /// The other rows that the last poll found, and when each was first seen.
-    waiting: Mutex<HashMap<i64, Instant>>,
+    ledger: Mutex<Ledger>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,9 +62,8 @@ impl<DB: Dialect> Relay<DB> {
         schema: Arc<Schema>,
         pool: Pool<DB>,
     ) -> Result<Arc<Self>> {
-        let (connection, finished, waiting) = Default::default();
-        let relay =
-            Arc::new(Self { tables, owner, engine, schema, pool, connection, finished, waiting });
+        let (connection, ledger) = Default::default();
+        let relay = Arc::new(Self { tables, owner, engine, schema, pool, connection, ledger });
         let weak = Arc::downgrade(&relay);
         relay.engine.drain_with(Box::new(move || {
             let relay = weak.upgrade();
@@ -84,25 +80,22 @@ impl<DB: Dialect> Relay<DB> {
 
     /// Hands over rows whose guards Redis has deleted.
     pub fn finish(&self, ids: impl IntoIterator<Item = i64>) {
-        let mut finished = self.finished.lock();
-        let room = MOST_FINISHED.saturating_sub(finished.len());
-        finished.extend(ids.into_iter().take(room));
+        self.ledger.lock().finish(ids);
     }
 
     /// How many rows wait, and how long the oldest has.
     pub fn backlog(&self) -> (usize, Duration) {
-        let waiting = self.waiting.lock();
-        (waiting.len(), waiting.values().min().map(Instant::elapsed).unwrap_or_default())
+        self.ledger.lock().backlog()
     }
 
     pub async fn remove_finished(&self) -> Result<()> {
-        if self.finished.lock().is_empty() { Ok(()) } else { self.run(Job::Remove).await }
+        if self.ledger.lock().has_finished_rows() { self.run(Job::Remove).await } else { Ok(()) }
     }
 
     async fn follow(self: Arc<Self>) {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut failing = false;
+        let (mut failing, mut may_remove) = (false, true);
         for tick in 1_u64.. {
             if self.pool.close_event().do_until(ticks.tick()).await.is_err()
                 || self.engine.gate().has(Closure::Retired)
@@ -116,9 +109,11 @@ impl<DB: Dialect> Relay<DB> {
                 if let (Err(error), false) = (&polled, failing) {
                     tracing::warn!(%error, "the relay cannot follow the outbox; it keeps trying");
                 }
-                failing = polled.is_err();
+                (failing, may_remove) = (polled.is_err(), polled.is_ok());
             }
-            if !failing && let Err(error) = self.remove_finished().await {
+            if may_remove && let Err(error) = self.remove_finished().await {
+                // Each try may wait for a lock, which would put off the next poll.
+                may_remove = false;
                 tracing::debug!(%error, "outbox rows will be removed later");
             }
         }
@@ -162,7 +157,7 @@ impl<DB: Dialect> Relay<DB> {
     async fn poll(&self, connection: &mut DB::Connection, check_owner: bool) -> Result<()> {
         let ids = self.page(connection).await?;
         let is_backlog = ids.len() == PAGE;
-        let overdue = self.note(&ids);
+        let overdue = self.ledger.lock().note(&ids);
         if (check_owner || is_backlog || !overdue.is_empty()) && !self.is_owner(connection).await? {
             return Ok(());
         }
@@ -175,31 +170,37 @@ impl<DB: Dialect> Relay<DB> {
         }
     }
 
+    /// In two passes, since a row may be replaced before the first has read it: by a node that
+    /// collapses a backlog, or on SQLite by a commit that takes it over.
     async fn drain(&self, connection: &mut DB::Connection) -> Result<()> {
-        let ids = self.page(connection).await?;
-        if !self.is_owner(connection).await? {
-            Ok(())
-        } else if ids.len() == PAGE {
-            self.invalidate(&[Guard::namespace()]).await
-        } else {
-            self.relay(connection, ids).await
+        for _ in 0..2 {
+            let ids = self.page(connection).await?;
+            if !self.is_owner(connection).await? {
+                break;
+            }
+            if ids.len() == PAGE {
+                return self.invalidate(&[Guard::namespace()]).await;
+            }
+            let unfinished = self.ledger.lock().unfinished(&ids);
+            self.relay(connection, unfinished).await?;
         }
+        Ok(())
     }
 
-    /// From the start every time: ids commit out of order, so there can be no cursor.
+    /// From the start every time: where ids commit out of order, there can be no cursor.
     async fn page(&self, connection: &mut DB::Connection) -> Result<Vec<i64>> {
-        let page = format!("SELECT id FROM {} ORDER BY id LIMIT {PAGE}", self.tables.outbox);
-        DB::fetch(connection, Sql::new(page)).await?.iter().map(|row| DB::integer(row, 0)).collect()
+        let mut page = Sql::new(format!("SELECT id FROM {}", self.tables.outbox));
+        if let Some(last) = self.ledger.lock().finished_through {
+            page.push(" WHERE id > ").bind(|arguments| DB::add_integer(arguments, last))?;
+        }
+        page.push(&format!(" ORDER BY id LIMIT {PAGE}"));
+        DB::fetch(connection, page).await?.iter().map(|row| DB::integer(row, 0)).collect()
     }
 
-    /// Remembers the unfinished rows among these, and returns those that the last poll found too.
-    fn note(&self, ids: &[i64]) -> Vec<i64> {
-        let (finished, mut waiting, now) =
-            (self.finished.lock(), self.waiting.lock(), Instant::now());
-        let unfinished = || ids.iter().copied().filter(|id| !finished.contains(id));
-        let overdue = unfinished().filter(|id| waiting.contains_key(id)).collect();
-        *waiting = unfinished().map(|id| (id, waiting.get(&id).copied().unwrap_or(now))).collect();
-        overdue
+    /// The `min` or `max` of the ids, or 0.
+    async fn end(&self, connection: &mut DB::Connection, which: &str) -> Result<i64> {
+        let end = format!("SELECT coalesce({which}(id), 0) FROM {}", self.tables.outbox);
+        DB::fetch_first(connection, Sql::new(end)).await?.map_or(Ok(0), |row| DB::integer(&row, 0))
     }
 
     async fn is_owner(&self, connection: &mut DB::Connection) -> Result<bool> {
@@ -217,7 +218,11 @@ impl<DB: Dialect> Relay<DB> {
             let select = format!("SELECT {RECORD_COLUMNS} FROM {}", self.tables.outbox);
             let rows = DB::fetch(connection, with_ids(select, ids)?).await?;
             let records = rows.iter().map(Record::from_row::<DB>).collect::<Result<_>>()?;
-            changes.add_records::<DB>(records, &self.schema, connection).await?;
+            // A table that cannot be described must not hold up the rows of all others.
+            if let Err(error) = changes.add_records::<DB>(records, &self.schema, connection).await {
+                tracing::warn!(%error, "cannot describe a captured table; invalidating everything");
+                changes.add([Guard::namespace()]);
+            }
         }
         self.invalidate(&changes.guards()).await?;
         self.finish(ids);
@@ -227,11 +232,16 @@ impl<DB: Dialect> Relay<DB> {
     /// The rows beyond the page cannot wait their turn, so everything is invalidated. While Redis
     /// is away, one row that says as much replaces the page, which bounds the outbox.
     async fn collapse(&self, connection: &mut DB::Connection, ids: Vec<i64>) -> Result<()> {
+        // Read first. Every row up to it has then committed, however many pages they fill.
+        let last = if DB::ONE_WRITER { Some(self.end(connection, "max").await?) } else { None };
         let everything = Guard::namespace();
         if !self.engine.try_invalidate(std::slice::from_ref(&everything)).await {
             DB::execute(connection, insert_guards(&self.tables.outbox, everything.name())?).await?;
         }
-        self.finish(ids);
+        match last {
+            Some(last) => self.ledger.lock().finished_through = Some(last),
+            None => self.finish(ids),
+        }
         Ok(())
     }
 
@@ -246,15 +256,28 @@ impl<DB: Dialect> Relay<DB> {
 
     /// By exact id, which takes no range lock and spares rows that have committed since.
     async fn remove(&self, connection: &mut DB::Connection) -> Result<()> {
-        let mut ids: Vec<i64> = self.finished.lock().iter().copied().collect();
+        let mut ids: Vec<i64> = self.ledger.lock().finished.iter().copied().collect();
         // In one order on every node, so that two relays do not deadlock.
         ids.sort_unstable();
         for ids in ids.chunks(IDS_PER_STATEMENT) {
-            DB::execute(connection, with_ids(DB::delete_by_id(&self.tables.outbox), ids)?).await?;
-            let mut finished = self.finished.lock();
+            DB::execute(connection, DB::delete_by_id(&self.tables.outbox, ids)?).await?;
+            let mut ledger = self.ledger.lock();
             for id in ids {
-                finished.remove(id);
+                ledger.finished.remove(id);
             }
+        }
+        self.remove_slice(connection).await
+    }
+
+    async fn remove_slice(&self, connection: &mut DB::Connection) -> Result<()> {
+        let Some(last) = self.ledger.lock().finished_through else { return Ok(()) };
+        let first = self.end(connection, "min").await?;
+        let through = if first == 0 { last } else { last.min(first.saturating_add(SLICE)) };
+        let mut delete = Sql::new(format!("DELETE FROM {} WHERE id <= ", self.tables.outbox));
+        delete.bind(|arguments| DB::add_integer(arguments, through))?;
+        DB::execute(connection, delete).await?;
+        if through == last {
+            self.ledger.lock().finished_through = None;
         }
         Ok(())
     }

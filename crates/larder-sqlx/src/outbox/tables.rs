@@ -1,7 +1,7 @@
 //! Larder's own tables: installing them, finding them, and claiming them for a cache.
 
 use larder_core::{Engine, ErrorKind, Result};
-use sqlx::Pool;
+use sqlx::{Connection, Pool};
 
 use crate::dialect::Dialect;
 use crate::schema::TableName;
@@ -81,10 +81,12 @@ impl Tables {
                 .bind_text(&ours)?
                 .push(" WHERE name = 'cache' AND value = ")
                 .bind_text(&owner)?;
-            DB::execute(connection, update).await?;
+            let mut claim = connection.begin().await?;
+            DB::execute(&mut claim, update).await?;
             // Whatever this cache holds from an earlier time has missed the writes since.
             let everything = larder_core::guard::Guard::namespace();
-            DB::execute(connection, super::insert_guards(&self.outbox, everything.name())?).await?;
+            DB::execute(&mut claim, super::insert_guards(&self.outbox, everything.name())?).await?;
+            claim.commit().await?;
             owner = self.owner::<DB>(connection).await?;
         }
         if owner != ours {

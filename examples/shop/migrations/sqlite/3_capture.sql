@@ -23,14 +23,14 @@ CREATE TRIGGER "main".larder_categories_50c99ea1_before_insert BEFORE INSERT ON 
     -- larder capture 1
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'categories', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END))
-    FROM "categories" AS existing WHERE (existing."id" = NEW."id" COLLATE "BINARY");
+    FROM (SELECT * FROM "categories" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing;
 END;
 DROP TRIGGER IF EXISTS "main".larder_categories_50c99ea1_before_update;
 CREATE TRIGGER "main".larder_categories_50c99ea1_before_update BEFORE UPDATE ON "categories" BEGIN
     -- larder capture 1
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'categories', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END))
-    FROM "categories" AS existing WHERE (existing."id" = NEW."id" COLLATE "BINARY") AND NOT (existing."id" IS OLD."id" COLLATE BINARY);
+    FROM (SELECT * FROM "categories" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing WHERE NOT (existing."id" IS OLD."id" COLLATE BINARY);
 END;
 
 DROP TRIGGER IF EXISTS "main".larder_products_6f48843c_after_insert;
@@ -56,14 +56,14 @@ CREATE TRIGGER "main".larder_products_6f48843c_before_insert BEFORE INSERT ON "p
     -- larder capture 1
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'products', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END, 'sku', CASE typeof(existing."sku") WHEN 'blob' THEN lower(hex(existing."sku")) WHEN 'real' THEN quote(existing."sku") ELSE existing."sku" || '' END, 'category_id', CASE typeof(existing."category_id") WHEN 'blob' THEN lower(hex(existing."category_id")) WHEN 'real' THEN quote(existing."category_id") ELSE existing."category_id" || '' END))
-    FROM "products" AS existing WHERE (existing."sku" = NEW."sku" COLLATE "BINARY" OR existing."id" = NEW."id" COLLATE "BINARY");
+    FROM (SELECT * FROM "products" AS existing WHERE existing."sku" = NEW."sku" COLLATE "BINARY" UNION ALL SELECT * FROM "products" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing;
 END;
 DROP TRIGGER IF EXISTS "main".larder_products_6f48843c_before_update;
 CREATE TRIGGER "main".larder_products_6f48843c_before_update BEFORE UPDATE ON "products" BEGIN
     -- larder capture 1
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'products', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END, 'sku', CASE typeof(existing."sku") WHEN 'blob' THEN lower(hex(existing."sku")) WHEN 'real' THEN quote(existing."sku") ELSE existing."sku" || '' END, 'category_id', CASE typeof(existing."category_id") WHEN 'blob' THEN lower(hex(existing."category_id")) WHEN 'real' THEN quote(existing."category_id") ELSE existing."category_id" || '' END))
-    FROM "products" AS existing WHERE (existing."sku" = NEW."sku" COLLATE "BINARY" OR existing."id" = NEW."id" COLLATE "BINARY") AND NOT (existing."sku" IS OLD."sku" COLLATE BINARY AND existing."id" IS OLD."id" COLLATE BINARY);
+    FROM (SELECT * FROM "products" AS existing WHERE existing."sku" = NEW."sku" COLLATE "BINARY" UNION ALL SELECT * FROM "products" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing WHERE NOT (existing."sku" IS OLD."sku" COLLATE BINARY AND existing."id" IS OLD."id" COLLATE BINARY);
 END;
 
 DROP TRIGGER IF EXISTS "main".larder_reviews_ecb0d660_after_insert;
@@ -89,14 +89,14 @@ CREATE TRIGGER "main".larder_reviews_ecb0d660_before_insert BEFORE INSERT ON "re
     -- larder capture 1
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'reviews', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END, 'product_id', CASE typeof(existing."product_id") WHEN 'blob' THEN lower(hex(existing."product_id")) WHEN 'real' THEN quote(existing."product_id") ELSE existing."product_id" || '' END))
-    FROM "reviews" AS existing WHERE (existing."id" = NEW."id" COLLATE "BINARY");
+    FROM (SELECT * FROM "reviews" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing;
 END;
 DROP TRIGGER IF EXISTS "main".larder_reviews_ecb0d660_before_update;
 CREATE TRIGGER "main".larder_reviews_ecb0d660_before_update BEFORE UPDATE ON "reviews" BEGIN
     -- larder capture 1
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'reviews', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END, 'product_id', CASE typeof(existing."product_id") WHEN 'blob' THEN lower(hex(existing."product_id")) WHEN 'real' THEN quote(existing."product_id") ELSE existing."product_id" || '' END))
-    FROM "reviews" AS existing WHERE (existing."id" = NEW."id" COLLATE "BINARY") AND NOT (existing."id" IS OLD."id" COLLATE BINARY);
+    FROM (SELECT * FROM "reviews" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing WHERE NOT (existing."id" IS OLD."id" COLLATE BINARY);
 END;
 
 DROP TRIGGER IF EXISTS "main".larder_orders_fa4974fb_after_insert;
@@ -122,14 +122,14 @@ CREATE TRIGGER "main".larder_orders_fa4974fb_before_insert BEFORE INSERT ON "ord
     -- larder capture 1
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'orders', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END))
-    FROM "orders" AS existing WHERE (existing."id" = NEW."id" COLLATE "BINARY");
+    FROM (SELECT * FROM "orders" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing;
 END;
 DROP TRIGGER IF EXISTS "main".larder_orders_fa4974fb_before_update;
 CREATE TRIGGER "main".larder_orders_fa4974fb_before_update BEFORE UPDATE ON "orders" BEGIN
     -- larder capture 1
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'orders', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END))
-    FROM "orders" AS existing WHERE (existing."id" = NEW."id" COLLATE "BINARY") AND NOT (existing."id" IS OLD."id" COLLATE BINARY);
+    FROM (SELECT * FROM "orders" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing WHERE NOT (existing."id" IS OLD."id" COLLATE BINARY);
 END;
 
 DROP TRIGGER IF EXISTS "main".larder_order_lines_a5ba6579_after_insert;
@@ -155,12 +155,12 @@ CREATE TRIGGER "main".larder_order_lines_a5ba6579_before_insert BEFORE INSERT ON
     -- larder capture 1
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'order_lines', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END))
-    FROM "order_lines" AS existing WHERE (existing."id" = NEW."id" COLLATE "BINARY");
+    FROM (SELECT * FROM "order_lines" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing;
 END;
 DROP TRIGGER IF EXISTS "main".larder_order_lines_a5ba6579_before_update;
 CREATE TRIGGER "main".larder_order_lines_a5ba6579_before_update BEFORE UPDATE ON "order_lines" BEGIN
     -- larder capture 1
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'order_lines', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END))
-    FROM "order_lines" AS existing WHERE (existing."id" = NEW."id" COLLATE "BINARY") AND NOT (existing."id" IS OLD."id" COLLATE BINARY);
+    FROM (SELECT * FROM "order_lines" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing WHERE NOT (existing."id" IS OLD."id" COLLATE BINARY);
 END;

@@ -10,11 +10,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::capture::{MARK, object_name};
 use crate::changes::MOST_ROWS;
 use crate::dialect::{Driver, Sealed, Syntax};
-use crate::outbox::{FORMAT, IDS_PER_STATEMENT, RECORD_COLUMNS, Record, with_ids};
+use crate::outbox::{FORMAT, IDS_PER_STATEMENT, RECORD_COLUMNS, Record};
 use crate::schema::{Catalog, Table};
 use crate::sql::Sql;
 
-/// A few thousand ids. Past this the list ends, and each table that was written stands for its rows.
+/// A few thousand ids. Past this the list names only tables, as `schema.table` in hex.
 const LONGEST_LIST: usize = 32_768;
 
 const EVENTS: [&str; 3] = ["INSERT", "UPDATE", "DELETE"];
@@ -59,6 +59,7 @@ pub(super) fn triggers(table: &Table, outbox: &str) -> String {
 fn body(catalog: &Catalog, outbox: &str, images: &str) -> String {
     let state = format!("@{}", object_name(catalog));
     let source = source(catalog);
+    let table = format!("CONCAT(' ', HEX(DATABASE()), '.{} ')", hex::encode(&catalog.name));
     format!(
         "BEGIN
     DO '{MARK}';
@@ -69,6 +70,8 @@ fn body(catalog: &Catalog, outbox: &str, images: &str) -> String {
         VALUES ({FORMAT}, {source}, IF({state}_rows < {MOST_ROWS}, JSON_OBJECT({images}), NULL));
         IF LENGTH(@larder_captured) <= {LONGEST_LIST} THEN
             SET @larder_captured = CONCAT(@larder_captured, LAST_INSERT_ID(), ' ');
+        ELSEIF LOCATE({table}, @larder_captured) = 0 THEN
+            SET @larder_captured = CONCAT(@larder_captured, {table});
         END IF;
     END IF;
 END"
@@ -95,19 +98,33 @@ pub(super) async fn collect(connection: &mut MySqlConnection, outbox: &str) -> R
     let list = rows.first().map(|row| MySql::text(row, 0)).transpose()?.flatten();
     let list = list.unwrap_or_default();
     let ids: Vec<i64> = list.split(' ').filter_map(|id| id.parse().ok()).collect();
-    let from = format!("FROM {outbox} FORCE INDEX (PRIMARY)");
-    let mut rows = Vec::new();
+    let mut sealed =
+        Sealed { ids: Vec::new(), captured: list.split(' ').filter_map(whole_table).collect() };
     for ids in ids.chunks(IDS_PER_STATEMENT) {
-        let sql = with_ids(format!("SELECT {RECORD_COLUMNS} {from}"), ids)?;
-        rows.extend(MySql::fetch(connection, sql).await?);
+        let select = on_rows(&format!("SELECT {RECORD_COLUMNS}, id"), outbox, ids)?;
+        for row in MySql::fetch(connection, select).await? {
+            sealed.captured.push(Record::from_row::<MySql>(&row)?);
+            sealed.ids.push(MySql::integer(&row, 4)?);
+        }
     }
-    if let Some(&last) = ids.last().filter(|_| list.len() > LONGEST_LIST) {
-        // This may include what others have committed, which only invalidates more.
-        let mut sql = Sql::new(format!(
-            "SELECT DISTINCT format, table_schema, table_name, NULL {from} WHERE table_name IS NOT NULL AND id > "
-        ));
-        sql.bind(|arguments| MySql::add_integer(arguments, last))?;
-        rows.extend(MySql::fetch(connection, sql).await?);
+    Ok(sealed)
+}
+
+/// Ends a statement with a join that reaches only these rows. For `id IN (..)` MariaDB scans a small
+/// table even under FORCE INDEX, and a scan that locks would wait for every open transaction.
+pub(super) fn on_rows(statement: &str, outbox: &str, ids: &[i64]) -> Result<Sql<MySql>> {
+    let mut sql = Sql::new(format!("{statement} FROM ("));
+    // Lists of all lengths share a few prepared statements.
+    for (at, &id) in ids.iter().cycle().take(ids.len().next_power_of_two()).enumerate() {
+        sql.separate(at, " UNION ").push("SELECT CAST(");
+        sql.bind(|arguments| MySql::add_integer(arguments, id))?.push(" AS SIGNED) AS wanted");
     }
-    Ok(Sealed { ids, captured: rows.iter().map(Record::from_row::<MySql>).collect::<Result<_>>()? })
+    sql.push(&format!(") AS listed STRAIGHT_JOIN {outbox} FORCE INDEX (PRIMARY) ON id = wanted"));
+    Ok(sql)
+}
+
+fn whole_table(item: &str) -> Option<Record> {
+    let text = |digits| String::from_utf8(hex::decode(digits).ok()?).ok();
+    let (schema, table) = item.split_once('.')?;
+    Some(Record::parse(FORMAT, text(schema), text(table), None))
 }

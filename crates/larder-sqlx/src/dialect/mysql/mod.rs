@@ -97,9 +97,8 @@ impl Syntax for MySql {
         Ok(taken.fetch_all(connection).await?.is_empty())
     }
 
-    /// A scan, which a small table invites, would wait for the rows of open transactions.
-    fn delete_by_id(table: &str) -> String {
-        format!("DELETE {table} FROM {table} FORCE INDEX (PRIMARY)")
+    fn delete_by_id(outbox: &str, ids: &[i64]) -> Result<Sql<Self>> {
+        capture::on_rows(&format!("DELETE {outbox}"), outbox, ids)
     }
 
     fn add_inserted_id(arguments: &mut MySqlArguments, id: i64) -> Result<(), BoxDynError> {

@@ -17,12 +17,10 @@ pub(super) fn triggers(table: &Table) -> String {
     let catalog = &table.catalog;
     let on = Sqlite::quote(&catalog.name);
     let (old, new) = (table.image_sql::<Sqlite>("OLD."), table.image_sql::<Sqlite>("NEW."));
-    let in_the_way = |also: &str| match conflict(catalog) {
-        Some(conflict) => {
+    let in_the_way = |condition: &str| match conflict(catalog) {
+        Some(rows) => {
             let image = table.image_sql::<Sqlite>("existing.");
-            format!(
-                "json_object('old', {image})\n    FROM {on} AS existing WHERE ({conflict}){also}"
-            )
+            format!("json_object('old', {image})\n    FROM ({rows}) AS existing{condition}")
         }
         None => "NULL".to_owned(),
     };
@@ -31,7 +29,7 @@ pub(super) fn triggers(table: &Table) -> String {
         format!("json_object('old', {old}, 'new', {new})"),
         format!("json_object('old', {old})"),
         in_the_way(""),
-        in_the_way(&format!(" AND NOT ({})", same_row(catalog))),
+        in_the_way(&format!(" WHERE NOT ({})", same_row(catalog))),
     ];
     let mut sql = String::new();
     for (event, payload) in EVENTS.iter().zip(payloads) {
@@ -55,17 +53,20 @@ fn trigger_name(catalog: &Catalog, event: &str) -> String {
     format!("{}_{}", object_name(catalog), event.to_lowercase().replace(' ', "_"))
 }
 
-/// Which rows a new one could replace. `None` if an index on an expression makes that any row.
+/// Selects the rows that a new one could replace. `None` if an index on an expression makes that any
+/// row. It is a union because SQLite uses no index for an OR of terms that have COLLATE.
 fn conflict(catalog: &Catalog) -> Option<String> {
+    let select = format!("SELECT * FROM {} AS existing WHERE", Sqlite::quote(&catalog.name));
     let equal = |(column, collation): &(String, String)| {
         let (column, collation) = (Sqlite::quote(column), Sqlite::quote(collation));
         format!("existing.{column} = NEW.{column} COLLATE {collation}")
     };
     let by_index = |index: &Option<Vec<_>>| {
-        Some(index.as_ref()?.iter().map(equal).collect::<Vec<_>>().join(" AND "))
+        let terms: Vec<String> = index.as_ref()?.iter().map(equal).collect();
+        Some(format!("{select} {}", terms.join(" AND ")))
     };
     let conflicts: Vec<String> = catalog.replaced_by.iter().map(by_index).collect::<Option<_>>()?;
-    Some(if conflicts.is_empty() { "0".to_owned() } else { conflicts.join(" OR ") })
+    Some(if conflicts.is_empty() { format!("{select} 0") } else { conflicts.join(" UNION ALL ") })
 }
 
 /// Tells the row that is being updated from the others.

@@ -19,6 +19,7 @@ impl Syntax for Sqlite {
     const MIGRATION: &'static str = include_str!("../../../migrations/sqlite/0001_larder.sql");
     // Removing rows can wait for the next round. Polling must not wait behind it.
     const RELAY_SETUP: Option<&'static str> = Some("PRAGMA busy_timeout = 100");
+    const ONE_WRITER: bool = true;
     const FOR_UPDATE: &'static str = "";
     const FOLDS_CASE: bool = true;
     const JSON_OBJECT: &'static str = "json_object";

@@ -1,0 +1,76 @@
+//! Statements that write many rows.
+
+use larder::{Capture, Db, Result};
+use larder_tests::each_database;
+use larder_tests::world::{Product, World};
+use sqlx::Sqlite;
+
+use super::scene::*;
+
+/// Every product up to this id, and the lists that the tests move them between.
+struct Everything(i64);
+
+each_database!(
+    impl View<DB> for Everything {
+        type Answer = (Vec<Option<i64>>, [usize; 2]);
+
+        async fn read(&self, db: &Db<DB>) -> Result<Self::Answer> {
+            let products = db.repo::<Product>();
+            let rows = products.get_many(1..self.0).await?;
+            let lists = [products.by_category_id(3).await?, products.by_category_id(4).await?];
+            let categories = rows.iter().map(|row| Some(row.as_ref()?.category_id));
+            Ok((categories.collect(), lists.map(|list| list.len())))
+        }
+    }
+
+    /// Moves the products from 10 on to another list and back.
+    async fn move_products(end: i64) -> (Captured<DB>, larder::Committed) {
+        let scene = Captured::new(&more_products(10..end), Capture::new().model::<Product>()).await;
+        let to = |category| format!("UPDATE products SET category_id = {category} WHERE id >= 10");
+        let committed = scene.check(&Everything(end), Via::Tx, &to(4)).await.unwrap();
+        scene.check(&Everything(end), Via::Outside, &to(3)).await;
+        (scene, committed)
+    }
+
+    #[tokio::test]
+    async fn bulk_update_of_a_hundred_rows_spares_the_others() {
+        let (scene, committed) = move_products(110).await;
+        assert!(!has_wide_guard(&committed));
+        assert_eq!(scene.reader.cached_only().price(1).await, 100);
+    }
+
+    #[tokio::test]
+    async fn bulk_update_of_thousands_of_rows_collapses_into_the_tables_guard() {
+        let (_scene, committed) = move_products(2_500).await;
+        assert!(committed.guards().any(|name| name.starts_with("T:")));
+        assert!(committed.guards().all(|name| name != "N"));
+        assert!(committed.guards().len() < 2_100, "{}", committed.guards().len());
+    }
+
+    #[tokio::test]
+    async fn the_last_row_of_a_large_statement_invalidates_its_declared_keys() {
+        let scene = Captured::<DB>::products().await;
+        for (via, first, id) in [(Via::Tx, 10_000, 5), (Via::Outside, 20_000, 6)] {
+            let insert = format!("{}, ({id}, 'n{id}', 1, 1)", more_products(first..first + 1_500));
+            scene.check(&Shop, via, &insert).await;
+        }
+    }
+);
+
+#[tokio::test]
+async fn a_backlog_on_sqlite_costs_one_flush_however_long_it_is() {
+    let world = World::<Sqlite>::new().await;
+    Capture::new().model::<Product>().install(&world.database.pool(1).await).await.unwrap();
+    let (node, proxy) = proxied(&world).await;
+    outbox_empties(&node).await;
+    Shop.warm(&node).await;
+    proxy.clear_recording();
+    let last = "UPDATE products SET price = 1 WHERE id = 1";
+    world.database.execute(&format!("BEGIN; {}; {last}; COMMIT", more_products(10..40_010))).await;
+    outbox_empties(&node).await;
+    assert_eq!(proxy.requests("g1:N"), 1);
+    Shop.assert_fresh(&node).await;
+
+    world.database.execute("UPDATE products SET price = 2 WHERE id = 1").await;
+    Shop.becomes_fresh(&node).await;
+}

@@ -1,0 +1,196 @@
+//! Redis refuses, stalls, is slow, full or flushed: reads and writes go on, and caching resumes.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use larder::{Db, Freshness};
+use larder_tests::world::{CategoryTotal, World};
+use larder_tests::{Gate, eventually, in_time};
+use sqlx::Sqlite;
+
+use super::scene::*;
+
+const DEADLINE: Duration = Duration::from_millis(300);
+
+/// A checked node, a leased one and one with no local tier. All wait out the lease.
+async fn nodes(world: &World<Sqlite>, url: &str) -> [Db<Sqlite>; 3] {
+    let cache = || cache_at(url).redis_timeout(DEADLINE);
+    [
+        world.node_with(cache()).await,
+        world.node_with(cache().freshness(Freshness::leased())).await,
+        world.node_with(cache().freshness(Freshness::leased()).local_capacity(0)).await,
+    ]
+}
+
+async fn warm_nodes(world: &World<Sqlite>, url: &str) -> [Db<Sqlite>; 3] {
+    let nodes = nodes(world, url).await;
+    assert_resumed(&nodes).await;
+    nodes
+}
+
+/// Each node writes and reads while Redis is out of reach.
+async fn assert_deferring(nodes: &[Db<Sqlite>]) {
+    for (node, price) in nodes.iter().zip(1..) {
+        let committed = in_time("a write", node.set_price(1, price)).await.unwrap();
+        assert!(committed.is_deferred());
+        in_time("a read", Shop.assert_fresh(node)).await;
+        assert!(!node.health().caching && node.health().breaker_open);
+    }
+}
+
+async fn assert_resumed(nodes: &[Db<Sqlite>]) {
+    for node in nodes {
+        Shop.stays_fresh_until_cached(node).await;
+    }
+}
+
+#[tokio::test]
+async fn outage_redis_refuses_connections() {
+    let world = World::new().await;
+    let proxy = world.redis.proxy().await;
+    let nodes = warm_nodes(&world, &proxy.redis_url()).await;
+    proxy.refuse();
+    assert_deferring(&nodes).await;
+    proxy.accept();
+    assert_resumed(&nodes).await;
+}
+
+#[tokio::test]
+async fn outage_redis_stalls() {
+    let world = World::new().await;
+    let nodes = warm_nodes(&world, &world.redis.url()).await;
+    world.redis.pause();
+    in_time("a read meets the deadline", Shop.assert_fresh(&nodes[0])).await;
+    assert_deferring(&nodes).await;
+    world.redis.resume();
+    assert_resumed(&nodes).await;
+}
+
+#[tokio::test]
+async fn outage_redis_is_slower_than_the_deadline() {
+    let world = World::new().await;
+    let proxy = world.redis.proxy().await;
+    let nodes = warm_nodes(&world, &proxy.redis_url()).await;
+    proxy.delay(DEADLINE * 10);
+    assert_deferring(&nodes).await;
+    proxy.delay(Duration::ZERO);
+    assert_resumed(&nodes).await;
+}
+
+#[tokio::test]
+async fn outage_redis_is_absent_at_the_start() {
+    let mut world = World::new().await;
+    world.redis.kill();
+    let nodes = nodes(&world, &world.redis.url()).await;
+    assert_deferring(&nodes).await;
+    world.redis.restart().await;
+    assert_resumed(&nodes).await;
+}
+
+#[tokio::test]
+async fn outage_redis_is_stalled_at_the_start() {
+    let world = World::<Sqlite>::new().await;
+    world.redis.pause();
+    let nodes = [world.node_with(world.cache().redis_timeout(DEADLINE)).await];
+    assert_deferring(&nodes).await;
+    world.redis.resume();
+    assert_resumed(&nodes).await;
+}
+
+#[tokio::test]
+async fn outage_redis_restarts_from_a_snapshot_that_holds_deleted_guards() {
+    let mut world = World::<Sqlite>::new().await;
+    let nodes = [world.node().await, world.redis_only_node().await];
+    assert_resumed(&nodes).await;
+    world.redis.run("SAVE").await;
+    assert!(!nodes[0].set_price(1, 1).await.unwrap().is_deferred());
+    outbox_empties(&nodes[0]).await;
+    world.redis.restart().await;
+    assert!(!world.redis.keys("*products:id:1").await.is_empty());
+    assert_resumed(&nodes).await;
+}
+
+#[tokio::test]
+async fn outage_redis_is_full_also_at_the_start() {
+    let world = World::<Sqlite>::new().await;
+    let mut nodes = vec![world.node().await, world.redis_only_node().await];
+    assert_resumed(&nodes).await;
+    world.redis.run(("CONFIG", "SET", "maxmemory", 1)).await;
+    assert!(!nodes[0].set_price(1, 1).await.unwrap().is_deferred());
+    nodes.push(world.node().await);
+    for node in &nodes {
+        Shop.assert_fresh(node).await;
+    }
+    assert_eq!(nodes[1].cached_only().price(3).await, 300);
+    world.redis.run(("CONFIG", "SET", "maxmemory", 0)).await;
+    assert_resumed(&nodes).await;
+}
+
+#[tokio::test]
+async fn outage_redis_is_flushed_under_warm_local_tiers() {
+    let world = World::<Sqlite>::new().await;
+    let nodes = [world.leased_node().await, world.node().await, world.redis_only_node().await];
+    assert_resumed(&nodes).await;
+    world.redis.run("FLUSHALL").await;
+    assert!(!nodes[0].set_price(1, 1).await.unwrap().is_deferred());
+    assert_resumed(&nodes).await;
+}
+
+#[tokio::test]
+async fn no_deadline_is_paid_while_the_breaker_is_open() {
+    let world = World::<Sqlite>::new().await;
+    let proxy = world.redis.proxy().await;
+    let patient = cache_at(&proxy.redis_url()).redis_timeout(Duration::from_secs(3600));
+    let nodes = [world.node_with(patient).await];
+    assert_resumed(&nodes).await;
+    proxy.freeze();
+    let connections = proxy.connections();
+    proxy.cut();
+    eventually("the node tries to connect", async || proxy.connections() > connections).await;
+    assert_deferring(&nodes).await;
+    proxy.thaw();
+    assert_resumed(&nodes).await;
+}
+
+#[tokio::test]
+async fn crossed_replies_a_late_answer_reaches_no_other_read() {
+    let world = World::<Sqlite>::new().await;
+    let proxy = world.redis.proxy().await;
+    let cache = cache_at(&proxy.redis_url()).redis_timeout(DEADLINE).local_capacity(0);
+    let node = world.node_with(cache).await;
+    Shop.warm(&node).await;
+    let answer = proxy.hold_reply("");
+    eventually("a read of the first row times out", async || {
+        assert_eq!(node.price(1).await, 100);
+        answer.is_held()
+    })
+    .await;
+    let (second, ()) = tokio::join!(node.price(2), async { answer.release() });
+    assert_eq!(second, 200);
+    Shop.stays_fresh_until_cached(&node).await;
+}
+
+#[tokio::test]
+async fn loads_stay_shared_and_capped_in_an_outage() {
+    let mut world = World::<Sqlite>::new().await;
+    world.redis.kill();
+    let (node, gate) = (world.node_with(world.cache().max_loads(2)).await, Gate::new());
+    let read = async |key: i64| {
+        let gate = gate.clone();
+        let load = move |_| async move {
+            gate.pass().await;
+            tokio::task::yield_now().await;
+            Ok(key)
+        };
+        assert_eq!(*node.fetch(CategoryTotal(key), load).await.unwrap(), key);
+    };
+    // One task polls every read before it looks at the gate.
+    let reads = join_all([1; 20].into_iter().chain([2, 3]).map(read));
+    tokio::join!(biased; reads, async {
+        gate.reached_by(2).await;
+        assert_eq!(gate.arrivals(), 2);
+        gate.open();
+    });
+    // Those who came during the first load of their key share a second.
+    assert_eq!(gate.arrivals(), 4);
+}
