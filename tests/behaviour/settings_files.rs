@@ -15,6 +15,7 @@ fn settings_as_people_type_them_give_what_the_builder_does() {
     let seconds = Duration::from_secs;
     let parsed = parse(json!({
         "namespace": " shop\r\n", "freshness": " Leased  10 ms", "local_capacity": "64 mib", "max_value_size": 1000,
+        "flush_interval": "5s", "max_buffered_rows": 9,
         "max_loads": 7, "lock_time": "1 Minute", "load_wait": "1m30s", "redis_timeout": " 2s ",
         "policy": { "ttl": "5m", "missing_ttl": "1s", "jitter": 0, "early_refresh": "Probabilistic", "stale_if_error": "1h", "lock": false },
     }));
@@ -24,6 +25,8 @@ fn settings_as_people_type_them_give_what_the_builder_does() {
         .local_capacity(64 << 20)
         .max_value_size(1000)
         .max_loads(7)
+        .flush_interval(seconds(5))
+        .max_buffered_rows(9)
         .lock_time(seconds(60))
         .load_wait(seconds(90))
         .redis_timeout(seconds(2))
@@ -41,6 +44,8 @@ fn a_wrong_setting_is_refused_by_name() {
         (json!({ "lock_time": "3" }), "lock_time"),
         (json!({ "lock_time": 3 }), "lock_time"),
         (json!({ "load_wait": "0s" }), "load_wait"),
+        (json!({ "flush_interval": "0s" }), "flush_interval"),
+        (json!({ "max_buffered_rows": 0 }), "max_buffered_rows"),
         (json!({ "local_capacity": "lots" }), "local_capacity"),
         (json!({ "namespace": "a b" }), "namespace"),
         (json!({ "policy": { "ttl": "5M" } }), "policy.ttl"),

@@ -52,6 +52,17 @@ mod shadowed {
         pub(crate) Page(id: Absent) -> Absent = "page:{id}"
     }
 
+    #[derive(sqlx::FromRow, larder::Cached)]
+    #[cache(table = "tallies")]
+    pub(crate) struct Tally {
+        #[cache(id)]
+        id: i64,
+        #[cache(write_behind(add))]
+        r#type: u32,
+        #[cache(write_behind(set))]
+        note: std::option::Option<String>,
+    }
+
     #[derive(Debug, PartialEq, sqlx::FromRow, larder::Cached)]
     #[cache(table = "items", schema = "shop", version = 3, ttl = "1h 30m", missing_ttl = "5s")]
     #[cache(jitter = 0, early_refresh = "10s", lock = false, write_through)]

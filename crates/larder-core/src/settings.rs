@@ -95,6 +95,10 @@ pub struct EngineSettings {
     pub load_wait: Duration,
     /// The deadline of each round trip to Redis.
     pub redis_timeout: Duration,
+    /// The pause between two flushes of a write-behind column.
+    pub flush_interval: Duration,
+    /// The rows that may wait in the buffer of one write-behind column.
+    pub max_buffered_rows: usize,
 }
 
 impl EngineSettings {
@@ -116,6 +120,10 @@ impl EngineSettings {
             load_wait: Duration::from_secs(15),
             // Rides out a fork or a pause, and leaves the relay time to keep its one second.
             redis_timeout: Duration::from_millis(500),
+            // Little to lose, and a hot row still takes one write in place of thousands.
+            flush_interval: Duration::from_secs(1),
+            // Far more rows than a database writes in one interval.
+            max_buffered_rows: 100_000,
         }
     }
 
@@ -137,6 +145,7 @@ impl EngineSettings {
             ("lock_time", self.lock_time),
             ("load_wait", self.load_wait),
             ("redis_timeout", self.redis_timeout),
+            ("flush_interval", self.flush_interval),
         ];
         for (name, duration) in durations {
             if !(Duration::from_millis(1)..=hour).contains(&duration) {
@@ -147,6 +156,7 @@ impl EngineSettings {
         }
         let sizes = [
             ("max_loads", self.max_loads, 1 << 20),
+            ("max_buffered_rows", self.max_buffered_rows, 10_000_000),
             ("max_value_size", self.max_value_size, 256 * MEBIBYTE),
         ];
         for (name, size, most) in sizes {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+use crate::buffer::BufferStore;
 use crate::guard::Guard;
 
 /// The current version of a guard. Random, and never given out by two incarnations.
@@ -117,4 +118,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// Returns once every message published before the call has reached the listener.
     async fn probe(&self) -> Result<(), Fault>;
+
+    /// The write-behind buffers. Without them, such writes go straight to the database.
+    fn buffers(self: Arc<Self>) -> Option<Arc<dyn BufferStore>> {
+        None
+    }
 }

@@ -47,6 +47,8 @@ use syn::{DeriveInput, parse_macro_input};
 /// | `index`, `index(order_by(..), name = "..")` | A finder that gives a list |
 /// | `version` | An integer for optimistic locking |
 /// | `soft_delete` | A `bool` or an optional time that marks the row as deleted |
+/// | `write_behind(add)` | A buffered counter: `add_views` and `views_with_pending` |
+/// | `write_behind(set)` | A buffered column whose last write wins: `set_seen` and `seen_with_pending` |
 ///
 /// sqlx's `rename`, `rename_all`, `json`, `try_from`, `default` and `skip` are honoured, and
 /// `flatten` is refused. Each column's type needs serde's `Serialize` and `Deserialize`; the model

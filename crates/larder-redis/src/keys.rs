@@ -5,6 +5,7 @@
 //! | `larder:<namespace>:g1:<guard>` | the incarnation and the token, 8 big-endian bytes each |
 //! | `larder:<namespace>:e:<entry>` | the entry |
 //! | `larder:<namespace>:l:<lock>` | its owner, 8 big-endian bytes |
+//! | `larder:<namespace>:w1:<buffer>` | the writes that wait for one column |
 //! | `larder:<namespace>:p:{<name>}` | nothing: probes delete it, in the slot of `<name>` |
 //! | `larder:<namespace>:bus1:<database>` | the bus: a shard channel on a cluster, else a plain one |
 //!
@@ -20,6 +21,7 @@ pub(crate) struct Keys {
     guards: String,
     entries: String,
     locks: String,
+    buffers: String,
     probes: String,
     channel: String,
 }
@@ -30,6 +32,7 @@ impl Keys {
             guards: format!("larder:{namespace}:g1:"),
             entries: format!("larder:{namespace}:e:"),
             locks: format!("larder:{namespace}:l:"),
+            buffers: format!("larder:{namespace}:w1:"),
             probes: format!("larder:{namespace}:p:"),
             // Channels are shared by all the databases of a server.
             channel: format!("larder:{namespace}:bus1:{database}"),
@@ -46,6 +49,10 @@ impl Keys {
 
     pub fn lock<'a>(&'a self, name: &'a str) -> Key<'a> {
         Key { prefix: &self.locks, name }
+    }
+
+    pub fn buffer<'a>(&'a self, name: &'a str) -> Key<'a> {
+        Key { prefix: &self.buffers, name }
     }
 
     pub fn channel(&self) -> &str {

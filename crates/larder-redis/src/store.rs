@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use larder_core::buffer::BufferStore;
 use larder_core::guard::Guard;
 use larder_core::store::{Claim, Fault, Fill, Found, Lock, Store, Token};
 use parking_lot::Mutex;
@@ -33,7 +34,7 @@ const LONGEST_LIFE: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 pub(crate) struct RedisStore {
     router: Arc<Router>,
     reads: Arc<Batcher<Reads>>,
-    writes: Arc<Batcher<Writes>>,
+    pub writes: Arc<Batcher<Writes>>,
     invalidations: Arc<Batcher<Writes>>,
     bus: Option<Bus>,
     tokens: Mutex<fastrand::Rng>,
@@ -66,13 +67,18 @@ impl RedisStore {
             cmd("SET").arg(&unused).arg("").arg("XX").take(),
             cmd("PEXPIRE").arg(&unused).arg(1).take(),
             unlock(std::slice::from_ref(&unused), 0),
+            crate::buffer::rehearsal(&unused),
             self.router.publish(&unused, b""),
             cmd("DEL").arg(&unused).take(),
         ];
         self.writes.run(commands).await.map(drop)
     }
 
-    fn keys(&self) -> &Keys {
+    pub fn random(&self) -> u64 {
+        self.tokens.lock().u64(..)
+    }
+
+    pub fn keys(&self) -> &Keys {
         &self.router.generation.keys
     }
 
@@ -87,7 +93,7 @@ impl RedisStore {
             for &at in &open {
                 let key = self.keys().guard(guards[at].name());
                 let minter = self.router.shard_of(key)?.data.incarnation();
-                tokens[at] = self.tokens.lock().u64(..);
+                tokens[at] = self.random();
                 let mut set = cmd("SET");
                 set.arg(key).arg(&minter.join(tokens[at])[..]);
                 // Overwriting is safe at any time: it equals a delete and a mint.
@@ -212,6 +218,10 @@ impl Store for RedisStore {
         let publish = vec![self.router.publish(self.keys().channel().as_bytes(), &message)];
         let replies = self.invalidations.run_in_order(deletes, publish).await;
         replies.and_then(|replies| all_accepted(&replies)).map_err(fault::lost)
+    }
+
+    fn buffers(self: Arc<Self>) -> Option<Arc<dyn BufferStore>> {
+        Some(self)
     }
 
     async fn probe(&self) -> Outcome<()> {

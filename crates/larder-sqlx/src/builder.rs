@@ -6,6 +6,7 @@ use larder_core::{ErrorKind, Result, Running};
 use sqlx::Pool;
 
 use crate::audit::{Audit, Auditor};
+use crate::behind::{OnRejected, RejectedWrite, WriteBehind};
 use crate::capture::Capture;
 use crate::db::{Db, Shared};
 use crate::dialect::Dialect;
@@ -22,6 +23,7 @@ pub struct DbBuilder<DB: Dialect> {
     take_over: bool,
     capture: Capture,
     audit: Option<Audit>,
+    on_rejected: Option<OnRejected>,
     models: Vec<&'static Model>,
 }
 
@@ -34,6 +36,7 @@ impl<DB: Dialect> DbBuilder<DB> {
             take_over: false,
             capture: Capture::new(),
             audit: None,
+            on_rejected: None,
             models: Vec::new(),
         }
     }
@@ -68,6 +71,16 @@ impl<DB: Dialect> DbBuilder<DB> {
         self
     }
 
+    /// Calls `hook` for each buffered write that this node's flushes drop, because its row is gone
+    /// or the database refuses the value. It must not block. Such writes are logged in any case.
+    pub fn on_rejected_write(
+        mut self,
+        hook: impl Fn(RejectedWrite) + Send + Sync + 'static,
+    ) -> Self {
+        self.on_rejected = Some(Box::new(hook));
+        self
+    }
+
     /// Checks a model against its table at start-up instead of at its first use.
     pub fn check<M: Stored<DB>>(mut self) -> Self {
         self.models.push(M::model());
@@ -97,6 +110,7 @@ impl<DB: Dialect> DbBuilder<DB> {
         }
         Ok(Db::from_shared(Shared {
             pool: self.pool,
+            behind: WriteBehind::new(engine.clone(), self.on_rejected),
             engine,
             schema,
             relay,

@@ -7,6 +7,7 @@ use larder_core::{Cached, Closure, Engine, ErrorKind, Policy, Result, Running, S
 use sqlx::Pool;
 
 use crate::audit::Auditor;
+use crate::behind::WriteBehind;
 use crate::builder::DbBuilder;
 use crate::dialect::Dialect;
 use crate::outbox::Relay;
@@ -27,6 +28,7 @@ pub(crate) struct Shared<DB: Dialect> {
     pub schema: Arc<Schema>,
     pub relay: Option<Arc<Relay<DB>>>,
     pub auditor: Option<Auditor>,
+    pub behind: WriteBehind<DB>,
     pub _running: Running,
 }
 
@@ -46,6 +48,7 @@ impl<DB: Dialect> Db<DB> {
         let db = Self { shared: Arc::new(shared), call: Call::default() };
         db.start_metrics();
         db.start_auditor();
+        db.start_flushers();
         db
     }
 
@@ -137,11 +140,18 @@ impl<DB: Dialect> Db<DB> {
         self.shared.engine.advance_clock(duration);
     }
 
-    /// Waits for commits under way, delivers what it can of deferred ones and stops the relay.
-    /// Call it after the last request and before the pool is closed. Later reads go to the database.
+    /// Flushes this node's buffered writes, waits for commits under way, delivers what it can of
+    /// deferred ones and stops the relay. Call it after the last request and before the pool is
+    /// closed. Later reads and writes go to the database.
     ///
-    /// Fails only if, without the outbox, an invalidation is lost.
+    /// Fails only if something is lost: an invalidation without the outbox, or buffered writes
+    /// without Redis.
     pub async fn shutdown(&self) -> Result<()> {
+        let flushed = self.close_buffers().await;
+        flushed.and(self.retire().await)
+    }
+
+    async fn retire(&self) -> Result<()> {
         let Shared { engine, relay, .. } = &*self.shared;
         let delivered = engine.finish().await;
         engine.gate().close(Closure::Retired);

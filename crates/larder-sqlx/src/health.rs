@@ -23,6 +23,10 @@ pub struct Health {
     pub outbox_rows: usize,
     /// How long this node has seen the oldest of them. Well under a second when all is well.
     pub outbox_age: Duration,
+    /// Rows that waited in the write-behind buffers when this node last wrote to or flushed them.
+    pub buffered_rows: usize,
+    /// Buffered writes that this node's flushes have dropped, because the database rejected them.
+    pub rejected_writes: u64,
     /// The estimated memory of the local tier.
     pub local_bytes: u64,
     /// Entries that the auditor has compared with the database.
@@ -39,7 +43,10 @@ impl<DB: Dialect> Db<DB> {
             self.shared.relay.as_ref().map(|relay| relay.backlog()).unwrap_or_default();
         let (audited, audit_mismatches) =
             self.shared.auditor.as_ref().map(Auditor::counts).unwrap_or_default();
+        let (buffered_rows, rejected_writes) = self.shared.behind.counts();
         Health {
+            buffered_rows,
+            rejected_writes,
             audited,
             audit_mismatches,
             caching: engine.gate().is_open(),

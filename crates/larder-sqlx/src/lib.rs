@@ -7,6 +7,7 @@
 #![cfg_attr(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")), allow(unused))]
 
 mod audit;
+mod behind;
 mod builder;
 mod capture;
 mod changes;
@@ -23,6 +24,7 @@ mod telemetry;
 mod tx;
 
 pub use audit::{Audit, Mismatch};
+pub use behind::{BufferedField, Offer, RejectedWrite, Unfit, dialects};
 pub use builder::DbBuilder;
 pub use capture::Capture;
 pub use db::Db;

@@ -104,6 +104,7 @@ impl<DB: Dialect> Db<DB> {
             ("larder_pending_guards", health.pending_guards as f64),
             ("larder_outbox_rows", health.outbox_rows as f64),
             ("larder_outbox_age_seconds", health.outbox_age.as_secs_f64()),
+            ("larder_buffered_rows", health.buffered_rows as f64),
             ("larder_local_bytes", health.local_bytes as f64),
         ];
         for (name, value) in gauges {

@@ -132,6 +132,19 @@ impl CacheBuilder {
         self
     }
 
+    /// The pause between two flushes of a write-behind column. Default: 1 second.
+    pub fn flush_interval(mut self, interval: Duration) -> Self {
+        self.settings.flush_interval = interval;
+        self
+    }
+
+    /// How many rows may wait in the buffer of one write-behind column. A write to one more fails
+    /// with `is_overloaded`. Default: 100,000.
+    pub fn max_buffered_rows(mut self, rows: usize) -> Self {
+        self.settings.max_buffered_rows = rows;
+        self
+    }
+
     /// Checks the settings and connects.
     ///
     /// A Redis that is out of reach is no error: reads use the database until it answers. One that

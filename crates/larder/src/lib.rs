@@ -33,7 +33,7 @@
 //! | Describe a table, or name a value | [`Cached`](macro@Cached), [`cache_key!`] |
 //! | Set up | [`Cache::builder`], [`migrate`], [`Db::new`] |
 //! | Read | [`Db::repo`], [`Db::fetch`], [`Db::query_as`] |
-//! | Write | [`Tx`], [`Capture`] |
+//! | Write | [`Tx`], [`Capture`], [`Db::flush`] |
 //! | Tune | [`Policy`], [`Freshness`] |
 //! | Watch and test | [`observe`], [`Db::health`], [`Repo::explain`], [`Audit`], [`testing`] |
 //!
@@ -55,17 +55,18 @@ pub use larder_core::{
 pub use larder_macros::{Cached, KeyPart, cache_key};
 pub use larder_sqlx::{
     Audit, Capture, Committed, Cx, Db, DbBuilder, Declared, Dialect, Entry, Health, Isolation,
-    Mismatch, Query, Repo, Stored, StoredLookup, Tx, Undeclared, migrate,
+    Mismatch, Query, RejectedWrite, Repo, Stored, StoredLookup, Tx, Undeclared, migrate,
 };
 
 /// What the macros expand to. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
+    pub use larder_core::buffer::Field;
     pub use larder_core::family::{Argument, Family};
     pub use larder_core::macro_support::*;
     pub use larder_core::model::{Column, Declared, Index, Model, Order, Registered, Role};
     pub use larder_core::{KeyKind, inventory};
-    pub use larder_sqlx::Bind;
+    pub use larder_sqlx::{Bind, BufferedField, Offer, Unfit, dialects};
     pub use sqlx::error::BoxDynError;
     pub use {serde, sqlx};
 }

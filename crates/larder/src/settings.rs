@@ -26,6 +26,9 @@ struct Settings {
     lock_time: Option<Duration>,
     #[serde(default, deserialize_with = "duration::deserialize")]
     load_wait: Option<Duration>,
+    #[serde(default, deserialize_with = "duration::deserialize")]
+    flush_interval: Option<Duration>,
+    max_buffered_rows: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -64,6 +67,8 @@ impl Settings {
         builder = set(builder, self.max_loads, CacheBuilder::max_loads);
         builder = set(builder, self.lock_time, CacheBuilder::lock_time);
         builder = set(builder, self.load_wait, CacheBuilder::load_wait);
+        builder = set(builder, self.flush_interval, CacheBuilder::flush_interval);
+        builder = set(builder, self.max_buffered_rows, CacheBuilder::max_buffered_rows);
         builder.check().map_err(|error| error.to_string())?;
         self.with_redis(builder)
     }

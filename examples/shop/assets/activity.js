@@ -18,7 +18,7 @@ export async function read(path, { quiet = false } = {}) {
 export async function write(method, path, payload) {
   const { response, body, millis } = await send(method, path, payload);
   const invalidated = response.headers.get("Cache-Invalidated")?.split(", ").filter(Boolean).map(describeGuard);
-  log(`${method} ${path}`, "commit", millis, invalidated?.length && `invalidated what depends on:\n${invalidated.join("\n")}`);
+  log(`${method} ${path}`, response.status === 202 ? "buffered" : "commit", millis, invalidated?.length && `invalidated what depends on:\n${invalidated.join("\n")}`);
   return body;
 }
 

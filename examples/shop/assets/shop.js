@@ -110,6 +110,15 @@ onSubmit("order", async ({ quantity }) => {
   return `Order ${order.id} placed for ${price(order.total_cents)}`;
 });
 
+byId("view").onclick = () =>
+  attempt(async () => {
+    const path = `/products/${shownProduct.id}`;
+    await write("POST", `${path}/views`);
+    const counted = (await read(`${path}/views`)).body;
+    const { views } = (await read(path)).body;
+    notify(`Views: ${counted} counted, ${views} flushed to the database`);
+  });
+
 onSubmit("review", async ({ body, rating }) => {
   await write("POST", `/products/${shownProduct.id}/reviews`, { body: body.value, rating: rating.valueAsNumber });
   body.value = "";

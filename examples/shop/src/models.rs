@@ -24,6 +24,7 @@ pub struct Product {
     pub category_id: i64,
     pub price_cents: i64,
     pub stock: i64,
+    #[cache(write_behind(add))]
     pub views: i64,
     #[cache(version)]
     pub revision: i64,

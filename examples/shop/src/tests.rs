@@ -177,6 +177,7 @@ async fn a_bad_request_is_told_its_cause() {
         ("PATCH /products/1", json!({ "stock": -1 }), 422, "stock: must be from 0"),
         ("PATCH /products/0", json!({ "stock": 1 }), 404, "Product"),
         ("POST /products/0/reviews", json!({ "rating": 5, "body": "Good" }), 404, "product 0"),
+        ("POST /products/0/views", Value::Null, 404, "product 0"),
         ("POST /categories/1/discount", json!({ "percent": 101 }), 422, "percent"),
         ("POST /orders", order(&[]), 422, "items"),
         ("POST /orders", order(&[(0, 1)]), 404, "Product"),
@@ -209,4 +210,19 @@ fn variables_are_tidied_or_refused_by_name() {
         let error = with(name, value).err().unwrap();
         assert!(error.contains(name) && !error.contains("secret"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn views_are_counted_at_once_and_reach_the_row_later() {
+    let shop = Shop::open().await;
+    for _ in 0..3 {
+        assert_eq!(shop.send("POST /products/4/views", Value::Null).await.status, 202);
+    }
+    assert_eq!(shop.get("/products/4/views").await.body, 3);
+    let flushed = async {
+        while shop.get("/products/4").await.body["views"] != 3 {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), flushed).await.unwrap();
 }

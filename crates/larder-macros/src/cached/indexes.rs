@@ -79,6 +79,9 @@ fn finder(given: &parse::Index) -> syn::Result<Ident> {
 
 fn check_names(index: &Index, given: &parse::Index, model: &Model<'_>) -> syn::Result<()> {
     let methods = model.indexes.iter().flat_map(|other| [&other.finder, &other.batch_finder]);
+    let behind = model.columns.iter().filter_map(|it| Some(it.behind?.methods(it.field)));
+    let behind = Vec::from_iter(behind.flatten());
+    let methods = methods.chain(&behind);
     let method_taken = |method: &&Ident| {
         RESERVED.iter().any(|name| method == name) || methods.clone().any(|name| name == *method)
     };

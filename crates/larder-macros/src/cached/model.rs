@@ -29,6 +29,7 @@ pub(super) struct Column<'a> {
     pub ty: &'a Type,
     pub name: String,
     pub role: Role,
+    pub behind: Option<Behind>,
     pub json: Option<Json>,
     pub try_from: Option<Type>,
     pub has_default: bool,
@@ -42,6 +43,26 @@ pub(super) enum Role {
     Version,
     DeletedAt,
     DeletedFlag,
+    Buffered,
+}
+
+/// How the buffered writes of a field combine.
+#[derive(Clone, Copy)]
+pub(super) enum Behind {
+    Add,
+    Set,
+}
+
+impl Behind {
+    /// The names of the methods that write and read the field.
+    pub fn methods(self, field: &Ident) -> [Ident; 2] {
+        let verb = match self {
+            Self::Add => "add",
+            Self::Set => "set",
+        };
+        let field = field.unraw();
+        [format_ident!("{verb}_{field}"), format_ident!("{field}_with_pending")]
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -2,13 +2,15 @@
 
 use syn::{Data, DataStruct, DeriveInput, Fields, Ident, LitStr, Meta, Path, Type};
 
+use super::model::Behind;
 use crate::errors::{Errors, refusal};
 use crate::policy::{self, Policy};
 use crate::setting;
 use crate::sqlx_attributes::SqlxAttributes;
 
 const ON_STRUCT: &[&str] = &["table", "schema", "unique", "index", "invalidates", "write_through"];
-const ON_FIELD: &[&str] = &["id", "generated", "unique", "index", "version", "soft_delete"];
+const ON_FIELD: &[&str] =
+    &["id", "generated", "unique", "index", "version", "soft_delete", "write_behind"];
 
 pub(super) struct Input<'a> {
     pub item: &'a DeriveInput,
@@ -31,6 +33,7 @@ pub(super) struct Field<'a> {
     pub generated: Option<Meta>,
     pub version: Option<Meta>,
     pub soft_delete: Option<Meta>,
+    pub write_behind: Option<(Meta, Behind)>,
 }
 
 pub(super) struct Index {
@@ -112,6 +115,7 @@ impl<'a> Input<'a> {
             generated: None,
             version: None,
             soft_delete: None,
+            write_behind: None,
         };
         for given in setting::all(&declared.attrs, "cache", errors) {
             let read = self.read_mark(&mut field, &given, errors);
@@ -135,6 +139,10 @@ impl<'a> Input<'a> {
             Some("generated") => &mut field.generated,
             Some("version") => &mut field.version,
             Some("soft_delete") => &mut field.soft_delete,
+            Some("write_behind") => {
+                let mark = (given.clone(), behind(given, field.ty, errors));
+                return setting::once(&mut field.write_behind, mark, given);
+            }
             Some(kind) => {
                 self.indexes.push(index(kind, given, Some(field.name), errors)?);
                 return Ok(());
@@ -143,6 +151,19 @@ impl<'a> Input<'a> {
         };
         setting::once(slot, given.clone(), given)?;
         given.require_path_only().map(drop).map_err(|_| setting::expected(given, ""))
+    }
+}
+
+/// After a mistake it guesses, so that calls of the field's methods still compile.
+fn behind(given: &Meta, ty: &Type, errors: &mut Errors) -> Behind {
+    match given.require_list().and_then(|list| list.parse_args::<Ident>()) {
+        Ok(kind) if kind == "add" => Behind::Add,
+        Ok(kind) if kind == "set" => Behind::Set,
+        _ => {
+            let fix = "write `write_behind(add)` for a counter, or `write_behind(set)` to keep the last value";
+            errors.at(given, fix);
+            if crate::types::is_integer(ty) { Behind::Add } else { Behind::Set }
+        }
     }
 }
 

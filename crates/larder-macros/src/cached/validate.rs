@@ -116,6 +116,7 @@ fn column<'a>(
         ty: field.ty,
         name,
         role: errors.keep(role(field, earlier)).unwrap_or(Role::Plain),
+        behind: field.write_behind.as_ref().map(|(_, kind)| *kind),
         json,
         try_from: field.sqlx.try_from(),
         has_default: field.sqlx.has("default") || input.sqlx.has("default"),
@@ -123,6 +124,14 @@ fn column<'a>(
 }
 
 fn role(field: &Field<'_>, earlier: &[Column<'_>]) -> syn::Result<Role> {
+    if let Some((mark, _)) = &field.write_behind {
+        let rivals = [&field.id, &field.generated, &field.version, &field.soft_delete];
+        let Some(rival) = rivals.into_iter().flatten().next().map(setting::name) else {
+            return Ok(Role::Buffered);
+        };
+        let message = format!("a field cannot be both `write_behind` and `{rival}`; remove one");
+        return Err(refusal(mark, message));
+    }
     let Some(mark) = field.version.as_ref().or(field.soft_delete.as_ref()) else {
         return Ok(if field.generated.is_some() { Role::Generated } else { Role::Plain });
     };

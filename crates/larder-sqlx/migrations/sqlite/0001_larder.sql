@@ -11,6 +11,22 @@ CREATE TABLE IF NOT EXISTS larder_outbox (
     created_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
 );
 
+-- How far each write-behind buffer has been applied. One row for each such column.
+CREATE TABLE IF NOT EXISTS larder_flushes (
+    buffer TEXT PRIMARY KEY,
+    format INTEGER NOT NULL,
+    applied TEXT NOT NULL
+);
+
+-- Write-behind columns that were set without Redis, which may hold an older value. Flushes prune it.
+CREATE TABLE IF NOT EXISTS larder_direct_writes (
+    buffer TEXT NOT NULL,
+    row_key TEXT NOT NULL,
+    written_at INTEGER NOT NULL,
+    PRIMARY KEY (buffer, row_key),
+    UNIQUE (buffer, written_at, row_key)
+);
+
 -- Which cache this database serves.
 CREATE TABLE IF NOT EXISTS larder_meta (
     name TEXT PRIMARY KEY,

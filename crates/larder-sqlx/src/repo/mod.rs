@@ -26,7 +26,7 @@ use crate::stored::{Stored, StoredLookup};
 ///
 /// Each write is a transaction of its own. To make several, use [`Db::begin`].
 pub struct Repo<M, DB: Dialect> {
-    db: Db<DB>,
+    pub(crate) db: Db<DB>,
     model: PhantomData<fn() -> M>,
 }
 

@@ -65,7 +65,10 @@ pub(super) fn update<DB: Dialect>(
             .push(" = ")
             .bind(|arguments| row(column, arguments))?;
     }
-    match next_version(plan) {
+    // `update` leaves write-behind columns alone, so it need not conflict with a change of them.
+    let is_buffered = |&column: &usize| plan.model.columns[column].role == Role::Buffered;
+    let keeps_version = !columns.is_empty() && columns.iter().all(is_buffered);
+    match next_version(plan).filter(|_| !keeps_version) {
         Some(next_version) => drop(sql.separate(columns.len(), ", ").push(&next_version)),
         None if columns.is_empty() => return Ok(None),
         None => {}

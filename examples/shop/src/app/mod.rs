@@ -16,6 +16,7 @@ pub fn routes(db: Db) -> Router {
         .route("/products/{id}", get(products::get).patch(products::edit).delete(products::delete))
         .route("/products/by-sku/{sku}", get(products::by_sku))
         .route("/products/{id}/page", get(products::page))
+        .route("/products/{id}/views", get(products::views).post(products::count_view))
         .route("/products/{id}/reviews", post(reviews::create))
         .route("/categories", get(categories::list))
         .route("/categories/{id}", patch(categories::rename))

@@ -52,6 +52,21 @@ pub async fn page(State(db): State<Db>, Path(id): Path<i64>) -> Result<Html<Stri
     Arc::unwrap_or_clone(page).map(Html).ok_or_else(|| ApiError::not_found("product", id))
 }
 
+/// Write-behind: views gather in a buffer, and the row is written about once a second.
+pub async fn count_view(State(db): State<Db>, Path(id): Path<i64>) -> Result<StatusCode> {
+    let products = db.repo::<Product>();
+    // The buffer takes any id, so made-up ones could fill it.
+    products.get(id).await?.ok_or_else(|| ApiError::not_found("product", id))?;
+    products.add_views(id, 1).await?;
+    Ok(StatusCode::ACCEPTED)
+}
+
+/// With the views that have not been flushed yet.
+pub async fn views(State(db): State<Db>, Path(id): Path<i64>) -> Result<Json<i64>> {
+    let views = db.repo::<Product>().views_with_pending(id).await?;
+    views.map(Json).ok_or_else(|| ApiError::not_found("product", id))
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NewProduct {

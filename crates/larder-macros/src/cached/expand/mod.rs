@@ -1,5 +1,6 @@
 //! Turns a model into its description and thin typed wrappers.
 
+mod behind;
 mod bind;
 mod description;
 mod lookup;
@@ -17,6 +18,7 @@ pub(super) fn model(model: &Model<'_>) -> TokenStream {
     let description = description::statics(model);
     let cached = row::cached(model);
     let stored = bind::stored(model);
+    let behind = behind::fields(model);
     quote! {
         #repo
         #(#lookups)*
@@ -25,6 +27,7 @@ pub(super) fn model(model: &Model<'_>) -> TokenStream {
             #description
             #cached
             #stored
+            #behind
         };
     }
 }

@@ -1,0 +1,136 @@
+//! A write-behind field of a model, as `derive(Cached)` describes it.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Write;
+use crate::codec::{decode, encode};
+use crate::error::{ErrorKind, Result};
+
+/// The type of a `write_behind(add)` field.
+#[diagnostic::on_unimplemented(
+    message = "a `write_behind(add)` field must be an integer, not `{Self}`",
+    label = "use a NOT NULL integer column, or `write_behind(set)`"
+)]
+pub trait Counter: Serialize + DeserializeOwned {
+    /// The sum, if the type can hold it.
+    fn plus(&self, amount: i64) -> Option<Self>;
+}
+
+macro_rules! counters {
+    ($($integer:ty)+) => {$(
+        #[diagnostic::do_not_recommend]
+        impl Counter for $integer {
+            fn plus(&self, amount: i64) -> Option<Self> {
+                (i128::from(*self) + i128::from(amount)).try_into().ok()
+            }
+        }
+    )+};
+}
+
+counters!(i8 i16 i32 i64 u8 u16 u32 u64);
+
+/// A field of type `T` in the model `M`.
+///
+/// A value is stored as `[value]`, and NULL as `nil`, so a column may become nullable between
+/// two releases.
+#[derive(Debug)]
+pub struct Field<M, T> {
+    /// Such as `Product.views`, for messages and metrics.
+    pub name: &'static str,
+    /// The position among the model's columns.
+    pub column: usize,
+    /// Reaches the field.
+    pub get: fn(&M) -> &T,
+    /// Reaches the field to change it.
+    pub get_mut: fn(&mut M) -> &mut T,
+    plus: Option<fn(&T, i64) -> Option<T>>,
+    encode: fn(&T) -> Option<Vec<u8>>,
+    decode: fn(&[u8]) -> Option<T>,
+}
+
+impl<M, T> Field<M, T> {
+    /// A counter.
+    pub const fn counter(
+        name: &'static str,
+        column: usize,
+        get: fn(&M) -> &T,
+        get_mut: fn(&mut M) -> &mut T,
+    ) -> Self
+    where
+        T: Counter,
+    {
+        Self { plus: Some(T::plus), ..Self::latest(name, column, get, get_mut) }
+    }
+
+    /// A column in which the last write wins.
+    pub const fn latest(
+        name: &'static str,
+        column: usize,
+        get: fn(&M) -> &T,
+        get_mut: fn(&mut M) -> &mut T,
+    ) -> Self
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        Self {
+            name,
+            column,
+            get,
+            get_mut,
+            plus: None,
+            encode: |value| encode(&(value,)),
+            decode: |bytes| decode(bytes).map(|(value,)| value),
+        }
+    }
+
+    /// Whether it takes [`Write::Add`].
+    pub fn is_counter(&self) -> bool {
+        self.plus.is_some()
+    }
+
+    /// A value as a buffer holds it.
+    pub fn encode(&self, value: &T) -> Result<Vec<u8>> {
+        (self.encode)(value).ok_or_else(|| self.misfit("does not serialize"))
+    }
+
+    /// A copy of a value, whose type need not be `Clone`.
+    pub fn copy(&self, value: &T) -> Result<T> {
+        self.decode(&self.encode(value)?)
+    }
+
+    /// What a write makes of a value.
+    pub fn after(&self, value: &T, write: &Write) -> Result<T> {
+        match write {
+            Write::Add(amount) => self
+                .plus
+                .and_then(|plus| plus(value, *amount))
+                .ok_or_else(|| self.misfit("would be out of the range of its type")),
+            Write::Set { value, .. } => self.decode(value),
+        }
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<T> {
+        (self.decode)(bytes).ok_or_else(|| self.misfit("does not deserialize in this release"))
+    }
+
+    fn misfit(&self, what: &str) -> crate::Error {
+        ErrorKind::Other.error(format!("the value of `{}` {what}", self.name))
+    }
+}
+
+impl<M, T: Serialize + DeserializeOwned> Field<M, Option<T>> {
+    /// Like [`latest`](Self::latest), for a column that may be NULL.
+    pub const fn nullable(
+        name: &'static str,
+        column: usize,
+        get: fn(&M) -> &Option<T>,
+        get_mut: fn(&mut M) -> &mut Option<T>,
+    ) -> Self {
+        Self {
+            encode: |value| encode(&value.as_ref().map(|value| (value,))),
+            decode: |bytes| Some(decode::<Option<(T,)>>(bytes)?.map(|(value,)| value)),
+            ..Self::latest(name, column, get, get_mut)
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Write-behind buffers, format 1, which `docs/write-behind.md` describes.
+//!
+//! A buffer is one hash, so it has one slot, and Redis keeps or loses it whole. The scripts are
+//! sent with each call, which is why their comments are here.
+//!
+//! Each begins with `header.lua`. That reads the replication id, which changes with every restart
+//! and promotion. The hash may then have gone back in time, and its open batches may have been
+//! applied, so they are sealed and later ones get a new stream. The script asks for itself because
+//! nodes that disagreed for a moment would each start stream after stream.
+
+use async_trait::async_trait;
+use larder_core::buffer::{BATCH_ROWS, Batch, BatchId, BufferStore, Waiting, Write};
+use larder_core::store::Fault;
+use redis::{Cmd, FromRedisValue, ToRedisArgs, cmd};
+
+use crate::fault::{self, Outcome};
+use crate::store::RedisStore;
+
+/// A script with flags is refused whole by a replica and, without `allow-oom`, by a full server.
+macro_rules! script {
+    ($flags:literal, $body:literal) => {
+        concat!("#!lua", $flags, "\n", include_str!("header.lua"), include_str!($body))
+    };
+}
+
+const PUSH: &str = script!("", "push.lua");
+const SEAL: &str = script!(" flags=allow-oom", "seal.lua");
+const DISCARD: &str = script!(" flags=allow-oom", "discard.lua");
+const PEEK: &str = script!(" flags=allow-oom", "peek.lua");
+
+const REHEARSE: &str = "for _, name in ipairs{'HMGET', 'HSET', 'HINCRBY', 'HDEL'} do \
+    if not redis.acl_check_cmd(name, KEYS[1], '', '') then \
+    return redis.error_reply('NOPERM no permissions to run ' .. name) end end";
+
+/// Begins a stored [`Write::Set`]. A sum is decimal.
+const SET: u8 = b'=';
+
+/// Fails unless the user may run what the scripts do.
+pub(crate) fn rehearsal(unused: &[u8]) -> Cmd {
+    cmd("EVAL").arg(REHEARSE).arg(1).arg(unused).take()
+}
+
+impl RedisStore {
+    async fn on_buffer<T: FromRedisValue>(
+        &self,
+        script: &str,
+        buffer: &str,
+        arguments: impl ToRedisArgs + Send,
+    ) -> Outcome<T> {
+        let mut call = cmd("EVAL");
+        call.arg(script).arg(1).arg(self.keys().buffer(buffer)).arg(self.random()).arg(arguments);
+        let mut replies = self.writes.run(vec![call]).await.map_err(fault::refused_or_lost)?;
+        let value = replies.pop().ok_or_else(fault::unexpected)?.value;
+        if fault::is_error(&value, "WRONGTYPE") {
+            return Err(Fault::Refused(format!("the key of the buffer `{buffer}` is no hash")));
+        }
+        fault::accepted(&value)?;
+        T::from_redis_value(value).map_err(|_| fault::unexpected())
+    }
+}
+
+#[async_trait]
+impl BufferStore for RedisStore {
+    async fn push(
+        &self,
+        buffer: &str,
+        id: &[u8],
+        write: &Write,
+        limit: usize,
+    ) -> Outcome<Option<usize>> {
+        self.writes.admit()?;
+        let (command, value) = match write {
+            Write::Add(amount) => ("HINCRBY", amount.to_string().into_bytes()),
+            Write::Set { at, value } => ("HSET", [&[SET][..], &at.to_be_bytes(), value].concat()),
+        };
+        let rows: i64 =
+            self.on_buffer(PUSH, buffer, (id, command, value, limit, BATCH_ROWS)).await?;
+        Ok(rows.try_into().ok())
+    }
+
+    async fn seal(&self, buffer: &str) -> Outcome<Option<Batch>> {
+        type Sealed = (u64, u64, usize, usize, Vec<(Vec<u8>, Vec<u8>)>);
+        let sealed: Option<Sealed> = self.on_buffer(SEAL, buffer, None::<u8>).await?;
+        Ok(sealed.map(|(stream, number, batches, rows, writes)| Batch {
+            id: BatchId { stream, number },
+            writes: writes.into_iter().map(|(id, stored)| (id, parse(&stored))).collect(),
+            batches,
+            rows,
+        }))
+    }
+
+    async fn discard(&self, buffer: &str, batch: BatchId) -> Outcome<usize> {
+        self.on_buffer(DISCARD, buffer, (batch.stream, batch.number)).await
+    }
+
+    async fn peek(&self, buffer: &str, id: &[u8]) -> Outcome<Waiting> {
+        type Found = (u64, Vec<(u64, u64, Vec<u8>)>);
+        self.writes.admit()?;
+        let (sealed, found): Found = self.on_buffer(PEEK, buffer, id).await?;
+        let any_sealed = found.iter().any(|(_, number, _)| *number <= sealed);
+        let writes = found
+            .into_iter()
+            .map(|(stream, number, stored)| (BatchId { stream, number }, parse(&stored)));
+        Ok(Waiting { writes: writes.collect(), any_sealed })
+    }
+}
+
+/// What is malformed becomes a value of no type, so that its row alone is rejected.
+fn parse(stored: &[u8]) -> Write {
+    let write = match stored.split_first() {
+        Some((&SET, rest)) => rest
+            .split_first_chunk()
+            .map(|(at, value)| Write::Set { at: i64::from_be_bytes(*at), value: value.to_vec() }),
+        _ => str::from_utf8(stored).ok().and_then(|sum| sum.parse().ok()).map(Write::Add),
+    };
+    write.unwrap_or(Write::Set { at: 0, value: Vec::new() })
+}

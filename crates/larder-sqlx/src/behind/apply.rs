@@ -1,0 +1,155 @@
+//! Applies one batch, exactly once.
+//!
+//! Rows go in the order of their encoded ids, and each transaction records how far it got. Usually
+//! one takes the whole batch. When the database rejects it, smaller ones close in on the row at
+//! fault, which also finds a row that fails only at COMMIT.
+
+use larder_core::buffer::{BatchId, Write};
+use larder_core::{Error, ErrorKind, Result};
+
+use super::Buffer;
+use super::ledger::Ledger;
+use super::rejection::{is_rejection, is_unreadable};
+use crate::db::Db;
+use crate::dialect::Dialect;
+use crate::tx::{Isolation, Tx};
+
+/// A direct write is remembered until a batch is this much newer, which allows for wrong clocks.
+const MEMORY_MICROS: i64 = 3_600_000_000;
+
+/// How often a node leaves a batch that it cannot read to nodes of other releases. After that the
+/// unreadable rows are rejected, so that they do not hold up the buffer for ever.
+const TRIES_IF_UNREADABLE: u32 = 30;
+
+type Row = (Vec<u8>, Write);
+
+/// The rows of one transaction.
+struct Part<'a> {
+    batch: BatchId,
+    rows: &'a [Row],
+    is_last: bool,
+    /// Why the database rejected the only row, which is now to be passed over.
+    rejection: Option<Error>,
+}
+
+enum Step {
+    Done,
+    /// A row was set directly meanwhile.
+    Overtaken,
+    Rejected(Error),
+}
+
+pub(super) struct Flush<'a, DB: Dialect> {
+    pub db: &'a Db<DB>,
+    pub buffer: &'a Buffer<DB>,
+    pub ledger: &'a Ledger,
+}
+
+impl<DB: Dialect> Flush<'_, DB> {
+    /// On success, each row is in the database or was rejected, and no node caches its old value.
+    pub async fn apply(&self, batch: BatchId, mut rows: Vec<Row>) -> Result<()> {
+        rows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let gives_up = self.count_try(batch) > TRIES_IF_UNREADABLE;
+        let is_final =
+            |error: &Error| is_rejection::<DB>(error) || gives_up && is_unreadable(error);
+        let (mut rest, mut size, mut rejection) = (&rows[..], rows.len(), None);
+        while !rest.is_empty() {
+            let (rows, later) = rest.split_at(size.min(rest.len()));
+            let part = Part { batch, rows, is_last: later.is_empty(), rejection: rejection.take() };
+            // At this level a flusher that has waited for a lock sees what its holder wrote.
+            let tx = self.db.begin_with(Isolation::ReadCommitted).await?;
+            let step = match self.step(tx, &part).await {
+                Err(error) if part.rejection.is_none() && is_final(&error) => Step::Rejected(error),
+                step => step?,
+            };
+            match step {
+                Step::Done => (rest, size) = (later, rows.len() * 2),
+                Step::Overtaken => {}
+                Step::Rejected(error) if rows.len() == 1 => rejection = Some(error),
+                Step::Rejected(_) => size = rows.len() / 2,
+            }
+        }
+        Ok(())
+    }
+
+    fn count_try(&self, batch: BatchId) -> u32 {
+        let mut last = self.buffer.tries.lock();
+        let earlier = last.filter(|(id, _)| *id == batch).map_or(0, |(_, tries)| tries);
+        last.insert((batch, earlier.saturating_add(1))).1
+    }
+
+    async fn step(&self, mut tx: Tx<'static, DB>, part: &Part<'_>) -> Result<Step> {
+        let Self { db, buffer, ledger } = self;
+        let mut applied = ledger.lock::<DB>(&mut tx, &buffer.name).await?;
+        let (done, rows) =
+            part.rows.split_at(part.rows.partition_point(|row| applied.covers(part.batch, &row.0)));
+        let Some((last, _)) = rows.last() else {
+            tx.rollback().await?;
+            return self.invalidate(done).await.map(|()| Step::Done);
+        };
+
+        let sets: Vec<&[u8]> =
+            rows.iter().filter(|row| time_of(row).is_some()).map(|row| &row.0[..]).collect();
+        let direct = ledger.direct_writes::<DB>(&mut tx, &buffer.name, &sets).await?;
+        let mut rejected = Vec::new();
+        for row @ (id, write) in rows {
+            if let Some(error) = &part.rejection {
+                rejected.push((id, error.clone()));
+            } else if !time_of(row).is_some_and(|at| direct.supersede(id, at))
+                && let Err(error) = buffer.column.apply(&mut tx, id, write).await?
+            {
+                rejected.push((id, error));
+            }
+        }
+        // Only now are the rows locked against direct writes.
+        if direct != ledger.direct_writes::<DB>(&mut tx, &buffer.name, &sets).await? {
+            return tx.rollback().await.map(|()| Step::Overtaken);
+        }
+        if let Some(oldest) = rows.iter().filter_map(time_of).min().filter(|_| part.is_last) {
+            let before = oldest.saturating_sub(MEMORY_MICROS);
+            ledger.forget_direct_writes::<DB>(&mut tx, &buffer.name, before).await?;
+        }
+        applied.advance(part.batch, (!part.is_last).then(|| last.clone()));
+        ledger.save::<DB>(&mut tx, &buffer.name, &applied).await?;
+        let committed = tx.commit().await?;
+
+        db.count_writes(buffer, "flushed", rows.len() - rejected.len());
+        rejected.into_iter().for_each(|(id, error)| db.report_rejected(buffer, id, error));
+        if committed.is_deferred() {
+            return Err(not_invalidated());
+        }
+        self.invalidate(done).await.map(|()| Step::Done)
+    }
+
+    /// Whoever applied these rows may not have invalidated them yet. Once the batch is gone, a
+    /// read of a value with what is pending relies on the cached row.
+    async fn invalidate(&self, rows: &[Row]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let (shared, column) = (&self.db.shared, self.buffer.column);
+        let plan = shared.schema.plan(&shared.pool, column.model()).await?;
+        let guards = match &plan.by_id.guards.by_key {
+            Some(by_id) => {
+                rows.iter().filter_map(|row| Some(by_id.guard(&column.spell(&row.0)?))).collect()
+            }
+            None => vec![plan.table.any_change.clone()],
+        };
+        if !shared.engine.invalidate(&guards).await {
+            return Err(not_invalidated());
+        }
+        shared.engine.settle().await;
+        Ok(())
+    }
+}
+
+fn time_of(row: &Row) -> Option<i64> {
+    match row.1 {
+        Write::Set { at, .. } => Some(at),
+        Write::Add(_) => None,
+    }
+}
+
+fn not_invalidated() -> Error {
+    ErrorKind::Other.error("Redis went out of reach during a flush, which will be completed later")
+}

@@ -1,0 +1,113 @@
+//! Write-behind: counters and last-write-wins columns whose writes gather in a buffer.
+//!
+//! Each column has a buffer and a flusher of its own, so a node touches only the buffers of the
+//! columns that it knows.
+
+mod apply;
+mod column;
+mod flush;
+mod ledger;
+mod pending;
+mod rejection;
+mod write;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
+
+use larder_core::buffer::{BatchId, Buffers};
+use larder_core::{Engine, ErrorKind, Result};
+use tokio::sync::{Mutex, OnceCell, RwLock};
+
+use self::column::Column;
+pub use self::column::{BufferedField, Offer, Unfit, dialects};
+use self::ledger::Ledger;
+pub(crate) use self::rejection::OnRejected;
+pub use self::rejection::RejectedWrite;
+use crate::db::Db;
+use crate::dialect::Dialect;
+
+pub(crate) struct WriteBehind<DB: Dialect> {
+    store: Buffers,
+    /// One for each field. Two models of a table may have the same buffer.
+    buffers: HashMap<Address, Buffer<DB>>,
+    ledger: OnceCell<Ledger>,
+    /// Held while a write is on its way to a buffer, so that the last flush misses none.
+    is_closed: RwLock<bool>,
+    /// The time of this node's last `set`.
+    clock: AtomicI64,
+    on_rejected: Option<OnRejected>,
+    rejected: AtomicU64,
+}
+
+/// Where the description of a field is.
+type Address = usize;
+
+/// What this node knows of one buffer.
+struct Buffer<DB: Dialect> {
+    column: &'static dyn Column<DB>,
+    name: String,
+    /// Rises when there may be something to flush.
+    changes: AtomicU64,
+    /// What `changes` was before the last complete flush. Held during a flush, to save work.
+    flushed: Mutex<u64>,
+    /// The rows that waited when this node last heard.
+    rows: AtomicUsize,
+    /// The last batch that this node tried to apply, and how often.
+    tries: parking_lot::Mutex<Option<(BatchId, u32)>>,
+}
+
+impl<DB: Dialect> WriteBehind<DB> {
+    pub fn new(engine: Arc<Engine>, on_rejected: Option<OnRejected>) -> Self {
+        let buffers = column::all::<DB>().into_iter().map(|column| {
+            let (changes, flushed, rows, tries) = Default::default();
+            let name = column.buffer_name();
+            (address(column), Buffer { column, name, changes, flushed, rows, tries })
+        });
+        let (ledger, is_closed, clock, rejected) = Default::default();
+        Self {
+            store: Buffers::new(engine),
+            buffers: buffers.collect(),
+            ledger,
+            is_closed,
+            clock,
+            on_rejected,
+            rejected,
+        }
+    }
+
+    /// How many rows wait, and how many writes this node has seen rejected.
+    pub fn counts(&self) -> (usize, u64) {
+        let mut rows = HashMap::new();
+        for buffer in self.buffers.values() {
+            let most = rows.entry(&buffer.name).or_default();
+            *most = buffer.rows.load(Relaxed).max(*most);
+        }
+        (rows.values().sum(), self.rejected.load(Relaxed))
+    }
+
+    fn buffer(&self, column: &'static dyn Column<DB>) -> Result<&Buffer<DB>> {
+        self.buffers.get(&address(column)).ok_or_else(|| {
+            let name = column.name();
+            ErrorKind::Setup.error(format!("`{name}` was loaded after this `Db` was built"))
+        })
+    }
+}
+
+fn address<DB: Dialect>(column: &'static dyn Column<DB>) -> Address {
+    std::ptr::from_ref(column).addr()
+}
+
+impl<DB: Dialect> Db<DB> {
+    async fn ledger(&self) -> Result<&Ledger> {
+        let find = async || Ledger::find::<DB>(&mut *self.pool().acquire().await?).await;
+        self.shared.behind.ledger.get_or_try_init(find).await
+    }
+
+    fn count_writes(&self, buffer: &Buffer<DB>, outcome: &'static str, writes: usize) {
+        let (namespace, cache) = (self.shared.engine.label(), buffer.column.name());
+        metrics::counter!("larder_write_behind_total", "namespace" => namespace, "cache" => cache, "outcome" => outcome)
+            .increment(writes as u64);
+    }
+}

@@ -1,0 +1,132 @@
+//! Takes a write: into the buffer or, if that is out of reach, straight to the database.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use larder_core::buffer::{Field, Write};
+use larder_core::store::Fault;
+use larder_core::{AsKey, Closure, ErrorKind, Result, codec};
+
+use super::Buffer;
+use crate::db::Db;
+use crate::dialect::Dialect;
+use crate::repo::Repo;
+use crate::stored::Stored;
+use crate::tx::Isolation;
+
+/// Above what the databases index.
+const MOST_ID_BYTES: usize = 4 << 10;
+
+/// With this, a batch is at most 16 MiB.
+const MOST_VALUE_BYTES: usize = 64 << 10;
+
+impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
+    #[doc(hidden)]
+    pub async fn add_behind<T>(
+        &self,
+        field: &'static Field<M, T>,
+        id: impl AsKey<M::Id>,
+        amount: i64,
+    ) -> Result<()> {
+        let id = encode_id(field.name, &id.into_key())?;
+        self.db.write_behind(self.db.shared.behind.buffer(field)?, &id, Write::Add(amount)).await
+    }
+
+    #[doc(hidden)]
+    pub async fn set_behind<T>(
+        &self,
+        field: &'static Field<M, T>,
+        id: impl AsKey<M::Id>,
+        value: T,
+    ) -> Result<()> {
+        let (id, value) = (encode_id(field.name, &id.into_key())?, field.encode(&value)?);
+        check_size("a value", field.name, &value, MOST_VALUE_BYTES)?;
+        let write = Write::Set { at: self.db.next_time(), value };
+        self.db.write_behind(self.db.shared.behind.buffer(field)?, &id, write).await
+    }
+}
+
+pub(super) fn encode_id(field: &str, id: &impl serde::Serialize) -> Result<Vec<u8>> {
+    let id = codec::encode(id)
+        .ok_or_else(|| ErrorKind::Other.error(format!("an id of `{field}` does not serialize")))?;
+    check_size("an id", field, &id, MOST_ID_BYTES).map(|()| id)
+}
+
+fn check_size(what: &str, field: &str, bytes: &[u8], most: usize) -> Result<()> {
+    match bytes.len() {
+        size if size > most => Err(ErrorKind::Other.error(format!(
+            "{what} of `{field}` takes {size} bytes, and write-behind allows {most}; use `modify`"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+impl<DB: Dialect> Db<DB> {
+    async fn write_behind(&self, buffer: &Buffer<DB>, id: &[u8], write: Write) -> Result<()> {
+        // What could never be flushed is not accepted. Both are known after the first time.
+        self.shared.schema.plan(self.pool(), buffer.column.model()).await?;
+        self.ledger().await?;
+
+        let (name, limit) = (buffer.column.name(), self.shared.engine.settings().max_buffered_rows);
+        let (outcome, result) = match (self.push(buffer, id, &write, limit).await, &write) {
+            (Ok(Some(_)), _) => ("buffered", Ok(())),
+            (Ok(None), _) => {
+                let message = format!(
+                    "the buffer of `{name}` is full: {limit} rows wait (`max_buffered_rows`), or this row's sum would overflow"
+                );
+                ("overloaded", Err(ErrorKind::Overloaded.error(message)))
+            }
+            // Redis may have taken it. To set a value twice does no harm, but to add it would.
+            (Err(Fault::Lost(cause) | Fault::Unusable(cause)), Write::Add(_)) => {
+                let message = format!("it is unknown whether `{name}` was added to: {cause}");
+                ("unknown", Err(ErrorKind::UnknownCommit.error(message)))
+            }
+            (Err(_), _) => ("direct", Box::pin(self.write_directly(buffer, id, &write)).await),
+        };
+        self.count_writes(buffer, outcome, 1);
+        result
+    }
+
+    async fn push(
+        &self,
+        buffer: &Buffer<DB>,
+        id: &[u8],
+        write: &Write,
+        limit: usize,
+    ) -> Result<Option<usize>, Fault> {
+        let behind = &self.shared.behind;
+        let is_closed = behind.is_closed.read().await;
+        if *is_closed || self.shared.engine.gate().has(Closure::Retired) {
+            return Err(Fault::Refused("this node no longer flushes".into()));
+        }
+        let name = buffer.name.as_str();
+        let pushed = behind
+            .store
+            .call(|store| async move { store.push(name, id, write, limit).await })
+            .await;
+        if let Ok(Some(rows)) = pushed {
+            buffer.rows.store(rows, Relaxed);
+        }
+        // Also after a refusal, since whoever filled the buffer may be gone.
+        buffer.changes.fetch_add(1, SeqCst);
+        pushed
+    }
+
+    async fn write_directly(&self, buffer: &Buffer<DB>, id: &[u8], write: &Write) -> Result<()> {
+        let ledger = self.ledger().await?;
+        let mut tx = self.begin_with(Isolation::ReadCommitted).await?;
+        buffer.column.apply(&mut tx, id, write).await??;
+        if let Write::Set { at, .. } = write {
+            ledger.note_direct_write::<DB>(&mut tx, &buffer.name, id, *at).await?;
+        }
+        tx.commit().await.map(drop)
+    }
+
+    /// Microseconds since 1970, which never repeat or go back on this node.
+    fn next_time(&self) -> i64 {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let clock = &self.shared.behind.clock;
+        clock.fetch_max(now.as_micros() as i64, SeqCst);
+        clock.fetch_add(1, SeqCst)
+    }
+}
