@@ -1,0 +1,96 @@
+//! The nodes' processes, and their links to the database.
+
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use larder::Freshness;
+use larder_tests::{Proxy, TestDatabase, eventually};
+use rustix::process::{Pid, Signal, kill_process};
+use sqlx::Postgres;
+
+use crate::ledger::{Ledger, NODES, NodeLog};
+use crate::node::{ROLE, Role};
+use crate::plan::Plan;
+use crate::servers::Servers;
+
+pub struct Member<'a> {
+    pub database_link: Proxy,
+    pub log: &'a NodeLog,
+    role: Role,
+    process: Option<Child>,
+}
+
+pub async fn start<'a>(
+    plan: &Plan,
+    folder: &Path,
+    ledger: &'a Ledger,
+    database: &TestDatabase<Postgres>,
+    servers: &Servers,
+) -> Vec<Member<'a>> {
+    let mut fleet = Vec::new();
+    for index in 0..NODES {
+        let database_link = database.proxy().await;
+        let role = Role {
+            index,
+            seed: plan.seed.wrapping_add(index as u64),
+            folder: folder.into(),
+            database: database.url_through(database_link.port()),
+            redis: servers.address_for(index),
+            freshness: spell(if index == 0 { plan.first_node } else { plan.freshness }),
+            outbox: plan.outbox,
+            cache_aside: plan.cache_aside,
+            bound: plan.bound,
+            pace: plan.pace,
+        };
+        fleet.push(Member { database_link, log: &ledger.nodes[index], role, process: None });
+    }
+    futures_util::future::join_all(fleet.iter_mut().map(Member::start)).await;
+    fleet
+}
+
+fn spell(freshness: Freshness) -> String {
+    match freshness {
+        Freshness::Leased(lease) => format!("leased {}ms", lease.as_millis()),
+        Freshness::Bounded(bound) => format!("bounded {}ms", bound.as_millis()),
+        _ => "checked".into(),
+    }
+}
+
+impl Member<'_> {
+    pub async fn start(&mut self) {
+        self.role.seed = self.role.seed.wrapping_add(NODES as u64);
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args(["--exact", "node_process", "--ignored", "--nocapture"]);
+        command.env(ROLE, serde_json::to_string(&self.role).unwrap());
+        self.process = Some(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
+        eventually("the node starts", async || {
+            self.assert_running();
+            self.log.pulse.get() > 0
+        })
+        .await;
+    }
+
+    pub fn assert_running(&mut self) {
+        let status = self.process.as_mut().unwrap().try_wait().unwrap();
+        assert_eq!(status, None, "node {} ended by itself", self.role.index);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+    }
+
+    /// With SIGKILL.
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+        self.log.pulse.set(0);
+    }
+}
+
+impl Drop for Member<'_> {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

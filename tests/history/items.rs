@@ -1,0 +1,117 @@
+//! The rows under test. What a row holds follows from its id and version, so no history is kept.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use larder::Capture;
+use serde::{Deserialize, Serialize};
+use sqlx::{PgConnection, PgPool};
+
+pub const ITEMS: i64 = 64;
+/// The first few items are written all the time, so that loads race with commits.
+pub const HOT_ITEMS: i64 = 4;
+pub const SHELVES: i64 = 16;
+/// Each item moves among this many unique codes.
+pub const CODES: i64 = 2;
+
+larder::cache_key! {
+    /// Built from an index read.
+    pub Shelf(shelf: i64) -> Vec<Item> = "shelf:{shelf}";
+    /// Built from a row and a `Shelf`.
+    pub Page(id: i64) -> (Option<Item>, Vec<Item>) = "page:{id}";
+    /// Loaded by its own SQL, and declared by the model.
+    pub Stock(shelf: i64) -> Vec<Item> = "stock:{shelf}";
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, sqlx::FromRow, larder::Cached)]
+#[cache(table = "items", invalidates(Stock(shelf)))]
+pub struct Item {
+    #[cache(id)]
+    pub id: i64,
+    #[cache(unique)]
+    pub code: i64,
+    #[cache(index)]
+    pub shelf: i64,
+    pub version: i64,
+    /// The transaction that wrote it. One that is rolled back leaves its version to the next.
+    pub attempt: i64,
+}
+
+impl Item {
+    /// The row at a version, unless that deletes it. Every other version leaves the keys alone.
+    pub fn at(id: i64, version: i64, attempt: i64) -> Option<Self> {
+        let mut hasher = DefaultHasher::new();
+        (id, (version + 1) / 2).hash(&mut hasher);
+        let [presence, code, shelf, ..] = hasher.finish().to_le_bytes().map(i64::from);
+        let (code, shelf) = (id * CODES + code % CODES, (id + shelf % 2) % SHELVES);
+        (presence % 8 > 0).then_some(Self { id, code, shelf, version, attempt })
+    }
+}
+
+/// The rows that a read asks for.
+#[derive(Clone, Copy, Debug)]
+pub enum Filter {
+    Id(i64),
+    Code(i64),
+    Shelf(i64),
+}
+
+impl Filter {
+    pub fn matches(self, id: i64, version: i64) -> bool {
+        Item::at(id, version, 0).is_some_and(|item| match self {
+            Self::Id(id) => item.id == id,
+            Self::Code(code) => item.code == code,
+            Self::Shelf(shelf) => item.shelf == shelf,
+        })
+    }
+
+    /// The ids that match at some version.
+    pub fn candidates(self) -> impl Iterator<Item = i64> {
+        (0..ITEMS).filter(move |&id| match self {
+            Self::Id(wanted) => id == wanted,
+            Self::Code(code) => id == code / CODES,
+            Self::Shelf(shelf) => id % SHELVES == shelf || (id + 1) % SHELVES == shelf,
+        })
+    }
+}
+
+/// `versions` is not cached. It orders the writes of an item, also while that is deleted.
+const TABLES: &str = "
+CREATE TABLE items (id BIGINT PRIMARY KEY, code BIGINT NOT NULL UNIQUE, shelf BIGINT NOT NULL,
+    version BIGINT NOT NULL, attempt BIGINT NOT NULL);
+CREATE TABLE versions (id BIGINT PRIMARY KEY, version BIGINT NOT NULL);";
+
+pub async fn create(pool: &PgPool, captured: bool) {
+    sqlx::raw_sql(TABLES).execute(pool).await.unwrap();
+    let mut connection = pool.acquire().await.unwrap();
+    for id in 0..ITEMS {
+        let first = sqlx::query("INSERT INTO versions VALUES ($1, 0)").bind(id);
+        first.execute(&mut *connection).await.unwrap();
+        write_raw(&mut connection, id, Item::at(id, 0, 0)).await.unwrap();
+    }
+    if captured {
+        larder::migrate(pool).await.unwrap();
+        Capture::new().model::<Item>().install(pool).await.unwrap();
+    }
+}
+
+/// Locks the item and returns the version that this transaction is to write.
+pub async fn next_version(connection: &mut PgConnection, id: i64) -> sqlx::Result<i64> {
+    let raise = "UPDATE versions SET version = version + 1 WHERE id = $1 RETURNING version";
+    sqlx::query_scalar(raise).bind(id).fetch_one(connection).await
+}
+
+pub async fn write_raw(
+    connection: &mut PgConnection,
+    id: i64,
+    item: Option<Item>,
+) -> sqlx::Result<()> {
+    const UPSERT: &str = "INSERT INTO items VALUES ($1, $2, $3, $4, $5)
+        ON CONFLICT (id) DO UPDATE SET code = $2, shelf = $3, version = $4, attempt = $5";
+    let statement = match item {
+        Some(Item { id, code, shelf, version, attempt }) => {
+            sqlx::query(UPSERT).bind(id).bind(code).bind(shelf).bind(version).bind(attempt)
+        }
+        None => sqlx::query("DELETE FROM items WHERE id = $1").bind(id),
+    };
+    statement.execute(connection).await.map(drop)
+}

@@ -1,0 +1,74 @@
+//! The history checker: processes read and write through Larder while faults are injected, and
+//! every read is judged against the promise. `docs/history.md` gives the method.
+
+mod aside;
+mod controls;
+mod fleet;
+mod items;
+mod judge;
+mod ledger;
+mod nemesis;
+mod node;
+mod plan;
+mod reader;
+mod report;
+mod run;
+mod servers;
+mod witness;
+mod writer;
+
+use larder::Freshness;
+
+use self::plan::{Plan, Topology};
+use self::report::Report;
+use self::run::run;
+
+fn keeps_the_promise(plan: Plan) -> Report {
+    let report = run(plan);
+    println!("{report}");
+    report.assert_clean();
+    report
+}
+
+#[test]
+fn checked_nodes_on_one_redis() {
+    keeps_the_promise(Plan::short(Topology::Single, Freshness::Checked));
+}
+
+#[test]
+fn leased_nodes_under_sentinel() {
+    keeps_the_promise(Plan::short(Topology::Sentinel, Freshness::leased()));
+}
+
+#[test]
+fn checked_nodes_on_a_cluster() {
+    keeps_the_promise(Plan::short(Topology::Cluster { replicas: false }, Freshness::Checked));
+}
+
+/// Only here are pending guards alone in showing a deferred commit to its own node.
+#[test]
+fn leased_nodes_without_the_outbox_keep_all_but_the_second() {
+    let plan = Plan::short(Topology::Single, Freshness::leased());
+    keeps_the_promise(Plan { outbox: false, bound: None, ..plan });
+}
+
+#[test]
+#[ignore = "takes minutes; run scripts/history"]
+fn long_run() {
+    let topologies = [Topology::Single, Topology::Sentinel, Topology::Cluster { replicas: true }];
+    let (mut reads, mut faults) = (0, 0);
+    for topology in topologies {
+        for freshness in [Freshness::Checked, Freshness::leased()] {
+            let report = keeps_the_promise(Plan::long(topology, freshness));
+            reads += report.reads();
+            faults += report.fault_count();
+        }
+    }
+    println!("In all: {reads} reads, {faults} faults, no violation");
+}
+
+#[test]
+#[ignore = "the other tests start this, in processes of its own"]
+fn node_process() {
+    node::serve_if_asked();
+}

@@ -1,0 +1,108 @@
+//! One process of the application.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use larder::{Cache, Db};
+use larder_tests::{PATIENCE, in_time};
+use serde::{Deserialize, Serialize};
+use sqlx::Postgres;
+use sqlx::postgres::PgPoolOptions;
+use tokio::time::sleep;
+
+use crate::aside::Aside;
+use crate::judge::Judge;
+use crate::ledger::{NODES, NodeLog, now};
+use crate::plan::{Bound, Pace};
+use crate::servers::Address;
+use crate::{reader, writer};
+
+/// The variable that holds a node's [`Role`], as JSON.
+pub const ROLE: &str = "LARDER_HISTORY_ROLE";
+
+pub const NAMESPACE: &str = "history";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Role {
+    pub index: usize,
+    pub seed: u64,
+    pub folder: PathBuf,
+    pub database: String,
+    pub redis: Address,
+    pub freshness: String,
+    pub outbox: bool,
+    pub cache_aside: bool,
+    pub bound: Option<Bound>,
+    pub pace: Pace,
+}
+
+pub struct Node {
+    pub role: Role,
+    pub db: Db<Postgres>,
+    pub aside: Option<Aside>,
+    pub judge: Judge,
+}
+
+impl Node {
+    pub fn log(&self) -> &NodeLog {
+        &self.judge.ledger.nodes[self.role.index]
+    }
+}
+
+pub fn serve_if_asked() {
+    let Ok(role) = std::env::var(ROLE) else { return };
+    // A panic in any task must fail the run.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("a node {panic}");
+        std::process::exit(1);
+    }));
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(2).enable_all().build().unwrap();
+    runtime.spawn(serve(serde_json::from_str(&role).unwrap()));
+    // The pipe closes when the run ends, however it does.
+    let _ = std::io::stdin().read_line(&mut String::new());
+    std::process::exit(0);
+}
+
+async fn serve(role: Role) {
+    let db = in_time("the node starts", async {
+        loop {
+            // A node that the nemesis has locked out of Redis is refused at start-up.
+            match connect(&role).await {
+                Err(error) if error.to_string().contains("password") => {}
+                db => break db.unwrap(),
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+    })
+    .await;
+    let aside = match &role.redis {
+        Address::Single(url) if role.cache_aside => Some(Aside::connect(url).await),
+        _ => None,
+    };
+    let mut random = Rng::with_seed(role.seed);
+    let judge = Judge::new(&role.folder, role.index, role.bound);
+    let node = Arc::new(Node { role, db, aside, judge });
+    for _ in 0..node.role.pace.readers {
+        tokio::spawn(reader::read_forever(node.clone(), random.fork()));
+    }
+    tokio::spawn(writer::write_forever(node.clone(), random.fork()));
+    loop {
+        node.log().caching.set(node.db.health().caching.into());
+        node.log().pulse.set(now());
+        sleep(Duration::from_millis(4)).await;
+    }
+}
+
+async fn connect(role: &Role) -> larder::Result<Db<Postgres>> {
+    // Readers would otherwise spend much of the run waiting for the locks of killed nodes.
+    let cache = Cache::builder(NAMESPACE).lock_time(Duration::from_millis(100));
+    let cache = role.redis.configure(cache).freshness(role.freshness.parse()?);
+    // The last node reads from Redis every time.
+    let cache = if role.index == NODES - 1 { cache.local_capacity(0) } else { cache };
+    let cache = cache.load_wait(PATIENCE).build().await?;
+    let pool = PgPoolOptions::new().max_connections(4).acquire_timeout(PATIENCE);
+    Db::builder(pool.connect(&role.database).await?, cache).outbox(role.outbox).build().await
+}

@@ -1,0 +1,89 @@
+//! What one run does.
+
+use std::time::Duration;
+
+use larder::Freshness;
+use serde::{Deserialize, Serialize};
+
+use crate::judge::Violation;
+use crate::nemesis::{NodeFault, RedisFault};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topology {
+    Single,
+    Sentinel,
+    /// A starved machine can make a replica depose a live primary, which is outside the promise.
+    Cluster {
+        replicas: bool,
+    },
+}
+
+/// The clock on which the promised second is counted.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Bound {
+    Real,
+    /// One that stands still while a node or the database gets no CPU.
+    Steady,
+}
+
+/// How hard each node works.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Pace {
+    pub readers: usize,
+    /// Reads between two of a reader's pauses.
+    pub burst: usize,
+    pub read_pause: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub seed: u64,
+    pub topology: Topology,
+    pub freshness: Freshness,
+    /// The first node's freshness, which only a control sets apart.
+    pub first_node: Freshness,
+    /// Without it nothing is captured, so all writes are typed.
+    pub outbox: bool,
+    /// Reads go through a plain cache-aside instead of Larder.
+    pub cache_aside: bool,
+    pub bound: Option<Bound>,
+    pub pace: Pace,
+    pub redis_faults: Vec<RedisFault>,
+    pub node_faults: Vec<NodeFault>,
+    /// The run lasts until each fault has been dealt this often, and for this many reads.
+    pub rounds: usize,
+    pub least_reads: u64,
+    /// A control instead lasts until this is found.
+    pub expected: Option<Violation>,
+}
+
+impl Plan {
+    pub fn short(topology: Topology, freshness: Freshness) -> Self {
+        let seed = std::env::var("LARDER_HISTORY_SEED");
+        Self {
+            seed: seed.map_or(1, |seed| seed.parse().expect("the seed must be a whole number")),
+            topology,
+            freshness,
+            first_node: freshness,
+            outbox: true,
+            cache_aside: false,
+            bound: Some(Bound::Steady),
+            pace: Pace { readers: 4, burst: 4, read_pause: Duration::from_millis(8) },
+            redis_faults: RedisFault::all_on(topology),
+            node_faults: NodeFault::ALL.to_vec(),
+            rounds: 1,
+            least_reads: 5_000,
+            expected: None,
+        }
+    }
+
+    pub fn long(topology: Topology, freshness: Freshness) -> Self {
+        Self {
+            bound: Some(Bound::Real),
+            pace: Pace { readers: 16, burst: 16, read_pause: Duration::from_millis(1) },
+            rounds: 2,
+            least_reads: if freshness == Freshness::Checked { 1_000_000 } else { 2_400_000 },
+            ..Self::short(topology, freshness)
+        }
+    }
+}

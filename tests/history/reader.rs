@@ -1,0 +1,133 @@
+//! Reads of every kind, each handed to the judge.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use larder::{Cx, Db, Origin, Result, observe};
+use sqlx::Postgres;
+
+use crate::items::{
+    CODES, Filter, HOT_ITEMS, ITEMS, Item, ItemByShelf, Page, SHELVES, Shelf, Stock,
+};
+use crate::node::Node;
+
+const ON_SHELF: &str = "SELECT * FROM items WHERE shelf = $1";
+
+#[derive(Clone, Copy, Debug)]
+enum Read {
+    Row(i64),
+    Rows([i64; 3]),
+    Unique(i64),
+    Index(i64),
+    Composed(i64),
+    Nested(i64),
+    Declared(i64),
+    Query(i64),
+}
+
+type Answer = Vec<(Filter, Vec<Item>)>;
+
+pub async fn read_forever(node: Arc<Node>, mut random: Rng) {
+    let pace = node.role.pace;
+    loop {
+        for _ in 0..pace.burst {
+            read_once(&node, &mut random).await;
+        }
+        tokio::time::sleep(pace.read_pause).await;
+    }
+}
+
+async fn read_once(node: &Node, random: &mut Rng) {
+    let id = random.i64(0..ITEMS);
+    let id = if random.u8(..8) == 0 { id % HOT_ITEMS } else { id };
+    let read = if node.aside.is_some() { Read::Row(id) } else { Read::near(id, random) };
+    let judge = &node.judge;
+    let began = judge.begin();
+    let (answer, origin) = match &node.aside {
+        Some(aside) => {
+            let (row, origin) = aside.get(node.db.pool(), id).await;
+            (Ok(vec![(Filter::Id(id), Vec::from_iter(row))]), Some(origin))
+        }
+        None => {
+            let (answer, observed) = observe(read.run(&node.db)).await;
+            (answer, observed.origin())
+        }
+    };
+    let answer = match answer {
+        Ok(answer) => answer,
+        Err(error) => return judge.failed(began, format!("{read:?}"), &error),
+    };
+    for (filter, rows) in answer {
+        if let Some((violation, detail)) = judge.check(began, filter, &rows) {
+            let read = format!("{read:?} from {origin:?} gave {rows:?} for {filter:?}");
+            judge.report(violation, began, format!("{read}; {detail}"));
+        }
+    }
+    let tier = match origin {
+        Some(Origin::Local) => 0,
+        Some(Origin::Redis) => 1,
+        _ => 2,
+    };
+    node.log().reads[tier].add(1);
+}
+
+impl Read {
+    fn near(id: i64, random: &mut Rng) -> Self {
+        match random.u8(..16) {
+            0 => Self::Rows([id, random.i64(0..ITEMS), random.i64(0..ITEMS)]),
+            1 => Self::Index(id % SHELVES),
+            2 => Self::Composed(id % SHELVES),
+            3 => Self::Nested(id % SHELVES),
+            4 => Self::Declared(id % SHELVES),
+            5 => Self::Query(id % SHELVES),
+            6..9 => Self::Unique(id * CODES + random.i64(0..CODES)),
+            _ => Self::Row(id),
+        }
+    }
+
+    async fn run(self, db: &Db<Postgres>) -> Result<Answer> {
+        let items = db.repo::<Item>();
+        let on_shelf = |shelf, rows| vec![(Filter::Shelf(shelf), rows)];
+        Ok(match self {
+            Self::Row(id) => vec![(Filter::Id(id), owned(items.get(id).await?))],
+            Self::Rows(ids) => {
+                let rows = items.get_many(ids).await?;
+                assert_eq!(rows.len(), ids.len());
+                ids.into_iter().map(Filter::Id).zip(rows.into_iter().map(owned)).collect()
+            }
+            Self::Unique(code) => vec![(Filter::Code(code), owned(items.by_code(code).await?))],
+            Self::Index(shelf) => on_shelf(shelf, owned(items.by_shelf(shelf).await?)),
+            Self::Composed(shelf) => on_shelf(shelf, composed(db, shelf).await?),
+            Self::Nested(id) => {
+                let shelf = (id + SHELVES / 2) % SHELVES;
+                let page = move |cx: Cx<Postgres>| async move {
+                    let row = owned(cx.repo::<Item>().get(id).await?).pop();
+                    Ok((row, composed(&cx, shelf).await?))
+                };
+                let (row, rows) = Arc::unwrap_or_clone(db.fetch(Page(id), page).await?);
+                vec![(Filter::Id(id), Vec::from_iter(row)), (Filter::Shelf(shelf), rows)]
+            }
+            Self::Declared(shelf) => {
+                let stock = move |cx: Cx<Postgres>| async move {
+                    Ok(sqlx::query_as(ON_SHELF).bind(shelf).fetch_all(cx.pool()).await?)
+                };
+                on_shelf(shelf, db.fetch(Stock(shelf), stock).await?.to_vec())
+            }
+            Self::Query(shelf) => {
+                let query = db.query_as::<Item>(ON_SHELF).bind(shelf);
+                let rows = query.depends_on_rows(ItemByShelf(shelf)).fetch_all().await?;
+                on_shelf(shelf, rows.to_vec())
+            }
+        })
+    }
+}
+
+async fn composed(db: &Db<Postgres>, shelf: i64) -> Result<Vec<Item>> {
+    let rows =
+        move |cx: Cx<Postgres>| async move { Ok(owned(cx.repo::<Item>().by_shelf(shelf).await?)) };
+    Ok(db.fetch(Shelf(shelf), rows).await?.to_vec())
+}
+
+fn owned(rows: impl IntoIterator<Item = Arc<Item>>) -> Vec<Item> {
+    rows.into_iter().map(Arc::unwrap_or_clone).collect()
+}

@@ -1,0 +1,65 @@
+//! One run, from starting its servers to its report.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use larder_tests::{PATIENCE, TestDatabase};
+use sqlx::Postgres;
+use tempfile::TempDir;
+use tokio::time::{sleep, timeout};
+
+use crate::fleet::{self, Member};
+use crate::ledger::{Ledger, Mapping, SECOND, now};
+use crate::nemesis::Nemesis;
+use crate::plan::Plan;
+use crate::report::Report;
+use crate::servers::Servers;
+use crate::{items, witness, writer};
+
+#[tokio::main(worker_threads = 2)]
+pub async fn run(plan: Plan) -> Report {
+    let folder = TempDir::with_prefix("larder-").unwrap();
+    let ledger = Mapping::open(folder.path());
+    let (database, mut servers) =
+        tokio::join!(TestDatabase::<Postgres>::new(), Servers::start(plan.topology));
+    let pool = database.pool(3).await;
+    items::create(&pool, plan.outbox).await;
+    ledger.started.set(now());
+    ledger.steady.set(1);
+    let mut fleet = fleet::start(&plan, folder.path(), &ledger, &database, &servers).await;
+
+    let mut random = Rng::with_seed(plan.seed);
+    let outsider = writer::write_from_outside(&ledger, &pool, random.fork());
+    let nemesis = Nemesis::new(&plan, &ledger);
+    let faults = async {
+        nemesis.run(&mut servers, &mut fleet, &mut random).await;
+        if plan.expected.is_none() {
+            // If it never comes, the report's assertions say what is missing.
+            let _ = timeout(PATIENCE, calm(&ledger)).await;
+        }
+    };
+    tokio::select! {
+        () = faults => {}
+        () = outsider, if plan.outbox => {}
+        () = witness::note_commits(&ledger, &pool) => {}
+        () = witness::keep_steady_time(&ledger, &pool) => {}
+    }
+    fleet.iter_mut().for_each(Member::assert_running);
+    drop(fleet);
+    Report {
+        ended: now(),
+        worst_resume: nemesis.worst_resume.get(),
+        faults: nemesis.dealt.take(),
+        described: std::fs::read_to_string(folder.path().join("violations")).unwrap_or_default(),
+        ledger,
+        plan,
+    }
+}
+
+/// Lets the last faults' second pass, and a slow machine make up the hits that they cost.
+async fn calm(ledger: &Ledger) {
+    let until = ledger.steady.get() + SECOND * 11 / 10;
+    while ledger.steady.get() < until || !Report::was_cached(ledger) {
+        sleep(Duration::from_millis(20)).await;
+    }
+}
