@@ -9,13 +9,12 @@ use crate::nemesis::{NodeFault, RedisFault};
 use crate::plan::{Plan, Topology};
 use crate::run::run;
 
-const LONG_TRUST: Duration = Duration::from_millis(500);
+const LONG_TRUST: Duration = Duration::from_secs(5);
 
 fn with_only(redis_faults: &[RedisFault], node_faults: &[NodeFault]) -> Plan {
     Plan {
-        redis_faults: redis_faults.to_vec(),
         node_faults: node_faults.to_vec(),
-        ..Plan::short(Topology::Single, Freshness::Checked)
+        ..Plan::short(Topology::Single, Freshness::Checked, redis_faults)
     }
 }
 
@@ -26,7 +25,7 @@ fn is_caught(violation: Violation, plan: Plan) {
 
 #[test]
 fn plain_cache_aside_is_caught() {
-    let plan = with_only(&[], &[NodeFault::SlowDatabase]);
+    let plan = with_only(&[], &[NodeFault::HoldLoads]);
     is_caught(Violation::Stale, Plan { cache_aside: true, outbox: false, bound: None, ..plan });
 }
 

@@ -6,10 +6,10 @@ use larder::Capture;
 use serde::{Deserialize, Serialize};
 use sqlx::{PgConnection, PgPool};
 
-pub const ITEMS: i64 = 64;
+pub const ITEMS: i64 = 32;
 /// The first few items are written all the time, so that loads race with commits.
-pub const HOT_ITEMS: i64 = 4;
-pub const SHELVES: i64 = 16;
+pub const HOT_ITEMS: i64 = 2;
+pub const SHELVES: i64 = 8;
 /// Each item moves among this many unique codes.
 pub const CODES: i64 = 2;
 

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::time::{ClockId, clock_gettime};
@@ -18,7 +19,7 @@ pub const NODES: usize = 4;
 pub const MILLISECOND: i64 = 1_000_000;
 pub const SECOND: i64 = 1_000 * MILLISECOND;
 
-/// For each item. That is about half an hour of writes, and unused pages cost nothing.
+/// For each item. That is many minutes of writes, and unused pages cost nothing.
 const VERSIONS: usize = 1 << 15;
 
 pub fn now() -> i64 {
@@ -140,6 +141,14 @@ impl Ledger {
     pub fn note_landed(&self, write: &Write) {
         write.landed_steady.set_once(self.steady.get());
         write.landed.set_once(now());
+    }
+
+    /// Sleeps on the steady clock, so for longer on a starved machine.
+    pub async fn pause(&self, millis: i64) {
+        let until = self.steady.get() + millis * MILLISECOND;
+        while let left @ 1.. = until - self.steady.get() {
+            tokio::time::sleep(Duration::from_nanos(left as u64)).await;
+        }
     }
 
     pub fn running_nodes(&self) -> impl Iterator<Item = &NodeLog> {

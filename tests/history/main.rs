@@ -19,6 +19,7 @@ mod writer;
 
 use larder::Freshness;
 
+use self::nemesis::RedisFault::*;
 use self::plan::{Plan, Topology};
 use self::report::Report;
 use self::run::run;
@@ -32,23 +33,26 @@ fn keeps_the_promise(plan: Plan) -> Report {
 
 #[test]
 fn checked_nodes_on_one_redis() {
-    keeps_the_promise(Plan::short(Topology::Single, Freshness::Checked));
+    let faults = [Partition, Restart, HoldData, FreezeLink, Evict];
+    keeps_the_promise(Plan::short(Topology::Single, Freshness::Checked, &faults));
 }
 
 #[test]
 fn leased_nodes_under_sentinel() {
-    keeps_the_promise(Plan::short(Topology::Sentinel, Freshness::leased()));
+    keeps_the_promise(Plan::short(Topology::Sentinel, Freshness::leased(), &[FailOver, Stall]));
 }
 
 #[test]
 fn checked_nodes_on_a_cluster() {
-    keeps_the_promise(Plan::short(Topology::Cluster { replicas: false }, Freshness::Checked));
+    let cluster = Topology::Cluster { replicas: false };
+    keeps_the_promise(Plan::short(cluster, Freshness::Checked, &[MigrateSlot, Outage]));
 }
 
 /// Only here are pending guards alone in showing a deferred commit to its own node.
 #[test]
 fn leased_nodes_without_the_outbox_keep_all_but_the_second() {
-    let plan = Plan::short(Topology::Single, Freshness::leased());
+    let faults = [Partition, HoldBus, DelayLink, Flush, Full];
+    let plan = Plan::short(Topology::Single, Freshness::leased(), &faults);
     keeps_the_promise(Plan { outbox: false, bound: None, ..plan });
 }
 

@@ -92,7 +92,7 @@ async fn serve(role: Role) {
     loop {
         node.log().caching.set(node.db.health().caching.into());
         node.log().pulse.set(now());
-        sleep(Duration::from_millis(4)).await;
+        sleep(Duration::from_millis(8)).await;
     }
 }
 

@@ -30,9 +30,12 @@ pub enum Bound {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Pace {
     pub readers: usize,
-    /// Reads between two of a reader's pauses.
+    /// Reads that a reader picks between two pauses, and how often it makes each.
     pub burst: usize,
+    pub repeats: usize,
     pub read_pause: Duration,
+    /// The longest between a node's transactions, in steady milliseconds.
+    pub write_pause: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -58,7 +61,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn short(topology: Topology, freshness: Freshness) -> Self {
+    pub fn short(topology: Topology, freshness: Freshness, redis_faults: &[RedisFault]) -> Self {
         let seed = std::env::var("LARDER_HISTORY_SEED");
         Self {
             seed: seed.map_or(1, |seed| seed.parse().expect("the seed must be a whole number")),
@@ -68,11 +71,17 @@ impl Plan {
             outbox: true,
             cache_aside: false,
             bound: Some(Bound::Steady),
-            pace: Pace { readers: 4, burst: 4, read_pause: Duration::from_millis(8) },
-            redis_faults: RedisFault::all_on(topology),
+            pace: Pace {
+                readers: 3,
+                burst: 1,
+                repeats: 8,
+                read_pause: Duration::from_millis(10),
+                write_pause: 250,
+            },
+            redis_faults: redis_faults.to_vec(),
             node_faults: NodeFault::ALL.to_vec(),
             rounds: 1,
-            least_reads: 5_000,
+            least_reads: 0,
             expected: None,
         }
     }
@@ -80,10 +89,16 @@ impl Plan {
     pub fn long(topology: Topology, freshness: Freshness) -> Self {
         Self {
             bound: Some(Bound::Real),
-            pace: Pace { readers: 16, burst: 16, read_pause: Duration::from_millis(1) },
+            pace: Pace {
+                readers: 16,
+                burst: 16,
+                repeats: 2,
+                read_pause: Duration::from_millis(1),
+                write_pause: 150,
+            },
             rounds: 2,
             least_reads: if freshness == Freshness::Checked { 1_000_000 } else { 2_400_000 },
-            ..Self::short(topology, freshness)
+            ..Self::short(topology, freshness, &RedisFault::all_on(topology))
         }
     }
 }

@@ -31,16 +31,19 @@ pub async fn read_forever(node: Arc<Node>, mut random: Rng) {
     let pace = node.role.pace;
     loop {
         for _ in 0..pace.burst {
-            read_once(&node, &mut random).await;
+            let id = random.i64(0..ITEMS);
+            let id = if random.u8(..8) == 0 { id % HOT_ITEMS } else { id };
+            let read = Read::near(id, &mut random);
+            for _ in 0..pace.repeats {
+                read_once(&node, id, read).await;
+            }
         }
         tokio::time::sleep(pace.read_pause).await;
     }
 }
 
-async fn read_once(node: &Node, random: &mut Rng) {
-    let id = random.i64(0..ITEMS);
-    let id = if random.u8(..8) == 0 { id % HOT_ITEMS } else { id };
-    let read = if node.aside.is_some() { Read::Row(id) } else { Read::near(id, random) };
+async fn read_once(node: &Node, id: i64, read: Read) {
+    let read = if node.aside.is_some() { Read::Row(id) } else { read };
     let judge = &node.judge;
     let began = judge.begin();
     let (answer, origin) = match &node.aside {

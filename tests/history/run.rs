@@ -1,15 +1,13 @@
 //! One run, from starting its servers to its report.
 
-use std::time::Duration;
-
 use fastrand::Rng;
 use larder_tests::{PATIENCE, TestDatabase};
 use sqlx::Postgres;
 use tempfile::TempDir;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::fleet::{self, Member};
-use crate::ledger::{Ledger, Mapping, SECOND, now};
+use crate::ledger::{Ledger, Mapping, now};
 use crate::nemesis::Nemesis;
 use crate::plan::Plan;
 use crate::report::Report;
@@ -58,8 +56,8 @@ pub async fn run(plan: Plan) -> Report {
 
 /// Lets the last faults' second pass, and a slow machine make up the hits that they cost.
 async fn calm(ledger: &Ledger) {
-    let until = ledger.steady.get() + SECOND * 11 / 10;
-    while ledger.steady.get() < until || !Report::was_cached(ledger) {
-        sleep(Duration::from_millis(20)).await;
+    ledger.pause(1_100).await;
+    while !Report::was_cached(ledger) {
+        ledger.pause(50).await;
     }
 }

@@ -5,21 +5,29 @@ use std::time::Duration;
 use sqlx::PgPool;
 use tokio::time::sleep;
 
+use crate::items::ITEMS;
 use crate::ledger::{Ledger, MILLISECOND, now};
 
-const PAUSE: Duration = Duration::from_millis(5);
+const PAUSE: Duration = Duration::from_millis(10);
 
 /// The most that one beat adds to the steady clock.
-const BEAT: i64 = 15 * MILLISECOND;
+const BEAT: i64 = 25 * MILLISECOND;
 
 /// A writer that dies cannot say whether its commit landed, so the database is asked.
 pub async fn note_commits(ledger: &Ledger, pool: &PgPool) {
+    // For each item, the last version that is known to have landed.
+    let mut noted = [0; ITEMS as usize];
     loop {
-        let versions = sqlx::query_as::<_, (i64, i64)>("SELECT id, version FROM versions");
-        for (id, latest) in versions.fetch_all(pool).await.unwrap() {
-            // A writer notes its own commit, so an older one may be unnoted behind a noted one.
-            for version in (1..=latest).rev().take(16) {
-                ledger.note_landed(ledger.item(id).write(version));
+        let is_open = |&id: &i64| ledger.item(id).latest.get() > noted[id as usize];
+        let open: Vec<i64> = (0..ITEMS).filter(is_open).collect();
+        if !open.is_empty() {
+            let select = sqlx::query_as("SELECT id, version FROM versions WHERE id = ANY($1)");
+            let versions: Vec<(i64, i64)> = select.bind(open).fetch_all(pool).await.unwrap();
+            for (id, latest) in versions {
+                for version in noted[id as usize] + 1..=latest {
+                    ledger.note_landed(ledger.item(id).write(version));
+                }
+                noted[id as usize] = latest;
             }
         }
         sleep(PAUSE).await;
@@ -27,7 +35,7 @@ pub async fn note_commits(ledger: &Ledger, pool: &PgPool) {
 }
 
 /// A beat ends when the database has answered and every node has run a timer. A steady second thus
-/// gives each of them over 60 turns, however long they wait for the CPU.
+/// gives each of them at least 40 turns, however long they wait for the CPU.
 pub async fn keep_steady_time(ledger: &Ledger, pool: &PgPool) {
     loop {
         let began = now();

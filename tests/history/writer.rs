@@ -1,12 +1,10 @@
 //! Transactions, through Larder and from outside, each entered in the ledger.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use fastrand::Rng;
 use larder::{Policy, Result, Tx};
 use sqlx::{PgConnection, PgPool, Postgres};
-use tokio::time::sleep;
 
 use crate::items::{HOT_ITEMS, ITEMS, Item, next_version, write_raw};
 use crate::ledger::{Fate, Ledger, SECOND, now};
@@ -20,7 +18,7 @@ const DOOMED: i64 = -1;
 
 pub async fn write_forever(node: Arc<Node>, mut random: Rng) {
     loop {
-        sleep(Duration::from_millis(random.u64(..120))).await;
+        node.judge.ledger.pause(random.i64(0..node.role.pace.write_pause)).await;
         let began = node.judge.begin();
         if let Err(error) = transact(&node, &mut random).await {
             node.judge.failed(began, "a transaction", &error);
@@ -83,7 +81,7 @@ async fn write_typed(
 /// As a program that knows nothing of the cache.
 pub async fn write_from_outside(ledger: &Ledger, pool: &PgPool, mut random: Rng) {
     loop {
-        sleep(Duration::from_millis(random.u64(..500))).await;
+        ledger.pause(random.i64(0..600)).await;
         let mut tx = pool.begin().await.unwrap();
         let change = Change::lock(ledger, &mut tx, &mut random).await.unwrap();
         for &(id, version) in &change.versions {

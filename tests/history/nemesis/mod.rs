@@ -48,16 +48,16 @@ impl<'a> Nemesis<'a> {
     pub async fn run(&self, servers: &mut Servers, fleet: &mut [Member<'_>], random: &mut Rng) {
         self.until_all_cache().await;
         let on_redis = async |fault: RedisFault, node, random: &mut Rng| {
-            self.record(fault, node, fault.inflict(servers, node, random)).await;
+            self.record(fault, node, fault.inflict(servers, node, self.ledger, random)).await;
             let ended = now();
             self.until_all_cache().await;
             self.worst_resume.set(self.worst_resume.get().max(now() - ended));
-            pause(random.u64(200..500)).await;
+            self.ledger.pause(random.i64(200..500)).await;
         };
         let on_nodes = async |fault: NodeFault, node: usize, random: &mut Rng| {
             fleet.iter_mut().for_each(Member::assert_running);
             self.record(fault, node, fault.inflict(&mut fleet[node], self.ledger, random)).await;
-            pause(random.u64(100..500)).await;
+            pause(random.u64(50..300)).await;
         };
         tokio::join!(
             self.deal(&self.plan.redis_faults, random.fork(), on_redis),

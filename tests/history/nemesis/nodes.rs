@@ -12,6 +12,9 @@ use crate::ledger::Ledger;
 /// In the request and in the reply.
 const COMMIT: &str = "COMMIT\0";
 
+/// How Postgres begins a row of `items`: five columns, the first of eight bytes.
+const ITEM_ROW: &[u8] = b"\0\x05\0\0\0\x08";
+
 #[derive(Clone, Copy, Debug)]
 pub enum NodeFault {
     Kill,
@@ -19,8 +22,9 @@ pub enum NodeFault {
     KillAfterCommit,
     /// SIGSTOP, for much less than the promised second.
     Freeze,
-    /// Loads return rows that have been overwritten since.
     SlowDatabase,
+    /// Loads return rows that have been overwritten since.
+    HoldLoads,
     /// COMMIT is held back, so loads still find the old rows.
     SlowCommit,
     /// The connection dies after the database has committed.
@@ -29,11 +33,12 @@ pub enum NodeFault {
 }
 
 impl NodeFault {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Kill,
         Self::KillAfterCommit,
         Self::Freeze,
         Self::SlowDatabase,
+        Self::HoldLoads,
         Self::SlowCommit,
         Self::UnknownCommit,
         Self::CutDatabase,
@@ -65,11 +70,17 @@ impl NodeFault {
             }
             Self::SlowDatabase => {
                 link.delay(Duration::from_millis(random.u64(10..30)));
-                pause(800).await;
+                pause(400).await;
                 link.delay(Duration::ZERO);
             }
-            Self::SlowCommit => {
+            Self::HoldLoads => {
                 for _ in 0..3 {
+                    let _replies = [link.hold_reply(ITEM_ROW), link.hold_reply(ITEM_ROW)];
+                    ledger.pause(200).await;
+                }
+            }
+            Self::SlowCommit => {
+                for _ in 0..2 {
                     let request = link.hold_request(COMMIT);
                     request.held().await;
                     pause(random.u64(20..100)).await;

@@ -6,10 +6,13 @@ use fastrand::Rng;
 use larder_tests::RedisServer;
 
 use super::pause;
-use crate::ledger::NODES;
+use crate::ledger::{Ledger, NODES};
 use crate::node::NAMESPACE;
 use crate::plan::Topology;
 use crate::servers::Servers;
+
+const BUS_MESSAGE: &str = "$7\r\nmessage";
+const GUARD_VALUE: &str = "$16\r\n";
 
 #[derive(Clone, Copy, Debug)]
 pub enum RedisFault {
@@ -42,13 +45,18 @@ impl RedisFault {
         let particular: &[Self] = match topology {
             Topology::Single => &[DelayLink, HoldBus, HoldData, FreezeLink],
             Topology::Sentinel => &[FailOver],
-            Topology::Cluster { replicas: false } => &[MigrateSlot],
-            Topology::Cluster { replicas: true } => &[MigrateSlot, MigrateSlot, FailOver, HandOver],
+            Topology::Cluster { .. } => &[MigrateSlot, MigrateSlot, FailOver, HandOver],
         };
         [&[Partition, Outage, Stall, Evict, Flush, Full, Restart], particular].concat()
     }
 
-    pub(super) async fn inflict(self, servers: &mut Servers, node: usize, random: &mut Rng) {
+    pub(super) async fn inflict(
+        self,
+        servers: &mut Servers,
+        node: usize,
+        ledger: &Ledger,
+        random: &mut Rng,
+    ) {
         let key = vital_key(random);
         let primary = servers.primary_of(&key).await;
         let server = &servers.all()[primary];
@@ -94,8 +102,8 @@ impl RedisFault {
                     pause(millis.min(1) * 250).await;
                 }
             }
-            Self::HoldBus => hold_replies(servers, "SUBSCRIBE", random).await,
-            Self::HoldData => hold_replies(servers, "MGET", random).await,
+            Self::HoldBus => hold_replies(servers, BUS_MESSAGE, ledger, random).await,
+            Self::HoldData => hold_replies(servers, GUARD_VALUE, ledger, random).await,
             Self::FreezeLink => {
                 servers.link(node).freeze();
                 pause(random.u64(300..900)).await;
@@ -135,12 +143,10 @@ async fn evict(server: &RedisServer, random: &mut Rng) {
     }
 }
 
-/// Again and again, on the connections of one node after another that have sent `command`.
-async fn hold_replies(servers: &Servers, command: &str, random: &mut Rng) {
-    for turn in 0..24 {
-        let link = servers.link(turn % NODES);
-        link.freeze_replies_on(command);
-        pause(random.u64(10..60)).await;
-        link.thaw();
+/// Again and again on every node, holds the next reply that has `bytes` and all behind it.
+async fn hold_replies(servers: &Servers, bytes: &str, ledger: &Ledger, random: &mut Rng) {
+    for _ in 0..12 {
+        let _holds: Vec<_> = (0..NODES).map(|node| servers.link(node).hold_reply(bytes)).collect();
+        ledger.pause(random.i64(20..120)).await;
     }
 }
