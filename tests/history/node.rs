@@ -1,5 +1,6 @@
 //! One process of the application.
 
+use std::iter::repeat_n;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +25,9 @@ pub const ROLE: &str = "LARDER_HISTORY_ROLE";
 
 pub const NAMESPACE: &str = "history";
 
+/// How often a watcher repeats a read.
+const WATCH: usize = 200;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Role {
     pub index: usize,
@@ -36,6 +40,13 @@ pub struct Role {
     pub cache_aside: bool,
     pub bound: Option<Bound>,
     pub pace: Pace,
+}
+
+impl Role {
+    /// The last node reads from Redis every time.
+    fn has_local_tier(&self) -> bool {
+        self.index < NODES - 1
+    }
 }
 
 pub struct Node {
@@ -85,8 +96,10 @@ async fn serve(role: Role) {
     let mut random = Rng::with_seed(role.seed);
     let judge = Judge::new(&role.folder, role.index, role.bound);
     let node = Arc::new(Node { role, db, aside, judge });
-    for _ in 0..node.role.pace.readers {
-        tokio::spawn(reader::read_forever(node.clone(), random.fork()));
+    let Pace { roamers, watchers, .. } = node.role.pace;
+    let watchers = if node.role.has_local_tier() { watchers } else { 1 };
+    for stay in repeat_n(1, roamers).chain(repeat_n(WATCH, watchers)) {
+        tokio::spawn(reader::read_forever(node.clone(), stay, random.fork()));
     }
     tokio::spawn(writer::write_forever(node.clone(), random.fork()));
     loop {
@@ -100,8 +113,7 @@ async fn connect(role: &Role) -> larder::Result<Db<Postgres>> {
     // Readers would otherwise spend much of the run waiting for the locks of killed nodes.
     let cache = Cache::builder(NAMESPACE).lock_time(Duration::from_millis(100));
     let cache = role.redis.configure(cache).freshness(role.freshness.parse()?);
-    // The last node reads from Redis every time.
-    let cache = if role.index == NODES - 1 { cache.local_capacity(0) } else { cache };
+    let cache = if role.has_local_tier() { cache } else { cache.local_capacity(0) };
     let cache = cache.load_wait(PATIENCE).build().await?;
     let pool = PgPoolOptions::new().max_connections(4).acquire_timeout(PATIENCE);
     Db::builder(pool.connect(&role.database).await?, cache).outbox(role.outbox).build().await

@@ -29,10 +29,10 @@ pub enum Bound {
 /// How hard each node works.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Pace {
-    pub readers: usize,
-    /// Reads that a reader picks between two pauses, and how often it makes each.
-    pub burst: usize,
-    pub repeats: usize,
+    /// Readers that move from key to key, and so meet many misses.
+    pub roamers: usize,
+    /// Readers that stay on a key, and so read it just as a commit returns.
+    pub watchers: usize,
     pub read_pause: Duration,
     /// The longest between a node's transactions, in steady milliseconds.
     pub write_pause: i64,
@@ -72,10 +72,9 @@ impl Plan {
             cache_aside: false,
             bound: Some(Bound::Steady),
             pace: Pace {
-                readers: 3,
-                burst: 1,
-                repeats: 8,
-                read_pause: Duration::from_millis(10),
+                roamers: 2,
+                watchers: 3,
+                read_pause: Duration::from_millis(15),
                 write_pause: 250,
             },
             redis_faults: redis_faults.to_vec(),
@@ -90,9 +89,8 @@ impl Plan {
         Self {
             bound: Some(Bound::Real),
             pace: Pace {
-                readers: 16,
-                burst: 16,
-                repeats: 2,
+                roamers: 8,
+                watchers: 40,
                 read_pause: Duration::from_millis(1),
                 write_pause: 150,
             },

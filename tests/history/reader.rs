@@ -27,18 +27,23 @@ enum Read {
 
 type Answer = Vec<(Filter, Vec<Item>)>;
 
-pub async fn read_forever(node: Arc<Node>, mut random: Rng) {
-    let pace = node.role.pace;
+/// Reads between two pauses.
+const BURST: usize = 4;
+
+/// Picks a read, makes it `stay` times, and picks another.
+pub async fn read_forever(node: Arc<Node>, stay: usize, mut random: Rng) {
+    let mut made = 0_usize;
     loop {
-        for _ in 0..pace.burst {
-            let id = random.i64(0..ITEMS);
-            let id = if random.u8(..8) == 0 { id % HOT_ITEMS } else { id };
-            let read = Read::near(id, &mut random);
-            for _ in 0..pace.repeats {
-                read_once(&node, id, read).await;
+        let id = random.i64(0..ITEMS);
+        let id = if random.u8(..8) == 0 { id % HOT_ITEMS } else { id };
+        let read = Read::near(id, &mut random);
+        for _ in 0..stay {
+            read_once(&node, id, read).await;
+            made += 1;
+            if made.is_multiple_of(BURST) {
+                tokio::time::sleep(node.role.pace.read_pause).await;
             }
         }
-        tokio::time::sleep(pace.read_pause).await;
     }
 }
 

@@ -34,7 +34,7 @@ impl Report {
     /// Whether most reads were hits, and each tier had a share.
     pub fn was_cached(ledger: &Ledger) -> bool {
         let [local, redis, database] = ledger.reads_by_tier();
-        local + redis > database && local.min(redis) > (local + redis) / 100
+        local + redis > database && local.min(redis) >= 100
     }
 
     pub fn assert_clean(&self) {
