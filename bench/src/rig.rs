@@ -1,0 +1,88 @@
+//! The servers that `scripts/bench` started.
+
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use larder::{Cache, CacheBuilder, Db, Freshness};
+use redis::aio::MultiplexedConnection;
+use sqlx::PgPool;
+use tokio::process::{Child, Command};
+
+use crate::contenders::{HandWritten, Larder};
+use crate::product;
+
+pub const ROWS: i64 = 10_000;
+
+#[derive(Clone)]
+pub struct Rig {
+    pub postgres_url: String,
+    pub redis_url: String,
+    /// With sqlx's defaults, and the same for every contender.
+    pub pool: PgPool,
+}
+
+pub fn variable(name: &str) -> Result<String> {
+    std::env::var(name).with_context(|| format!("{name} is not set; run scripts/bench"))
+}
+
+impl Rig {
+    /// Connects to servers that have been set up already.
+    pub async fn join() -> Result<Self> {
+        let postgres_url = variable("LARDER_BENCH_POSTGRES")?;
+        let pool = PgPool::connect(&postgres_url).await?;
+        Ok(Self { postgres_url, redis_url: variable("LARDER_BENCH_REDIS")?, pool })
+    }
+
+    pub async fn create() -> Result<Self> {
+        let rig = Self::join().await?;
+        sqlx::query(product::CREATE).execute(&rig.pool).await?;
+        larder::migrate(&rig.pool).await?;
+        rig.grow_to(ROWS).await?;
+        Ok(rig)
+    }
+
+    pub async fn grow_to(&self, rows: i64) -> Result<()> {
+        sqlx::query(product::GROW).bind(rows).execute(&self.pool).await?;
+        sqlx::query("VACUUM ANALYZE products").execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn redis(&self) -> Result<MultiplexedConnection> {
+        Ok(redis::Client::open(&*self.redis_url)?.get_multiplexed_async_connection().await?)
+    }
+
+    pub async fn flush(&self) -> Result<()> {
+        Ok(redis::cmd("FLUSHALL").exec_async(&mut self.redis().await?).await?)
+    }
+
+    /// The sum of these fields of Redis's `INFO`.
+    pub async fn redis_info(&self, fields: &[&str]) -> Result<f64> {
+        let info: redis::InfoDict =
+            redis::cmd("INFO").query_async(&mut self.redis().await?).await?;
+        fields.iter().map(|&field| info.get::<f64>(field).context(field.to_owned())).sum()
+    }
+
+    pub async fn hand_written(&self) -> Result<HandWritten> {
+        Ok(HandWritten { pool: self.pool.clone(), redis: self.redis().await? })
+    }
+
+    pub async fn larder(&self, freshness: Freshness) -> Result<Larder> {
+        self.larder_with(|cache| cache.freshness(freshness)).await
+    }
+
+    pub async fn larder_without_local_tier(&self) -> Result<Larder> {
+        self.larder_with(|cache| cache.local_capacity(0)).await
+    }
+
+    async fn larder_with(&self, set: impl FnOnce(CacheBuilder) -> CacheBuilder) -> Result<Larder> {
+        let cache = set(Cache::builder("bench").redis(&self.redis_url)).build().await?;
+        Ok(Larder::new(Db::new(self.pool.clone(), cache).await?))
+    }
+}
+
+/// Starts this program again, with pipes to talk to it.
+pub fn spawn_child(arguments: &[&str]) -> Result<Child> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    Ok(command.spawn()?)
+}
