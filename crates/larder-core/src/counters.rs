@@ -40,6 +40,10 @@ impl Counters {
         stamp.iter().all(|seen| self.mark(&seen.guard) == seen.mark)
     }
 
+    pub fn is_pending(&self, name: &str) -> bool {
+        Mark(self.0[slot_of(name) as usize].load(SeqCst)).is_pending()
+    }
+
     pub fn bump(&self, guard: &Guard) {
         self.add(guard.slot(), VERSION);
     }

@@ -26,21 +26,28 @@ pub(crate) type Stamp = SmallVec<[Seen; 3]>;
 
 /// Stands for the tokens of guards whose names every reader of the entry knows.
 pub(crate) fn digest(stamp: &[Seen]) -> u64 {
-    stamp.iter().fold(0, |digest, seen| xxh3_64_with_seed(&seen.token.to_le_bytes(), digest))
+    digest_of(stamp.iter().map(|seen| Some(seen.token))).unwrap_or_default()
+}
+
+/// `None` if a guard has no token.
+pub(crate) fn digest_of(mut tokens: impl Iterator<Item = Option<Token>>) -> Option<u64> {
+    tokens.try_fold(0, |digest, token| Some(xxh3_64_with_seed(&token?.to_le_bytes(), digest)))
 }
 
 /// A decoded value with what it takes to tell whether it still counts.
+// In this order, so that a hit touches few cache lines.
+#[repr(C)]
 pub(crate) struct Entry {
     /// `None` is "not found".
     pub value: Option<Value>,
     /// Reads before this moment need not think about expiry.
     pub carefree_until: Moment,
+    pub tally: Arc<Tally>,
     /// Empty if the value must not be cached, nor anything that is built from it.
     pub stamp: Stamp,
     pub life: Life,
     /// Whether a loader built it from an expired value.
     pub has_stale_parts: bool,
-    pub tally: Arc<Tally>,
     /// About how much memory the value holds.
     pub bytes: usize,
 }

@@ -21,13 +21,14 @@ use std::sync::{Arc, LazyLock};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::key::KeyText;
+use crate::names::NameText;
 
 /// Local counters for wide guards, apart from the rest so that row traffic never moves them.
 const WIDE_SLOTS: u64 = 1 << 12;
 const NARROW_SLOTS: u64 = 1 << 17;
 pub(crate) const SLOTS: usize = (WIDE_SLOTS + NARROW_SLOTS) as usize;
 
-const NAMESPACE: &str = "N";
+pub(crate) const NAMESPACE: &str = "N";
 
 /// The name of something that has a current version, within a namespace.
 #[derive(Clone, PartialEq, Eq)]
@@ -80,7 +81,8 @@ impl fmt::Debug for Guard {
     }
 }
 
-fn is_wide(name: &str) -> bool {
+/// Whether the guard of this name is wide.
+pub fn is_wide(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_uppercase())
 }
 
@@ -113,15 +115,18 @@ impl GuardsByKey {
 
     /// The guard of one value.
     pub fn guard(&self, key: &KeyText) -> Guard {
-        let Some(order) = &self.order else {
-            return Guard::named(&[&self.prefix, key.as_str()].concat());
-        };
-        let mut name = self.prefix.to_string();
-        for part in order.iter().filter_map(|&at| key.parts().nth(at)) {
-            name.push(':');
-            name.push_str(part);
-        }
+        let mut name = NameText::new();
+        self.spell(key, &mut name);
         Guard::named(&name)
+    }
+
+    pub(crate) fn spell(&self, key: &KeyText, out: &mut NameText) {
+        out.push_str(&self.prefix);
+        let Some(order) = &self.order else { return out.push_str(key.as_str()) };
+        for part in order.iter().filter_map(|&at| key.parts().nth(at)) {
+            out.push(':');
+            out.push_str(part);
+        }
     }
 }
 

@@ -18,6 +18,7 @@ mod key;
 mod local;
 pub mod macro_support;
 pub mod model;
+mod names;
 mod observe;
 mod policy;
 pub mod read;

@@ -3,11 +3,13 @@ use std::hash::{Hash, Hasher};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use smallstr::SmallString;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::codec::Codec;
 use crate::key::KeyText;
 use crate::model::Cached;
+use crate::names::NameText;
 use crate::policy::Policy;
 
 /// The entries that hold one type and are told apart by a key: the rows of a model, the values
@@ -16,7 +18,7 @@ use crate::policy::Policy;
 pub struct Space {
     pub(crate) label: &'static str,
     /// Names the space in Redis. Releases whose types differ get different ones.
-    fingerprint: u64,
+    fingerprint: SmallString<[u8; 16]>,
     /// Names the space in this process, where it also tells apart types of the same name.
     pub(crate) id: u64,
     pub(crate) codec: Codec,
@@ -40,10 +42,17 @@ impl Space {
         let fingerprint = xxh3_64([type_name::<T>(), " ", shape].concat().as_bytes());
         let mut id = Xxh3::new();
         (fingerprint, TypeId::of::<T>()).hash(&mut id);
+        let fingerprint = format!("{fingerprint:016x}").as_str().into();
         Self { label, fingerprint, id: id.finish(), codec, policy }
     }
 
     pub(crate) fn entry_name(&self, key: &KeyText) -> String {
-        format!("{:016x}{}", self.fingerprint, key.as_str())
+        [&self.fingerprint, key.as_str()].concat()
+    }
+
+    /// Appends the [`entry_name`](Self::entry_name).
+    pub(crate) fn spell_entry(&self, key: &KeyText, out: &mut NameText) {
+        out.push_str(&self.fingerprint);
+        out.push_str(key.as_str());
     }
 }

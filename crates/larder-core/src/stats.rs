@@ -1,13 +1,14 @@
 //! Counts of what reads and commits did.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, PoisonError};
 
-use parking_lot::RwLock;
+use crossbeam_utils::sync::ShardedLock;
 
-/// Threads count local hits on different cache lines, or the count would cost more than the hit.
+/// Threads count hits on different cache lines, or the count would cost more than the hit.
 const STRIPES: usize = 16;
 
 /// What reads have done on this node since the cache was built. Each key of a batch counts once.
@@ -61,10 +62,9 @@ impl Stats {
     }
 }
 
-/// One for each field of [`Stats`] but the local hits.
+/// One for each field of [`Stats`] but the hits that are not stale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Event {
-    RedisHit,
     StaleHit,
     SharedLoad,
     Absent,
@@ -81,21 +81,33 @@ pub(crate) enum Event {
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Stripe(AtomicU64);
+struct Stripe {
+    local_hits: AtomicU64,
+    redis_hits: AtomicU64,
+}
 
 /// The counts of one model, index or key family.
 #[derive(Default)]
 pub(crate) struct Tally {
-    local_hits: [Stripe; STRIPES],
+    stripes: [Stripe; STRIPES],
     events: [AtomicU64; Event::Uncacheable as usize + 1],
 }
 
 impl Tally {
     #[inline]
     pub fn local_hit(&self) {
+        self.stripe().local_hits.fetch_add(1, Relaxed);
+    }
+
+    pub fn redis_hits(&self, hits: usize) {
+        self.stripe().redis_hits.fetch_add(hits as u64, Relaxed);
+    }
+
+    #[inline]
+    fn stripe(&self) -> &Stripe {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed));
-        self.local_hits[STRIPE.with(|stripe| stripe % STRIPES)].0.fetch_add(1, Relaxed);
+        &self.stripes[STRIPE.with(|stripe| stripe % STRIPES)]
     }
 
     pub fn count(&self, event: Event) {
@@ -104,9 +116,10 @@ impl Tally {
 
     fn add_to(&self, stats: &mut Stats) {
         let count = |event: Event| self.events[event as usize].load(Relaxed);
-        stats.local_hits +=
-            self.local_hits.iter().map(|stripe| stripe.0.load(Relaxed)).sum::<u64>();
-        stats.redis_hits += count(Event::RedisHit);
+        for stripe in &self.stripes {
+            stats.local_hits += stripe.local_hits.load(Relaxed);
+            stats.redis_hits += stripe.redis_hits.load(Relaxed);
+        }
         stats.stale_hits += count(Event::StaleHit);
         stats.shared_loads += count(Event::SharedLoad);
         stats.absent += count(Event::Absent);
@@ -124,12 +137,23 @@ impl Tally {
 
 /// Labels are names in the program's source, which bounds their number.
 #[derive(Default)]
-pub(crate) struct Tallies(RwLock<HashMap<&'static str, Arc<Tally>>>);
+pub(crate) struct Tallies(ShardedLock<HashMap<&'static str, Arc<Tally>>>);
 
 impl Tallies {
     pub fn of(&self, label: &'static str) -> Arc<Tally> {
-        let known = self.0.read().get(label).cloned();
-        known.unwrap_or_else(|| self.0.write().entry(label).or_default().clone())
+        self.with(label, Arc::clone)
+    }
+
+    /// Unlike [`of`](Self::of), this writes to no memory that threads share.
+    pub fn with<T>(&self, label: &'static str, visit: impl FnOnce(&Arc<Tally>) -> T) -> T {
+        if let Some(tally) = self.read().get(label) {
+            return visit(tally);
+        }
+        visit(self.0.write().unwrap_or_else(PoisonError::into_inner).entry(label).or_default())
+    }
+
+    fn read(&self) -> impl Deref<Target = HashMap<&'static str, Arc<Tally>>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn by_label(&self) -> Vec<(&'static str, Stats)> {
@@ -138,12 +162,12 @@ impl Tallies {
             tally.add_to(&mut stats);
             stats
         };
-        self.0.read().iter().map(|(label, tally)| (*label, of_one(tally))).collect()
+        self.read().iter().map(|(label, tally)| (*label, of_one(tally))).collect()
     }
 
     pub fn total(&self) -> Stats {
         let mut stats = Stats::default();
-        self.0.read().values().for_each(|tally| tally.add_to(&mut stats));
+        self.read().values().for_each(|tally| tally.add_to(&mut stats));
         stats
     }
 }

@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use crate::buffer::BufferStore;
 use crate::guard::Guard;
+pub use crate::names::Names;
 
 /// The current version of a guard. Random, and never given out by two incarnations.
 pub type Token = u64;
@@ -60,9 +62,9 @@ pub trait Listener: Send + Sync + 'static {
 #[derive(Debug, Default)]
 pub struct Found {
     /// The bytes of each entry.
-    pub entries: Vec<Option<Bytes>>,
+    pub entries: SmallVec<[Option<Bytes>; 1]>,
     /// The token of each guard. `None` if it is missing or from another incarnation.
-    pub tokens: Vec<Option<Token>>,
+    pub tokens: SmallVec<[Option<Token>; 3]>,
 }
 
 /// A lock on the load of one entry.
@@ -100,7 +102,7 @@ pub struct Fill {
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Reads entries and guards, from a server that proves to be the primary after the call began.
-    async fn read(&self, entries: Vec<String>, guards: Vec<Guard>) -> Result<Found, Fault>;
+    async fn read(&self, names: Names) -> Result<Found, Fault>;
 
     /// Returns each guard's token, giving a fresh one to those that have none. A new narrow guard
     /// lasts `life`; a wide one does not expire.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut};
 
-use crate::clock::{Clock, between, nanos};
+use crate::clock::{Clock, Moment, between, nanos};
 use crate::entry::{Life, Seen};
 use crate::store::Token;
 
@@ -68,7 +68,20 @@ pub(crate) fn write(
     Some(out)
 }
 
-pub(crate) fn parse<'a>(mut bytes: &'a [u8], clock: &Clock) -> Option<Parsed<'a>> {
+/// Both clocks, read once for all the entries in a reply.
+#[derive(Clone, Copy)]
+pub(crate) struct Now {
+    pub moment: Moment,
+    wall: SystemTime,
+}
+
+impl Now {
+    pub fn on(clock: &Clock) -> Self {
+        Self { moment: clock.now(), wall: clock.wall() }
+    }
+}
+
+pub(crate) fn parse(mut bytes: &[u8], now: Now) -> Option<Parsed<'_>> {
     if bytes.try_get_u8().ok()? != FORMAT {
         return None;
     }
@@ -85,13 +98,12 @@ pub(crate) fn parse<'a>(mut bytes: &'a [u8], clock: &Clock) -> Option<Parsed<'a>
         let length = bytes.try_get_u16().ok()?;
         parts.push((str::from_utf8(bytes.split_off(..usize::from(length))?).ok()?, token));
     }
-    let now = clock.now();
     // A writer whose clock is ahead cannot give the entry more than its whole lifetime.
-    let left = match expires_at.duration_since(clock.wall()) {
+    let left = match expires_at.duration_since(now.wall) {
         Ok(left) => nanos(left).min(lifetime),
         Err(past) => -nanos(past.duration()),
     };
-    let expires = now.checked_add(left)?;
+    let expires = now.moment.checked_add(left)?;
     let life = Life { born: expires.checked_sub(lifetime)?, expires, load_time };
     Some(Parsed { header: Header { digest, life, structure }, parts, form, body: bytes })
 }

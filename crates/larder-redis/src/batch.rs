@@ -69,7 +69,9 @@ impl<W: Work> Batcher<W> {
         let since = Instant::now();
         if self.load.fetch_add(weight, Ordering::Relaxed) == 0 {
             let _load = Load(&self.load, weight);
-            return self.work.run(vec![call], since).await?.pop().ok_or_else(fault::unexpected);
+            // Boxed, so that the future of a call that only queues stays small.
+            let mut answers = Box::pin(self.work.run(vec![call], since)).await?;
+            return answers.pop().ok_or_else(fault::unexpected);
         }
         let (caller, answer) = oneshot::channel();
         let is_first = {
@@ -122,7 +124,11 @@ impl<W: Work> Turn<W> {
     async fn send(mut self) {
         tokio::task::yield_now().await;
         let Some(batcher) = self.0.take() else { return };
-        let jobs = mem::take(&mut *batcher.queue.lock());
+        let jobs = {
+            let mut queue = batcher.queue.lock();
+            let room = Vec::with_capacity(queue.len().min(TRIP_WEIGHT));
+            mem::replace(&mut *queue, room)
+        };
         let trips = in_trips(jobs, |job| job.weight);
         join_all(trips.map(|(jobs, _)| batcher.send(jobs)).collect::<Vec<_>>()).await;
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use larder_core::guard::Guard;
-use larder_core::store::Found;
+use larder_core::guard::is_wide;
+use larder_core::store::{Found, Names};
 use redis::Value;
 use tokio::time::Instant;
 
@@ -15,24 +15,20 @@ use crate::shard::{Lane, Reply};
 
 pub(crate) struct Reads(pub Arc<Router>);
 
-pub(crate) struct Read {
-    pub entries: Vec<String>,
-    pub guards: Vec<Guard>,
-}
-
 impl Batcher<Reads> {
-    pub async fn read(self: &Arc<Self>, read: Read) -> Outcome<Found> {
+    pub async fn read(self: &Arc<Self>, read: Names) -> Outcome<Found> {
         self.admit()?;
-        let weight = read.entries.len() + read.guards.len();
+        let weight = read.entries().len() + read.guards().len();
         if weight <= TRIP_WEIGHT {
             return self.call(read, weight.max(1)).await;
         }
+        Box::pin(self.read_in_parts(read)).await
+    }
+
+    async fn read_in_parts(self: &Arc<Self>, read: Names) -> Outcome<Found> {
         let mut found = Found::default();
-        let (mut entries, mut guards) = (read.entries.into_iter(), read.guards.into_iter());
-        while entries.len() + guards.len() > 0 {
-            let entries: Vec<_> = entries.by_ref().take(TRIP_WEIGHT).collect();
-            let guards = guards.by_ref().take(TRIP_WEIGHT - entries.len()).collect();
-            let part = self.call(Read { entries, guards }, TRIP_WEIGHT).await?;
+        for part in read.split(TRIP_WEIGHT) {
+            let part = self.call(part, TRIP_WEIGHT).await?;
             found.entries.extend(part.entries);
             found.tokens.extend(part.tokens);
         }
@@ -41,22 +37,22 @@ impl Batcher<Reads> {
 }
 
 impl Work for Reads {
-    type Call = Read;
+    type Call = Names;
     type Answer = Found;
 
-    async fn run(&self, reads: Vec<Read>, since: Instant) -> Outcome<Vec<Found>> {
+    async fn run(&self, reads: Vec<Names>, since: Instant) -> Outcome<Vec<Found>> {
         let names = &self.0.generation.keys;
-        let entry_count = reads.iter().map(|read| read.entries.len()).sum();
-        let guard_count: usize = reads.iter().map(|read| read.guards.len()).sum();
+        let entry_count = reads.iter().map(|read| read.entries().len()).sum();
+        let guard_count: usize = reads.iter().map(|read| read.guards().len()).sum();
 
         let mut keys = Vec::with_capacity(entry_count + guard_count);
-        keys.extend(reads.iter().flat_map(|read| &read.entries).map(|entry| names.entry(entry)));
+        keys.extend(reads.iter().flat_map(Names::entries).map(|entry| names.entry(entry)));
         // Where each guard's token will be. Most reads carry the same few wide guards.
         let mut places = Vec::with_capacity(guard_count);
-        let mut wide: Vec<(&Guard, usize)> = Vec::new();
-        for guard in reads.iter().flat_map(|read| &read.guards) {
+        let mut wide: Vec<(&str, usize)> = Vec::new();
+        for guard in reads.iter().flat_map(Names::guards) {
             let place = keys.len() - entry_count;
-            if guard.is_wide() {
+            if is_wide(guard) {
                 if let Some(&(_, earlier)) = wide.iter().find(|(asked, _)| *asked == guard) {
                     places.push(earlier);
                     continue;
@@ -64,7 +60,7 @@ impl Work for Reads {
                 wide.push((guard, place));
             }
             places.push(place);
-            keys.push(names.guard(guard.name()));
+            keys.push(names.guard(guard));
         }
 
         // Unlike `GET`, this reads a key of the wrong type as missing.
@@ -86,9 +82,9 @@ impl Work for Reads {
 
         let mut entries = entries.into_iter();
         let mut tokens = places.into_iter().map(|place| tokens[place]);
-        let answer = |read: &Read| Found {
-            entries: entries.by_ref().take(read.entries.len()).collect(),
-            tokens: tokens.by_ref().take(read.guards.len()).collect(),
+        let answer = |read: &Names| Found {
+            entries: entries.by_ref().take(read.entries().len()).collect(),
+            tokens: tokens.by_ref().take(read.guards().len()).collect(),
         };
         Ok(reads.iter().map(answer).collect())
     }

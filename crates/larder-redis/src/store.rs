@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use larder_core::buffer::BufferStore;
 use larder_core::guard::Guard;
-use larder_core::store::{Claim, Fault, Fill, Found, Lock, Store, Token};
+use larder_core::store::{Claim, Fault, Fill, Found, Lock, Names, Store, Token};
 use parking_lot::Mutex;
 use redis::{Cmd, ToRedisArgs, Value, cmd};
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ use crate::bus::Bus;
 use crate::fault::{self, Outcome};
 use crate::generation::Owner;
 use crate::keys::{Keys, command_on};
-use crate::read::{Read, Reads, bytes_of, values_of};
+use crate::read::{Reads, bytes_of, values_of};
 use crate::router::Router;
 use crate::shard::{Lane, Reply};
 use crate::write::Writes;
@@ -196,8 +196,8 @@ impl RedisStore {
 
 #[async_trait]
 impl Store for RedisStore {
-    async fn read(&self, entries: Vec<String>, guards: Vec<Guard>) -> Outcome<Found> {
-        self.reads.read(Read { entries, guards }).await.map_err(fault::refused_or_lost)
+    async fn read(&self, names: Names) -> Outcome<Found> {
+        self.reads.read(names).await.map_err(fault::refused_or_lost)
     }
 
     async fn mint(&self, guards: Vec<Guard>, life: Duration) -> Outcome<Vec<Token>> {

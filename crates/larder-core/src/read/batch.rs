@@ -37,11 +37,13 @@ pub(super) struct Wanted {
     pub expired: Option<(Arc<Entry>, Origin)>,
     /// Why it will be loaded, if it is. `None` in a renewal, which no reader waits for.
     pub miss: Option<Event>,
+    /// Whether Redis has just been asked, so that the first round need not.
+    pub miss_in_redis: bool,
 }
 
 impl Wanted {
     pub fn new(at: usize, key: KeyText) -> Self {
-        Self { at, key, expired: None, miss: Some(Event::Absent) }
+        Self { at, key, expired: None, miss: Some(Event::Absent), miss_in_redis: false }
     }
 }
 
@@ -115,7 +117,7 @@ impl Batch {
     pub fn accept(&self, at: usize, entry: Arc<Entry>, origin: Origin, progress: &mut Progress) {
         match origin {
             Origin::Local => self.tally.local_hit(),
-            Origin::Redis => self.tally.count(Event::RedisHit),
+            Origin::Redis => self.tally.redis_hits(1),
             Origin::SharedLoad => self.tally.count(Event::SharedLoad),
             Origin::Load => {}
         }

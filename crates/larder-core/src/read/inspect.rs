@@ -12,7 +12,8 @@ use crate::error::Result;
 use crate::explanation::{CachedCopy, Explanation, Validity};
 use crate::guard::Guard;
 use crate::key::KeyText;
-use crate::wire;
+use crate::store::Names;
+use crate::wire::{self, Now};
 
 /// A copy, with what only the auditor needs.
 struct Inspected {
@@ -123,12 +124,12 @@ impl Batch {
         let session = engine.session()?;
         let marked = self.mark([key].into_iter());
         let found =
-            session.store.read(vec![self.space().entry_name(key)], marked.guards.clone()).await;
+            session.store.read(Names::new([self.space().entry_name(key)], &marked.guards)).await;
         let mut found = engine.answer(&session, found)?;
         let bytes = found.entries.pop()??;
-        let parsed = wire::parse(&bytes, &engine.clock);
+        let parsed = wire::parse(&bytes, Now::on(&engine.clock));
         let Some(((value, _), parsed)) =
-            parsed.and_then(|parsed| Some((self.decode(&parsed)?, parsed)))
+            parsed.and_then(|parsed| Some((super::tiers::decode(self.space(), &parsed)?, parsed)))
         else {
             let copy = CachedCopy {
                 validity: Validity::Corrupt,
@@ -141,7 +142,7 @@ impl Batch {
         };
         let parts: Vec<Guard> = parsed.parts.iter().map(|(name, _)| Guard::named(name)).collect();
         let tokens =
-            engine.answer(&session, session.store.read(Vec::new(), parts.clone()).await)?.tokens;
+            engine.answer(&session, session.store.read(Names::of_guards(&parts)).await)?.tokens;
         let own_deleted = marked
             .guards
             .iter()

@@ -9,6 +9,7 @@ mod load;
 mod renew;
 mod scope;
 mod share;
+mod skim;
 mod stamp;
 mod tiers;
 mod turns;
@@ -19,11 +20,12 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
-use self::batch::{Batch, Wanted};
+use self::batch::Batch;
 pub(crate) use self::flights::Flights;
 pub use self::inspect::Finding;
 pub(crate) use self::scope::Ambient;
 pub use self::scope::Scope;
+pub use self::skim::{Partial, Question, Values};
 pub(crate) use self::turns::Turns;
 use crate::clock::Moment;
 use crate::codec::Value;
@@ -121,12 +123,17 @@ impl<'a> Read<'a> {
         }
     }
 
+    #[inline]
+    fn is_plain(&self) -> bool {
+        let is_default = self.mode == Mode::Aside && self.policy.is_none();
+        is_default && self.scope.is_none() && self.engine.gate.is_open()
+    }
+
     /// The fast path: the value, if the local tier has it and nothing else needs thought.
     #[inline]
     pub async fn local_hit(&self, space: &Space, key: &KeyText) -> Option<Option<Value>> {
         let engine = &**self.engine;
-        let is_plain = self.mode == Mode::Aside && self.policy.is_none() && self.scope.is_none();
-        if !is_plain || !engine.gate.is_open() {
+        if !self.is_plain() {
             return None;
         }
         // Trust-then-check.
@@ -159,22 +166,17 @@ impl<'a> Read<'a> {
     }
 
     /// The value of each key, in order.
-    pub async fn many(
-        &self,
-        source: Arc<dyn Source>,
-        keys: Vec<KeyText>,
-    ) -> Result<Vec<Option<Value>>> {
+    pub async fn many(&self, source: Arc<dyn Source>, partial: Partial) -> Result<Values> {
+        let Partial { mut values, open } = partial;
         if let Some(scope) = &self.scope {
-            scope.refuse_cycle(source.space(), &keys)?;
+            scope.refuse_cycle(source.space(), &open)?;
         }
         let batch = Batch::new(self, source)?;
         let span =
-            tracing::debug_span!("larder.read", cache = batch.space().label, keys = keys.len());
-        let mut values = vec![None; keys.len()];
-        let mut wanted =
-            keys.into_iter().enumerate().map(|(at, key)| Wanted::new(at, key)).peekable();
-        while wanted.peek().is_some() {
-            let answers = batch.answer(wanted.by_ref().take(LARGEST_BATCH).collect(), self.began);
+            tracing::debug_span!("larder.read", cache = batch.space().label, keys = open.len());
+        let mut open = open.into_iter();
+        while open.len() > 0 {
+            let answers = batch.answer(open.by_ref().take(LARGEST_BATCH).collect(), self.began);
             for answer in answers.instrument(span.clone()).await? {
                 tracing::trace!(parent: &span, cache = batch.space().label, origin = ?answer.origin, "answered");
                 values[answer.at] = self.take(&answer.entry, answer.origin, answer.stale);

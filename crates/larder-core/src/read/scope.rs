@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::batch::Batch;
+use super::batch::{Batch, Wanted};
 use super::{Mode, Source};
 use crate::clock::Moment;
 use crate::codec::Value;
@@ -166,10 +166,12 @@ impl Scope {
         mem::replace(&mut self.gathered.lock(), Gathered { finished: true, ..Gathered::default() })
     }
 
-    pub(super) fn refuse_cycle(&self, space: &Space, keys: &[KeyText]) -> Result<()> {
+    pub(super) fn refuse_cycle(&self, space: &Space, open: &[Wanted]) -> Result<()> {
         let mut loading = iter::successors(Some(self), |scope| scope.parent.as_deref());
         let label = space.label;
-        if loading.any(|scope| scope.key.space == space.id && keys.contains(&scope.key.key)) {
+        if loading.any(|scope| {
+            scope.key.space == space.id && open.iter().any(|wanted| wanted.key == scope.key.key)
+        }) {
             return Err(ErrorKind::Cycle
                 .error(format!("the loader of a `{label}` key reads that same key")));
         }

@@ -1,5 +1,6 @@
 //! Looking for valid entries in the local tier and in Redis.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::Mode;
@@ -11,9 +12,10 @@ use crate::guard::Guard;
 use crate::key::KeyText;
 use crate::observe::Origin;
 use crate::remote::Session;
+use crate::space::Space;
 use crate::stats::Event;
-use crate::store::Token;
-use crate::wire::{self, Parsed};
+use crate::store::{Names, Token};
+use crate::wire::{self, Now, Parsed};
 
 impl Batch {
     /// Returns the keys that the local tier did not answer.
@@ -50,15 +52,16 @@ impl Batch {
     }
 
     /// Returns the keys that Redis did not answer.
-    pub async fn try_redis(&self, open: Vec<Wanted>, progress: &mut Progress) -> Vec<Wanted> {
+    pub async fn try_redis(&self, mut open: Vec<Wanted>, progress: &mut Progress) -> Vec<Wanted> {
         let engine = &*self.engine;
-        if open.is_empty() || !engine.gate.is_open() {
+        let known = open.iter_mut().map(|wanted| mem::take(&mut wanted.miss_in_redis));
+        if known.filter(|&known| known).count() == open.len() || !engine.gate.is_open() {
             return open;
         }
         let Some(session) = engine.session() else { return open };
         let marked = self.mark(open.iter().map(|wanted| &wanted.key));
-        let names = open.iter().map(|wanted| self.space().entry_name(&wanted.key)).collect();
-        let found = session.store.read(names, marked.guards.clone()).await;
+        let entries = open.iter().map(|wanted| self.space().entry_name(&wanted.key));
+        let found = session.store.read(Names::new(entries, &marked.guards)).await;
         let Some(found) = engine.answer(&session, found) else { return open };
         let now = engine.clock.now();
         let mut unanswered = Vec::new();
@@ -109,13 +112,13 @@ impl Batch {
         bytes: &[u8],
         stamp: Option<Stamp>,
     ) -> Result<Arc<Entry>, Event> {
-        let clock = &self.engine.clock;
-        let parsed = wire::parse(bytes, clock).ok_or(Event::Corrupt)?;
+        let now = Now::on(&self.engine.clock);
+        let parsed = wire::parse(bytes, now).ok_or(Event::Corrupt)?;
         let life = parsed.header.life;
         let mut stamp = stamp
             .filter(|stamp| digest(stamp) == parsed.header.digest)
             .ok_or(Event::Invalidated)?;
-        if life.expires + nanos(self.rules.afterlife()) <= clock.now() {
+        if life.expires + nanos(self.rules.afterlife()) <= now.moment {
             return Err(Event::Expired);
         }
         if !parsed.parts.is_empty() {
@@ -125,7 +128,7 @@ impl Batch {
                     .ok_or(Event::Invalidated)?,
             );
         }
-        let (value, bytes) = self.decode(&parsed).ok_or(Event::Corrupt)?;
+        let (value, bytes) = decode(self.space(), &parsed).ok_or(Event::Corrupt)?;
         let entry = Arc::new(Entry {
             value,
             carefree_until: life.earliest_renewal(self.rules.early_refresh),
@@ -141,18 +144,18 @@ impl Batch {
 
     async fn validate_parts(&self, session: &Session, parts: &[(&str, Token)]) -> Option<Stamp> {
         let marked = self.mark_guards(parts.iter().map(|(name, _)| Guard::named(name)).collect());
-        let found = session.store.read(Vec::new(), marked.guards.clone()).await;
+        let found = session.store.read(Names::of_guards(&marked.guards)).await;
         let tokens = self.engine.answer(session, found)?.tokens;
         marked.stamp(0, |at| tokens.get(at)?.filter(|&token| token == parts[at].1))
     }
+}
 
-    /// The value and its size in memory.
-    pub fn decode(&self, parsed: &Parsed<'_>) -> Option<(Option<Value>, usize)> {
-        let Some(encoded) = parsed.value()? else { return Some((None, 0)) };
-        let codec = &self.space().codec;
-        let value = (codec.decode)(&encoded)?;
-        let survey =
-            (codec.survey)(&value).filter(|survey| survey.structure == parsed.header.structure)?;
-        Some((Some(value), survey.bytes))
-    }
+/// The value and its size in memory.
+pub(super) fn decode(space: &Space, parsed: &Parsed<'_>) -> Option<(Option<Value>, usize)> {
+    let Some(encoded) = parsed.value()? else { return Some((None, 0)) };
+    let codec = &space.codec;
+    let value = (codec.decode)(&encoded)?;
+    let survey =
+        (codec.survey)(&value).filter(|survey| survey.structure == parsed.header.structure)?;
+    Some((Some(value), survey.bytes))
 }

@@ -4,7 +4,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -16,8 +16,10 @@ use crate::gate::Closure;
 pub(crate) struct Trust {
     until: AtomicI64,
     length: i64,
-    /// Whether a reader has asked for a probe that has not been answered yet.
-    wanted: AtomicBool,
+    /// How often readers have asked for the probe that has not been answered yet, up to two.
+    wanted: AtomicU8,
+    /// Whether the next reader sends its own probe. That is quicker, unless others could share it.
+    is_quiet: AtomicBool,
     prober: Notify,
     readers: Notify,
 }
@@ -32,7 +34,8 @@ impl Trust {
         Self {
             until: AtomicI64::new(Moment::MIN),
             length: nanos(length),
-            wanted: AtomicBool::new(false),
+            wanted: AtomicU8::new(0),
+            is_quiet: AtomicBool::new(true),
             prober: Notify::new(),
             readers: Notify::new(),
         }
@@ -53,7 +56,8 @@ impl Trust {
     }
 
     fn want_probe(&self) {
-        if !self.wanted.load(SeqCst) && !self.wanted.swap(true, SeqCst) {
+        let once_more = |times: u8| (times < 2).then_some(times + 1);
+        if self.wanted.fetch_update(SeqCst, SeqCst, once_more) == Ok(0) {
             self.prober.notify_one();
         }
     }
@@ -66,6 +70,16 @@ impl Trust {
 impl Engine {
     /// Waits until trust covers the read. False if it will not.
     pub(crate) async fn earn_trust(&self, began: Moment) -> bool {
+        let trust = &self.trust;
+        if !trust.covers(began)
+            && trust.wanted.load(SeqCst) == 0
+            && trust.is_quiet.load(Relaxed)
+            && trust.is_quiet.swap(false, Relaxed)
+        {
+            // Nobody waits for this probe, so it does not matter if the reader is dropped.
+            self.probe().await;
+            trust.is_quiet.store(trust.wanted.load(Relaxed) == 0, Relaxed);
+        }
         loop {
             let answered = pin!(self.trust.readers.notified());
             if self.trust.covers(began) {
@@ -86,17 +100,20 @@ impl Engine {
             trust.prober.notified().await;
             // Lets the readers that are ready to run share this probe.
             tokio::task::yield_now().await;
-            let sent = self.clock.real();
-            if let Some(session) = self.session() {
-                let result = session.store.probe().await;
-                // An answer that follows an unsubscription proves nothing.
-                if self.vital_answer(&session, result) && !session.is_lost() {
-                    trust.until.store(sent + trust.length, SeqCst);
-                }
-            }
+            self.probe().await;
             // What was asked meanwhile is asked again by whoever this answer does not cover.
-            trust.wanted.store(false, SeqCst);
+            trust.is_quiet.store(trust.wanted.swap(0, SeqCst) < 2, Relaxed);
             trust.wake_readers();
+        }
+    }
+
+    async fn probe(&self) {
+        let sent = self.clock.real();
+        let Some(session) = self.session() else { return };
+        let result = session.store.probe().await;
+        // An answer that follows an unsubscription proves nothing.
+        if self.vital_answer(&session, result) && !session.is_lost() {
+            self.trust.until.fetch_max(sent + self.trust.length, SeqCst);
         }
     }
 }

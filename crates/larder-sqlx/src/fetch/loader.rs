@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::BoxFuture;
 use larder_core::codec::Value;
 use larder_core::guard::{Guard, Guards};
-use larder_core::read::{Call, Read, Scope, Source};
+use larder_core::read::{Call, Partial, Read, Scope, Source};
 use larder_core::{ErrorKind, Expiry, KeyText, Result, Space};
 use parking_lot::Mutex;
 
@@ -84,7 +84,7 @@ impl<DB: Dialect> LoaderSource<DB> {
     }
 
     pub async fn read(self, read: &Read<'_>, key: KeyText) -> Result<Option<Value>> {
-        Ok(read.many(Arc::new(self), vec![key]).await?.pop().flatten())
+        Ok(read.many(Arc::new(self), Partial::new([key])).await?.pop().flatten())
     }
 }
 

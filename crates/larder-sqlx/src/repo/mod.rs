@@ -1,19 +1,22 @@
 //! Cached reads of a model's rows, by id and by index.
 
+mod convoy;
 mod inspect;
 mod select;
 mod sources;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::slice;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use larder_core::codec::Value;
 use larder_core::model::{Member, index_digest, index_space, row_space};
-use larder_core::read::{Mode, Read};
+use larder_core::read::{Mode, Partial, Read, Values};
 use larder_core::{AsKey, CachedRepository, ErrorKind, Key, KeyText, Result};
 
+pub(crate) use self::convoy::Forming;
 pub(crate) use self::select::{Keys, select};
 use self::sources::{IndexSource, RowSource};
 use crate::db::Db;
@@ -45,7 +48,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         let text = KeyText::spelled(|out| id.spell_key(out));
         let row = match read.local_hit(row_space::<M>(), &text).await {
             Some(row) => row,
-            None => Box::pin(self.load_rows(&read, vec![id.into_key()], vec![text]))
+            None => Box::pin(self.shared_rows(&read, [id.into_key()], slice::from_ref(&text)))
                 .await?
                 .pop()
                 .flatten(),
@@ -139,28 +142,34 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         if self.db.audit_is_due() {
             self.audit_row(fastrand::choice(&ids));
         }
-        let mut texts = spell_all(&ids);
+        let texts = spell_all(&ids);
         let mut rows = read.local_hits(row_space::<M>(), &texts).await;
         if rows.len() < ids.len() {
-            rows.extend(
-                Box::pin(self.load_rows(
-                    read,
-                    ids.split_off(rows.len()),
-                    texts.split_off(rows.len()),
-                ))
-                .await?,
-            );
+            let (ids, texts) = (ids.split_off(rows.len()), &texts[rows.len()..]);
+            rows.extend(Box::pin(self.shared_rows(read, ids, texts)).await?);
         }
         Ok(rows.into_iter().map(downcast).collect())
     }
 
-    async fn load_rows(
+    /// The rows that the local tier's fast path did not answer.
+    async fn shared_rows(
         &self,
         read: &Read<'_>,
-        ids: Vec<M::Id>,
-        texts: Vec<KeyText>,
-    ) -> Result<Vec<Option<Value>>> {
-        read.many(Arc::new(self.row_source(ids).await?), texts).await
+        ids: impl Into<Vec<M::Id>>,
+        texts: &[KeyText],
+    ) -> Result<Values> {
+        let (schema, space) = (&self.db.shared.schema, row_space::<M>());
+        let question = |plan: &Arc<Plan>| read.question(space, &plan.by_id.guards, texts);
+        let mut partial =
+            match read.may_skim().then(|| schema.with_known_plan(M::model(), question)) {
+                Some(Some(question)) => read.skim(question, space, texts).await,
+                _ => Partial::new(texts.iter().cloned()),
+            };
+        if let Some(values) = partial.take_if_whole() {
+            return Ok(values);
+        }
+        let source = Box::pin(self.row_source(ids.into())).await?;
+        Box::pin(read.many(Arc::new(source), partial)).await
     }
 
     async fn row_source(&self, ids: Vec<M::Id>) -> Result<RowSource<M, DB>> {
@@ -208,7 +217,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         if lists.len() < keys.len() {
             let (keys, texts) = (keys[lists.len()..].to_vec(), texts.split_off(lists.len()));
             let rest = Box::pin(async {
-                read.many(Arc::new(self.index_source::<L>(keys).await?), texts).await
+                read.many(Arc::new(self.index_source::<L>(keys).await?), Partial::new(texts)).await
             });
             lists.extend(rest.await?);
         }

@@ -120,6 +120,17 @@ pub(crate) async fn select<M: Stored<DB>, DB: Dialect>(
     Ok(found)
 }
 
+/// The row of each id.
+pub(super) async fn rows_by_id<M: Stored<DB>, DB: Dialect>(
+    connection: &mut DB::Connection,
+    plan: &Plan,
+    ids: &[&M::Id],
+) -> Result<Vec<Option<M>>> {
+    let keys = Keys::new(ids.iter().copied(), M::bind_id);
+    let found = select::<M, DB>(connection, plan, &plan.by_id, &keys).await?;
+    Ok(found.into_iter().map(|mut rows| rows.pop()).collect())
+}
+
 fn statement<DB: Dialect>(
     plan: &Plan,
     access: &Access,

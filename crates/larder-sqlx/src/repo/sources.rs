@@ -10,7 +10,8 @@ use larder_core::read::{Scope, Source};
 use larder_core::{Cached, Result, Space};
 use sqlx::Pool;
 
-use super::select::{Keys, select};
+use super::convoy;
+use super::select::{Keys, rows_by_id, select};
 use crate::dialect::Dialect;
 use crate::schema::Plan;
 use crate::stored::{Stored, StoredLookup};
@@ -32,18 +33,17 @@ impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
 
     fn load(&self, wanted: Vec<usize>, _: Arc<Scope>) -> BoxFuture<'_, Result<Vec<Option<Value>>>> {
         Box::pin(async move {
-            let keys = Keys::new(wanted.iter().map(|&at| &self.ids[at]), M::bind_id);
-            let found = select::<M, DB>(
-                &mut *self.pool.acquire().await?,
-                &self.plan,
-                &self.plan.by_id,
-                &keys,
-            )
-            .await?;
-            Ok(found
-                .into_iter()
-                .map(|mut rows| rows.pop().map(|row| Arc::new(row) as Value))
-                .collect())
+            let ids: Vec<&M::Id> = wanted.iter().map(|&at| &self.ids[at]).collect();
+            let rows = match convoy::load::<M, DB>(&self.pool, &self.plan, &ids).await {
+                Some(rows) => rows?,
+                None => {
+                    Box::pin(async {
+                        rows_by_id(&mut *self.pool.acquire().await?, &self.plan, &ids).await
+                    })
+                    .await?
+                }
+            };
+            Ok(rows.into_iter().map(|row| row.map(|row| Arc::new(row) as Value)).collect())
         })
     }
 }

@@ -7,8 +7,9 @@ mod table;
 mod triggers;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
+use crossbeam_utils::sync::ShardedLock;
 use larder_core::model::Model;
 use larder_core::{ErrorKind, Result};
 use parking_lot::RwLock;
@@ -25,7 +26,7 @@ pub(crate) struct Schema {
     follows_capture: bool,
     tables: RwLock<HashMap<TableName, Arc<Table>>>,
     /// By the address of the model's description.
-    plans: RwLock<HashMap<usize, Arc<Plan>>>,
+    plans: ShardedLock<HashMap<usize, Arc<Plan>>>,
     /// Keeps a cold start from describing one table many times. Whoever already holds a
     /// connection does not queue here, since the first in line may be waiting for it.
     describing: tokio::sync::Mutex<()>,
@@ -36,7 +37,7 @@ impl Schema {
         Self {
             follows_capture,
             tables: RwLock::default(),
-            plans: RwLock::default(),
+            plans: ShardedLock::default(),
             describing: tokio::sync::Mutex::default(),
         }
     }
@@ -48,7 +49,9 @@ impl Schema {
     ) -> Result<Arc<Plan>> {
         match self.known_plan(model) {
             Some(plan) => Ok(plan),
-            None => self.make_plan::<DB>(self.table(pool, &TableName::of(model)).await?, model),
+            // Boxed, since this happens once and every caller's future would carry it.
+            None => self
+                .make_plan::<DB>(Box::pin(self.table(pool, &TableName::of(model))).await?, model),
         }
     }
 
@@ -60,7 +63,7 @@ impl Schema {
         match self.known_plan(model) {
             Some(plan) => Ok(plan),
             None => self.make_plan::<DB>(
-                self.table_on::<DB>(connection, &TableName::of(model)).await?,
+                Box::pin(self.table_on::<DB>(connection, &TableName::of(model))).await?,
                 model,
             ),
         }
@@ -134,7 +137,17 @@ impl Schema {
     }
 
     fn known_plan(&self, model: &'static Model) -> Option<Arc<Plan>> {
-        self.plans.read().get(&std::ptr::from_ref(model).addr()).cloned()
+        self.with_known_plan(model, |plan| Some(plan.clone()))
+    }
+
+    /// For the hot path: this writes to no memory that threads share.
+    pub fn with_known_plan<T>(
+        &self,
+        model: &'static Model,
+        visit: impl FnOnce(&Arc<Plan>) -> Option<T>,
+    ) -> Option<T> {
+        let plans = self.plans.read().unwrap_or_else(PoisonError::into_inner);
+        plans.get(&std::ptr::from_ref(model).addr()).and_then(visit)
     }
 
     fn make_plan<DB: Dialect>(
@@ -146,7 +159,8 @@ impl Schema {
         let forget =
             |_: &larder_core::Error| drop(self.tables.write().remove(&TableName::of(model)));
         let plan = Arc::new(Plan::new::<DB>(model, table).inspect_err(forget)?);
-        self.plans.write().insert(std::ptr::from_ref(model).addr(), plan.clone());
+        let mut plans = self.plans.write().unwrap_or_else(PoisonError::into_inner);
+        plans.insert(std::ptr::from_ref(model).addr(), plan.clone());
         Ok(plan)
     }
 }

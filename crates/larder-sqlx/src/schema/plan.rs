@@ -10,6 +10,7 @@ use sqlx::error::BoxDynError;
 use super::catalog::Unique;
 use super::table::Table;
 use crate::dialect::Dialect;
+use crate::repo::Forming;
 use crate::sql::Sql;
 
 pub(crate) struct Plan {
@@ -25,6 +26,7 @@ pub(crate) struct Plan {
     pub live: Option<String>,
     pub by_id: Access,
     pub indexes: Vec<Access>,
+    pub convoy: Forming,
 }
 
 /// A way to look rows up: by id, or by an index.
@@ -78,6 +80,7 @@ impl Plan {
                 .map(|index| access(index.columns, index.unique, Some(index.order)))
                 .collect::<Result<_>>()?,
             table,
+            convoy: Forming::default(),
         })
     }
 
