@@ -6,7 +6,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use larder::Db;
 use larder_core::guard::Guard;
-use larder_core::store::{Claim, Connector, Fault, Fill, Found, Listener, Lock, Store, Token};
+use larder_core::store::{
+    Claim, Connector, Fault, Fill, Found, Listener, Lock, Names, Store, Token,
+};
 use larder_core::{Engine, EngineSettings};
 use larder_redis::{RedisConnector, Topology};
 use larder_tests::{Gate, PATIENCE};
@@ -74,8 +76,8 @@ impl Listener for Gated<Arc<dyn Listener>> {
 
 #[async_trait]
 impl Store for Gated<Arc<dyn Store>> {
-    async fn read(&self, entries: Vec<String>, guards: Vec<Guard>) -> Result<Found, Fault> {
-        let found = self.0.read(entries, guards).await;
+    async fn read(&self, names: Names) -> Result<Found, Fault> {
+        let found = self.0.read(names).await;
         if let Some(gate) = self.1.after_read.take() {
             gate.pass().await;
         }

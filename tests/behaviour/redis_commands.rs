@@ -89,8 +89,8 @@ async fn concurrent_reads_share_one_command_and_its_wide_guards() {
     let read = |id: usize| client.read(vec![id.to_string()], vec![Guard::namespace(), row(id)]);
     for (id, found) in join_all((0..64).map(read)).await.into_iter().enumerate() {
         let found = found.unwrap();
-        assert_eq!(found.entries, [Some(names[id].clone().into())]);
-        assert_eq!(found.tokens, [Some(wide), Some(tokens[id])]);
+        assert_eq!(*found.entries, [Some(names[id].clone().into())]);
+        assert_eq!(*found.tokens, [Some(wide), Some(tokens[id])]);
     }
     // The first caller was alone, and waited for nobody.
     assert_eq!((proxy.requests("MGET"), proxy.requests(":g1:N")), (2, 2));
@@ -133,7 +133,8 @@ async fn keys_that_something_else_overwrote_heal() {
         assert_eq!((claim.holder, claim.entry), (7, None));
         client.fill(fill(&name, 7)).await.unwrap();
         let found = client.read(vec![name.clone()], vec![guard]).await.unwrap();
-        assert_eq!((found.entries, found.tokens), (vec![Some(name.into())], vec![Some(token)]));
+        assert_eq!(*found.entries, [Some(name.into())]);
+        assert_eq!(*found.tokens, [Some(token)]);
     }
     assert!(redis.keys("*:l:*").await.is_empty());
 }

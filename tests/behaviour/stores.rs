@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use larder_core::guard::Guard;
-use larder_core::store::{Connector, Fault, Listener, Store, Token};
+use larder_core::store::{Connector, Fault, Found, Listener, Names, Store, Token};
 use larder_redis::{RedisConnector, Topology};
 use larder_tests::{PATIENCE, eventually};
 use parking_lot::Mutex;
@@ -101,6 +101,10 @@ impl Client {
             Fault::Unusable(cause) => cause,
             fault => panic!("{fault:?}"),
         }
+    }
+
+    pub async fn read(&self, entries: Vec<String>, guards: Vec<Guard>) -> Result<Found, Fault> {
+        self.store.read(Names::new(entries, &guards)).await
     }
 
     pub async fn try_token(&self, guard: &Guard) -> Result<Option<Token>, Fault> {

@@ -5,12 +5,14 @@ use std::ffi::OsString;
 use larder::Freshness;
 
 const USAGE: &str = "usage: shop [--take-over | --print-capture]; \
-    the settings are the variables DATABASE_URL, REDIS_URL, FRESHNESS and LISTEN";
+    the settings are the variables DATABASE_URL, REDIS_URL, FRESHNESS, CACHE and LISTEN";
 
 pub struct Config {
     pub database: DatabaseUrl,
     pub redis_url: Option<String>,
     pub freshness: Freshness,
+    /// Read from the database alone. Writes still invalidate, for the sake of other nodes.
+    pub paused: bool,
     pub listen: String,
     /// Use this cache although the database has served another.
     pub take_over: bool,
@@ -47,6 +49,7 @@ impl Config {
             database: database(variable("DATABASE_URL")?.as_deref().unwrap_or("sqlite:shop.db"))?,
             redis_url: variable("REDIS_URL")?,
             freshness: freshness(variable("FRESHNESS")?.as_deref().unwrap_or("leased"))?,
+            paused: !is_on(variable("CACHE")?.as_deref().unwrap_or("on"))?,
             listen: variable("LISTEN")?.unwrap_or_else(|| "127.0.0.1:3000".into()),
             take_over: false,
             print_capture: false,
@@ -64,6 +67,14 @@ fn database(url: &str) -> Result<DatabaseUrl, String> {
         "sqlite" => Ok(DatabaseUrl::Sqlite(format!("sqlite:{rest}"))),
         // The URL is not quoted, since it may hold a password.
         _ => Err("DATABASE_URL must start with `postgres:` or `sqlite:`".into()),
+    }
+}
+
+fn is_on(switch: &str) -> Result<bool, String> {
+    match switch.to_lowercase().as_str() {
+        "on" => Ok(true),
+        "off" => Ok(false),
+        _ => Err(format!("CACHE must be `on` or `off`, not {switch:?}")),
     }
 }
 

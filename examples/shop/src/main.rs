@@ -91,5 +91,9 @@ async fn with_cache<DB: Dialect>(config: &Config, pool: Pool<DB>) -> larder::Res
     if config.take_over {
         db = db.take_over();
     }
-    db.build().await
+    let db = db.build().await?;
+    if config.paused {
+        db.pause();
+    }
+    Ok(db)
 }

@@ -206,7 +206,10 @@ fn variables_are_tidied_or_refused_by_name() {
     let database = with("DATABASE_URL", " PostgreSQL://Host/Shop\n").unwrap().database;
     assert!(matches!(database, DatabaseUrl::Postgres(url) if url == "postgres://Host/Shop"));
 
-    for (name, value) in [("FRESHNESS", "fresh"), ("DATABASE_URL", "mysql://me:secret@host")] {
+    assert!(with("CACHE", "Off").unwrap().paused && !with("CACHE", "").unwrap().paused);
+    for (name, value) in
+        [("FRESHNESS", "fresh"), ("CACHE", "maybe"), ("DATABASE_URL", "mysql://me:secret@host")]
+    {
         let error = with(name, value).err().unwrap();
         assert!(error.contains(name) && !error.contains("secret"), "{error}");
     }
