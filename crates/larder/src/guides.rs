@@ -13,6 +13,7 @@ guides! {
     capture: "docs/capture.md",
     databases: "docs/databases.md",
     faults: "docs/faults.md",
+    formats: "docs/formats.md",
     models: "docs/models.md",
     operations: "docs/operations.md",
     patterns: "docs/patterns.md",
