@@ -165,8 +165,9 @@ async fn a_flood_of_stuck_reads_is_refused_and_holds_up_no_invalidation() {
     let client = Client::connect(&single(proxy.redis_url())).await;
     client.mint_one(&row(1)).await;
     let hold = proxy.hold_request("MGET");
-    let mut reads: Vec<_> =
-        (0..64).map(|_| client.read(Vec::new(), vec![Guard::namespace(); 1024])).collect();
+    let mut reads: Vec<_> = (0..64)
+        .map(|_| Box::pin(client.read(Vec::new(), vec![Guard::namespace(); 1024])))
+        .collect();
     assert!(reads.iter_mut().all(|read| read.now_or_never().is_none()));
     hold.held().await;
 
