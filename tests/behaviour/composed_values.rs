@@ -104,7 +104,7 @@ async fn reads_through_a_captured_handle_or_in_a_spawned_task_count() {
 async fn a_part_with_no_stamp_keeps_the_value_out_of_the_cache() {
     let (world, elsewhere) = (World::<Sqlite>::new().await, World::<Sqlite>::new().await);
     let (db, other_cache) = (world.node().await, elsewhere.in_process_node().await);
-    for way in 0..7 {
+    for way in 0..8 {
         for _ in 0..2 {
             let other_cache = other_cache.clone();
             let loader = move |cx: Cx<Sqlite>| async move {
@@ -127,6 +127,10 @@ async fn a_part_with_no_stamp_keeps_the_value_out_of_the_cache() {
                         })
                         .await?,
                     ),
+                    6 => {
+                        let read = async move { cx.begin().await?.get::<Product>(1).await };
+                        drop(tokio::spawn(read).await.unwrap()?);
+                    }
                     _ => cx.do_not_cache(),
                 }
                 Ok(0)

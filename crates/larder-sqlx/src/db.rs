@@ -172,6 +172,12 @@ impl<DB: Dialect> Db<DB> {
         Read::begin(&self.shared.engine, &self.call)
     }
 
+    /// Keeps the value of the loader that makes this call, if one does, out of the cache.
+    pub(crate) fn spoil_loader(&self) {
+        // A read that is never done has that effect.
+        drop(self.read());
+    }
+
     pub(crate) fn with_call(&self, call: Call) -> Self {
         Self { shared: self.shared.clone(), call }
     }

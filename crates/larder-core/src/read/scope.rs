@@ -119,13 +119,6 @@ impl Scope {
         self.gathered.lock().spoiled = true;
     }
 
-    /// Spoils the load that is running, if there is one.
-    pub fn spoil_current() {
-        if let Some(scope) = Ambient::current().scope {
-            scope.spoil();
-        }
-    }
-
     /// Replaces the policy's expiry. The value still expires with the first of its parts.
     pub fn expire(&self, expiry: Expiry) {
         self.gathered.lock().chosen_expiry = Some(expiry);

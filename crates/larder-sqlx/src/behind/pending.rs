@@ -1,7 +1,7 @@
 //! Reads a value together with the writes that wait for it, counting each once.
 
 use larder_core::buffer::{Field, Waiting, Write};
-use larder_core::read::{Mode, Scope};
+use larder_core::read::Mode;
 use larder_core::{AsKey, ErrorKind, Result};
 
 use super::write::encode_id;
@@ -17,7 +17,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         id: impl AsKey<M::Id>,
     ) -> Result<Option<T>> {
         // No guard changes when a write is buffered.
-        Scope::spoil_current();
+        self.db.spoil_loader();
         let id = id.into_key();
         let (buffer, encoded) = (self.db.shared.behind.buffer(field)?, encode_id(field.name, &id)?);
         let (buffer, encoded) = (buffer.name.as_str(), encoded.as_slice());

@@ -10,7 +10,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use larder_core::read::Call;
+use larder_core::read::{Call, Mode};
 use larder_core::{AsKey, Cached, ErrorKind, Result, Tag};
 use sqlx::{Connection, Transaction};
 
@@ -56,7 +56,7 @@ impl<DB: Dialect> Tx<'static, DB> {
         // transaction, whose snapshot later loads would cache.
         let begun = tokio::spawn(async move { pool.begin_with(DB::begin(isolation)).await });
         let transaction = begun.await.map_err(larder_core::Error::other)??;
-        let db = db.with_call(Call { policy: db.call.policy.clone(), ..Call::default() });
+        let db = db.with_call(Call { mode: Mode::Aside, ..db.call.clone() });
         Ok(Self { db, level: Level::Outermost(transaction), work: Work::default() })
     }
 

@@ -1,6 +1,5 @@
 //! Reads in a transaction: on its connection, joining no load and filling nothing.
 
-use larder_core::read::Scope;
 use larder_core::{AsKey, Result};
 
 use super::Tx;
@@ -22,7 +21,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         let ids: Vec<M::Id> = ids.into_iter().map(AsKey::into_key).collect();
         async move {
             // A loader gets no stamp from this read.
-            Scope::spoil_current();
+            self.db.spoil_loader();
             let plan = self.plan::<M>().await?;
             let found =
                 select::<M, DB>(self, &plan, &plan.by_id, &Keys::new(&ids, M::bind_id)).await?;
@@ -32,7 +31,7 @@ impl<DB: Dialect> Tx<'_, DB> {
 
     /// The rows under a value of an index, as in `tx.find(ProductBySku(sku))`.
     pub async fn find<L: StoredLookup<DB>>(&mut self, lookup: L) -> Result<L::Found<L::Model>> {
-        Scope::spoil_current();
+        self.db.spoil_loader();
         let (plan, key) = (self.plan::<L::Model>().await?, lookup.into_key());
         let mut found = select::<L::Model, DB>(
             self,
