@@ -1,7 +1,10 @@
 //! Write-behind while Redis is away or full.
 
-use larder_tests::{each_database, eventually};
+use larder_tests::{each_database, eventually, in_time};
+use memchr::memmem;
 use sqlx::Sqlite;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::*;
 
@@ -91,4 +94,47 @@ async fn a_shutdown_that_cannot_flush_fails_only_if_that_loses_the_writes() {
         db.flush().await.unwrap();
         assert_eq!(stored(&db, 1).await.views, 1);
     }
+}
+
+#[tokio::test]
+async fn a_set_that_reaches_redis_after_its_writer_gave_up_replaces_no_later_one() {
+    let world = world::<Sqlite>().await;
+    let (db, (cut_off, proxy)) = (node(&world).await, proxied_node(&world).await);
+    proxy.clear_recording();
+    let (request, posts) = (proxy.hold_request("delayed"), cut_off.repo::<Post>());
+    let (set, ()) = tokio::join!(posts.set_state(1, state("delayed")), async {
+        request.held().await;
+        request.cut();
+    });
+    set.unwrap();
+    db.repo::<Post>().set_state(1, state("later")).await.unwrap();
+
+    // As when a partition heals, and TCP delivers what a closed socket had left to send.
+    let sent = proxy.recorded_requests();
+    let sent = sent.iter().find(|sent| memmem::find(sent, b"delayed").is_some()).unwrap();
+    let mut redis = TcpStream::connect(("127.0.0.1", world.redis.port())).await.unwrap();
+    redis.write_all(sent).await.unwrap();
+    assert_eq!(redis.read_u8().await.unwrap(), b'*', "the script has run");
+
+    db.flush().await.unwrap();
+    assert_eq!(stored(&db, 1).await.state, state("later"));
+}
+
+#[tokio::test]
+async fn a_row_that_is_set_directly_again_and_again_does_not_hold_up_its_batch() {
+    let world = world::<Sqlite>().await;
+    // Stands for a direct write of post 2 in the middle of every try.
+    let again = "CREATE TRIGGER again AFTER UPDATE ON behind_posts WHEN NEW.id = 1
+        BEGIN UPDATE larder_direct_writes SET written_at = written_at + 1; END";
+    world.database.execute(again).await;
+    let db = node(&world).await;
+    let posts = db.repo::<Post>();
+    posts.set_state(1, state("other")).await.unwrap();
+    posts.set_state(2, state("older")).await.unwrap();
+    world.redis.run(("CONFIG", "SET", "maxmemory", 1)).await;
+    posts.set_state(2, state("newer")).await.unwrap();
+
+    in_time("the flush ends", db.flush()).await.unwrap();
+    assert_eq!(stored(&db, 1).await.state, state("other"));
+    assert_eq!(stored(&db, 2).await.state, state("newer"));
 }

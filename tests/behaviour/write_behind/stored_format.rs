@@ -52,6 +52,10 @@ async fn an_unreadable_row_is_left_to_other_releases_for_a_while_and_then_reject
     for id in [1, 2] {
         db.repo::<Post>().add_views(id, 5).await.unwrap();
     }
+    // Failures of other kinds do not count.
+    world.database.execute("ALTER TABLE behind_posts RENAME TO away").await;
+    db.flush().await.unwrap_err();
+    world.database.execute("ALTER TABLE away RENAME TO behind_posts").await;
     for _ in 0..30 {
         assert!(db.flush().await.is_err() && rejected.lock().is_empty());
     }

@@ -51,3 +51,35 @@ async fn a_buffer_follows_its_slot() {
     eventually("a flush succeeds", async || db.flush().await.is_ok()).await;
     assert_eq!(stored(&db, 1).await.views, 1111);
 }
+
+#[tokio::test]
+async fn an_add_that_shares_its_trip_with_a_command_that_goes_astray_is_not_doubled() {
+    let (world, cluster) = (world::<Sqlite>().await, RedisCluster::start().await);
+    let db = world.node_with(cache().redis_cluster(cluster.urls())).await;
+    let posts = db.repo::<Post>();
+    posts.set_state(1, state("first")).await.unwrap();
+    db.flush().await.unwrap();
+    let mut buffer = Vec::new();
+    for node in &cluster.nodes {
+        buffer.extend(node.keys("*:w1:*").await.concat());
+    }
+
+    // Two nodes send each other the commands of the buffer of `state`.
+    let slot = cluster.slot_of(&buffer).await;
+    cluster.nodes[cluster.owner_of(slot).await].run(("DEL", &buffer)).await;
+    let migration = cluster.begin_migration(slot).await;
+    migration.target.run(("CLUSTER", "SETSLOT", slot, "STABLE")).await;
+    // The first goes alone, and the others together.
+    let (_, shared, set) = tokio::join!(
+        biased;
+        posts.add_views(2, 1),
+        posts.add_views(1, 10),
+        posts.set_state(1, state("second"))
+    );
+    migration.source.run(("CLUSTER", "SETSLOT", slot, "STABLE")).await;
+
+    eventually("a flush succeeds", async || db.flush().await.is_ok()).await;
+    let post = stored(&db, 1).await;
+    assert_eq!((post.views, &post.state), (10, &state("second")));
+    assert!(set.is_ok() && shared.unwrap_err().is_unknown_commit());
+}

@@ -141,6 +141,22 @@ async fn more_rows_than_a_batch_holds_are_each_written_once() {
 }
 
 #[tokio::test]
+async fn the_last_value_wins_over_one_from_a_node_whose_clock_is_ahead() {
+    let world = world::<Sqlite>().await;
+    let db = node(&world).await;
+    db.repo::<Post>().set_state(1, state("ahead")).await.unwrap();
+    let buffer = world.redis.keys("*:w1:*").await.concat();
+    let mut value: Vec<u8> = world.redis.query(("HGET", &buffer, "v1:\x01")).await;
+    // Its time gains nine years.
+    value[2] += 1;
+    world.redis.run(("HSET", &buffer, "v1:\x01", value)).await;
+
+    db.repo::<Post>().set_state(1, state("last")).await.unwrap();
+    db.flush().await.unwrap();
+    assert_eq!(stored(&db, 1).await.state, state("last"));
+}
+
+#[tokio::test]
 async fn ids_of_several_columns_json_and_narrow_counters_work() {
     let world = world::<Sqlite>().await;
     let scores = "CREATE TABLE behind_scores (game TEXT, player INT, total INT, moves TEXT, PRIMARY KEY (game, player));
@@ -199,6 +215,11 @@ async fn a_pending_count_needs_no_query_and_is_never_cached() {
             Ok(cx.repo::<Post>().views_with_pending(1).await?.unwrap())
         });
         assert_eq!(*built.await.unwrap(), views);
+        let built_in_a_task = db.fetch(TopicViews(2), |cx| async move {
+            let read = async move { cx.repo::<Post>().views_with_pending(1).await };
+            Ok(tokio::spawn(read).await.unwrap()?.unwrap())
+        });
+        assert_eq!(*built_in_a_task.await.unwrap(), views);
     }
 }
 

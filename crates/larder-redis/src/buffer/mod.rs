@@ -49,7 +49,8 @@ impl RedisStore {
     ) -> Outcome<T> {
         let mut call = cmd("EVAL");
         call.arg(script).arg(1).arg(self.keys().buffer(buffer)).arg(self.random()).arg(arguments);
-        let mut replies = self.writes.run(vec![call]).await.map_err(fault::refused_or_lost)?;
+        // The trip is shared. If another command made it fail, this one may still have run.
+        let mut replies = self.writes.run(vec![call]).await.map_err(fault::lost)?;
         let value = replies.pop().ok_or_else(fault::unexpected)?.value;
         if fault::is_error(&value, "WRONGTYPE") {
             return Err(Fault::Refused(format!("the key of the buffer `{buffer}` is no hash")));
@@ -69,12 +70,23 @@ impl BufferStore for RedisStore {
         limit: usize,
     ) -> Outcome<Option<usize>> {
         self.writes.admit()?;
-        let (command, value) = match write {
-            Write::Add(amount) => ("HINCRBY", amount.to_string().into_bytes()),
-            Write::Set { at, value } => ("HSET", [&[SET][..], &at.to_be_bytes(), value].concat()),
+        let (command, value, at) = match write {
+            Write::Add(amount) => ("HINCRBY", amount.to_string().into_bytes(), 0),
+            Write::Set { at, value } => {
+                ("HSET", [&[SET][..], &at.to_be_bytes(), value].concat(), *at)
+            }
         };
-        let rows: i64 =
-            self.on_buffer(PUSH, buffer, (id, command, value, limit, BATCH_ROWS)).await?;
+        let push = |newest: i64| {
+            let arguments = (id, command, &value[..], limit, BATCH_ROWS, newest);
+            self.on_buffer::<(i64, i64)>(PUSH, buffer, arguments)
+        };
+        // A request can arrive long after its writer gave up on it, so the script keeps a value
+        // from after `newest` and returns its time. Asking again makes the order independent of
+        // clocks. A value that is kept then came during this call, and may count as the later.
+        let (mut rows, kept) = push(at).await?;
+        if kept > at {
+            (rows, _) = push(kept).await?;
+        }
         Ok(rows.try_into().ok())
     }
 

@@ -8,7 +8,7 @@ use larder_core::buffer::{BatchId, Write};
 use larder_core::{Error, ErrorKind, Result};
 
 use super::Buffer;
-use super::ledger::Ledger;
+use super::ledger::{DirectWrites, Ledger};
 use super::rejection::{is_rejection, is_unreadable};
 use crate::db::Db;
 use crate::dialect::Dialect;
@@ -33,8 +33,13 @@ struct Part<'a> {
 }
 
 enum Step {
-    Done,
-    /// A row was set directly meanwhile.
+    /// The first `earlier` rows had been applied already.
+    Done {
+        earlier: usize,
+    },
+    /// Committed, but not invalidated.
+    Deferred,
+    /// A row that it wrote was set directly meanwhile, and will be left out next time.
     Overtaken,
     Rejected(Error),
 }
@@ -49,7 +54,7 @@ impl<DB: Dialect> Flush<'_, DB> {
     /// On success, each row is in the database or was rejected, and no node caches its old value.
     pub async fn apply(&self, batch: BatchId, mut rows: Vec<Row>) -> Result<()> {
         rows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let gives_up = self.count_try(batch) > TRIES_IF_UNREADABLE;
+        let gives_up = self.unreadable_tries(batch) >= TRIES_IF_UNREADABLE;
         let is_final =
             |error: &Error| is_rejection::<DB>(error) || gives_up && is_unreadable(error);
         let (mut rest, mut size, mut rejection) = (&rows[..], rows.len(), None);
@@ -60,10 +65,19 @@ impl<DB: Dialect> Flush<'_, DB> {
             let tx = self.db.begin_with(Isolation::ReadCommitted).await?;
             let step = match self.step(tx, &part).await {
                 Err(error) if part.rejection.is_none() && is_final(&error) => Step::Rejected(error),
+                Err(error) if is_unreadable(&error) => {
+                    let tries = self.unreadable_tries(batch).saturating_add(1);
+                    *self.buffer.tries.lock() = Some((batch, tries));
+                    return Err(error);
+                }
                 step => step?,
             };
             match step {
-                Step::Done => (rest, size) = (later, rows.len() * 2),
+                Step::Done { earlier } => {
+                    self.invalidate(&rows[..earlier]).await?;
+                    (rest, size) = (later, rows.len() * 2);
+                }
+                Step::Deferred => return Err(not_invalidated()),
                 Step::Overtaken => {}
                 Step::Rejected(error) if rows.len() == 1 => rejection = Some(error),
                 Step::Rejected(_) => size = rows.len() / 2,
@@ -72,20 +86,17 @@ impl<DB: Dialect> Flush<'_, DB> {
         Ok(())
     }
 
-    fn count_try(&self, batch: BatchId) -> u32 {
-        let mut last = self.buffer.tries.lock();
-        let earlier = last.filter(|(id, _)| *id == batch).map_or(0, |(_, tries)| tries);
-        last.insert((batch, earlier.saturating_add(1))).1
+    fn unreadable_tries(&self, batch: BatchId) -> u32 {
+        self.buffer.tries.lock().filter(|(id, _)| *id == batch).map_or(0, |(_, tries)| tries)
     }
 
     async fn step(&self, mut tx: Tx<'static, DB>, part: &Part<'_>) -> Result<Step> {
         let Self { db, buffer, ledger } = self;
         let mut applied = ledger.lock::<DB>(&mut tx, &buffer.name).await?;
-        let (done, rows) =
-            part.rows.split_at(part.rows.partition_point(|row| applied.covers(part.batch, &row.0)));
+        let earlier = part.rows.partition_point(|row| applied.covers(part.batch, &row.0));
+        let rows = &part.rows[earlier..];
         let Some((last, _)) = rows.last() else {
-            tx.rollback().await?;
-            return self.invalidate(done).await.map(|()| Step::Done);
+            return tx.rollback().await.map(|()| Step::Done { earlier });
         };
 
         let sets: Vec<&[u8]> =
@@ -95,14 +106,15 @@ impl<DB: Dialect> Flush<'_, DB> {
         for row @ (id, write) in rows {
             if let Some(error) = &part.rejection {
                 rejected.push((id, error.clone()));
-            } else if !time_of(row).is_some_and(|at| direct.supersede(id, at))
+            } else if !is_superseded(row, &direct)
                 && let Err(error) = buffer.column.apply(&mut tx, id, write).await?
             {
                 rejected.push((id, error));
             }
         }
         // Only now are the rows locked against direct writes.
-        if direct != ledger.direct_writes::<DB>(&mut tx, &buffer.name, &sets).await? {
+        let latest = ledger.direct_writes::<DB>(&mut tx, &buffer.name, &sets).await?;
+        if rows.iter().any(|row| is_superseded(row, &latest) && !is_superseded(row, &direct)) {
             return tx.rollback().await.map(|()| Step::Overtaken);
         }
         if let Some(oldest) = rows.iter().filter_map(time_of).min().filter(|_| part.is_last) {
@@ -115,10 +127,7 @@ impl<DB: Dialect> Flush<'_, DB> {
 
         db.count_writes(buffer, "flushed", rows.len() - rejected.len());
         rejected.into_iter().for_each(|(id, error)| db.report_rejected(buffer, id, error));
-        if committed.is_deferred() {
-            return Err(not_invalidated());
-        }
-        self.invalidate(done).await.map(|()| Step::Done)
+        Ok(if committed.is_deferred() { Step::Deferred } else { Step::Done { earlier } })
     }
 
     /// Whoever applied these rows may not have invalidated them yet. Once the batch is gone, a
@@ -148,6 +157,10 @@ fn time_of(row: &Row) -> Option<i64> {
         Write::Set { at, .. } => Some(at),
         Write::Add(_) => None,
     }
+}
+
+fn is_superseded(row: &Row, direct: &DirectWrites) -> bool {
+    time_of(row).is_some_and(|at| direct.supersede(&row.0, at))
 }
 
 fn not_invalidated() -> Error {

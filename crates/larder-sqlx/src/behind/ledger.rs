@@ -53,7 +53,7 @@ impl Applied {
 }
 
 /// When each of some rows was last set directly.
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 pub(super) struct DirectWrites(HashMap<String, i64>);
 
 impl DirectWrites {

@@ -54,7 +54,7 @@ struct Buffer<DB: Dialect> {
     flushed: Mutex<u64>,
     /// The rows that waited when this node last heard.
     rows: AtomicUsize,
-    /// The last batch that this node tried to apply, and how often.
+    /// The last batch that this node could not read, and how often it tried.
     tries: parking_lot::Mutex<Option<(BatchId, u32)>>,
 }
 
