@@ -123,7 +123,7 @@ async fn copying_an_entry_to_the_local_tier_does_not_lengthen_its_life() {
     assert_eq!(read(&second, Hourly, 2).await, 2);
 }
 
-/// Reads a page on two nodes for ten TTLs and returns how often it was built.
+/// Reads a page on two nodes for over ten TTLs and returns how often it was built.
 async fn keep_hot(early_refresh: EarlyRefresh) -> i64 {
     let world = World::<Sqlite>::new().await;
     let cache = || {
@@ -145,7 +145,7 @@ async fn keep_hot(early_refresh: EarlyRefresh) -> i64 {
         (*page.unwrap(), observed.origin().unwrap())
     };
     page(&nodes[0]).await;
-    for _ in 0..10 {
+    for _ in 0..11 {
         let current = builds.load(SeqCst) - 1;
         nodes.iter().for_each(|db| db.advance_clock(minutes(95)));
         eventually("both nodes have the renewed page", async || {
@@ -160,13 +160,13 @@ async fn keep_hot(early_refresh: EarlyRefresh) -> i64 {
 
 #[tokio::test]
 async fn a_hot_key_with_a_threshold_never_misses_and_is_renewed_once_for_the_fleet() {
-    assert_eq!(keep_hot(EarlyRefresh::Before(minutes(10))).await, 11);
+    assert_eq!(keep_hot(EarlyRefresh::Before(minutes(10))).await, 12);
 }
 
 #[tokio::test]
 async fn a_hot_key_with_probabilistic_refresh_never_misses() {
     // Scaled so that a load of 10 ms counts as one of 100 minutes.
-    assert_eq!(keep_hot(EarlyRefresh::Probabilistic(600_000.0)).await, 11);
+    assert_eq!(keep_hot(EarlyRefresh::Probabilistic(600_000.0)).await, 12);
 }
 
 #[tokio::test]

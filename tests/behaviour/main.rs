@@ -1,6 +1,7 @@
 //! Larder's behaviour on real servers. One binary, so that it links once; run it with `scripts/test`.
 
 mod auditor;
+mod busy_pool;
 mod cancellation;
 mod cluster;
 mod compile_errors;
