@@ -22,13 +22,15 @@ pub enum Violation {
     Late,
     /// A read gave a row that was rolled back, never written or not asked for.
     Invented,
-    /// A read or a write failed while the database was in reach.
+    /// A transaction did not read back what it had written.
+    Unseen,
+    /// A read hung, or a read or a write failed while the database was in reach.
     Failed,
 }
 
 impl Violation {
-    pub const ALL: [Self; 5] =
-        [Self::Stale, Self::StaleOnWriter, Self::Late, Self::Invented, Self::Failed];
+    pub const ALL: [Self; 6] =
+        [Self::Stale, Self::StaleOnWriter, Self::Late, Self::Invented, Self::Unseen, Self::Failed];
 }
 
 /// When a read or a write began.
@@ -189,4 +191,30 @@ fn each_line_of_the_promise_is_judged() {
     write.fate.set(Fate::Returned as i64);
     assert_eq!([verdict(&[&old], 20), verdict(&[&new], 21)], [None, None]);
     assert_eq!(verdict(&[&old], 21), Some(Violation::Stale));
+}
+
+#[test]
+fn an_index_value_is_judged_by_the_rows_that_come_and_go() {
+    let folder = tempfile::tempdir().unwrap();
+    let judge = Judge::new(folder.path(), 0, None);
+    let moves = |id| {
+        let (old, new) = Item::at(id, 0, 0).zip(Item::at(id, 1, 0))?;
+        (old.shelf != new.shelf).then_some((old, new))
+    };
+    let (old, new) = (0..).find_map(moves).unwrap();
+    let log = judge.ledger.item(old.id);
+    log.latest.set(1);
+    log.write(1).returned.set(20);
+    log.write(1).fate.set(Fate::Returned as i64);
+
+    for filter in [Filter::Shelf(old.shelf), Filter::Shelf(new.shelf)] {
+        let verdict = |version, real| {
+            let at = |id| Item::at(id, if id == old.id { version } else { 0 }, 0);
+            let rows = filter.candidates().filter_map(at);
+            let rows: Vec<Item> = rows.filter(|row| filter.matches(row.id, row.version)).collect();
+            judge.check(Began { real, steady: 0 }, filter, &rows).map(|found| found.0)
+        };
+        assert_eq!([verdict(0, 20), verdict(1, 20), verdict(1, 21)], [None; 3]);
+        assert_eq!(verdict(0, 21), Some(Violation::Stale));
+    }
 }

@@ -19,8 +19,8 @@ pub const NODES: usize = 4;
 pub const MILLISECOND: i64 = 1_000_000;
 pub const SECOND: i64 = 1_000 * MILLISECOND;
 
-/// For each item. That is many minutes of writes, and unused pages cost nothing.
-const VERSIONS: usize = 1 << 15;
+/// For each item. That is hours of writes, and unused pages cost nothing.
+const VERSIONS: usize = 1 << 18;
 
 pub fn now() -> i64 {
     let time = clock_gettime(ClockId::Monotonic);

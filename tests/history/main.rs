@@ -14,6 +14,7 @@ mod reader;
 mod report;
 mod run;
 mod servers;
+mod summary;
 mod witness;
 mod writer;
 
@@ -23,6 +24,7 @@ use self::nemesis::RedisFault::*;
 use self::plan::{Plan, Topology};
 use self::report::Report;
 use self::run::run;
+use self::summary::Summary;
 
 fn keeps_the_promise(plan: Plan) -> Report {
     let report = run(plan);
@@ -39,13 +41,21 @@ fn checked_nodes_on_one_redis() {
 
 #[test]
 fn leased_nodes_under_sentinel() {
-    keeps_the_promise(Plan::short(Topology::Sentinel, Freshness::leased(), &[FailOver, Stall]));
+    keeps_the_promise(Plan::short(
+        Topology::Sentinel,
+        Freshness::leased(),
+        &[FailOver, Stall, HoldBus],
+    ));
 }
 
 #[test]
 fn checked_nodes_on_a_cluster() {
     let cluster = Topology::Cluster { replicas: false };
-    keeps_the_promise(Plan::short(cluster, Freshness::Checked, &[MigrateSlot, Outage]));
+    keeps_the_promise(Plan::short(
+        cluster,
+        Freshness::Checked,
+        &[MigrateSlot, Outage, HoldDeletes],
+    ));
 }
 
 /// Only here are pending guards alone in showing a deferred commit to its own node.
@@ -59,16 +69,20 @@ fn leased_nodes_without_the_outbox_keep_all_but_the_second() {
 #[test]
 #[ignore = "takes minutes; run scripts/history"]
 fn long_run() {
+    let percent = std::env::var("LARDER_HISTORY_PERCENT").map_or(Some(100), |it| it.parse().ok());
+    let percent =
+        percent.filter(|&it| it > 0).expect("the percentage must be a whole number over 0");
     let topologies = [Topology::Single, Topology::Sentinel, Topology::Cluster { replicas: true }];
-    let (mut reads, mut faults) = (0, 0);
+    let mut reports = Vec::new();
     for topology in topologies {
         for freshness in [Freshness::Checked, Freshness::leased()] {
-            let report = keeps_the_promise(Plan::long(topology, freshness));
-            reads += report.reads();
-            faults += report.fault_count();
+            reports.push(keeps_the_promise(Plan::long(topology, freshness, percent)));
         }
     }
-    println!("In all: {reads} reads, {faults} faults, no violation");
+    let summary = Summary(&reports);
+    println!("\n{summary}");
+    assert!(summary.reads() >= 10_000_000 * percent / 100, "too few reads");
+    assert!(summary.faults() >= 200 * percent / 100, "too few faults");
 }
 
 #[test]

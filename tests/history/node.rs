@@ -47,6 +47,12 @@ impl Role {
     fn has_local_tier(&self) -> bool {
         self.index < NODES - 1
     }
+
+    /// The last two nodes' pools are often busy, so that their loads queue and share queries.
+    fn connections(&self) -> u32 {
+        let by_node: [u32; NODES] = [4, 4, 1, 2];
+        by_node[self.index]
+    }
 }
 
 pub struct Node {
@@ -97,7 +103,7 @@ async fn serve(role: Role) {
     let judge = Judge::new(&role.folder, role.index, role.bound);
     let node = Arc::new(Node { role, db, aside, judge });
     let Pace { roamers, watchers, .. } = node.role.pace;
-    let watchers = if node.role.has_local_tier() { watchers } else { 1 };
+    let watchers = if node.role.has_local_tier() { watchers } else { watchers.div_ceil(8) };
     for stay in repeat_n(1, roamers).chain(repeat_n(WATCH, watchers)) {
         tokio::spawn(reader::read_forever(node.clone(), stay, random.fork()));
     }
@@ -115,6 +121,6 @@ async fn connect(role: &Role) -> larder::Result<Db<Postgres>> {
     let cache = role.redis.configure(cache).freshness(role.freshness.parse()?);
     let cache = if role.has_local_tier() { cache } else { cache.local_capacity(0) };
     let cache = cache.load_wait(PATIENCE).build().await?;
-    let pool = PgPoolOptions::new().max_connections(4).acquire_timeout(PATIENCE);
+    let pool = PgPoolOptions::new().max_connections(role.connections()).acquire_timeout(PATIENCE);
     Db::builder(pool.connect(&role.database).await?, cache).outbox(role.outbox).build().await
 }

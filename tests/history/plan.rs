@@ -45,7 +45,7 @@ pub struct Plan {
     pub freshness: Freshness,
     /// The first node's freshness, which only a control sets apart.
     pub first_node: Freshness,
-    /// Without it nothing is captured, so all writes are typed.
+    /// Without it nothing is captured, so raw SQL is declared.
     pub outbox: bool,
     /// Reads go through a plain cache-aside instead of Larder.
     pub cache_aside: bool,
@@ -85,7 +85,9 @@ impl Plan {
         }
     }
 
-    pub fn long(topology: Topology, freshness: Freshness) -> Self {
+    /// A sixth of the long run, or `percent` of that. A leased node reads faster, so it reads more.
+    pub fn long(topology: Topology, freshness: Freshness, percent: u64) -> Self {
+        let reads = if freshness == Freshness::Checked { 1_000_000 } else { 2_400_000 };
         Self {
             bound: Some(Bound::Real),
             pace: Pace {
@@ -94,8 +96,8 @@ impl Plan {
                 read_pause: Duration::from_millis(1),
                 write_pause: 150,
             },
-            rounds: 2,
-            least_reads: if freshness == Freshness::Checked { 1_000_000 } else { 2_400_000 },
+            rounds: percent.div_ceil(50) as usize,
+            least_reads: reads * percent / 100,
             ..Self::short(topology, freshness, &RedisFault::all_on(topology))
         }
     }

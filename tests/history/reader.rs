@@ -1,14 +1,18 @@
 //! Reads of every kind, each handed to the judge.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 use larder::{Cx, Db, Origin, Result, observe};
+use larder_tests::PATIENCE;
 use sqlx::Postgres;
+use tokio::time::timeout;
 
 use crate::items::{
     CODES, Filter, HOT_ITEMS, ITEMS, Item, ItemByShelf, Page, SHELVES, Shelf, Stock,
 };
+use crate::judge::Violation;
 use crate::node::Node;
 
 const ON_SHELF: &str = "SELECT * FROM items WHERE shelf = $1";
@@ -19,10 +23,12 @@ enum Read {
     Rows([i64; 3]),
     Unique(i64),
     Index(i64),
+    Indexes([i64; 2]),
     Composed(i64),
     Nested(i64),
     Declared(i64),
     Query(i64),
+    QueryOfTable(i64),
 }
 
 type Answer = Vec<(Filter, Vec<Item>)>;
@@ -37,6 +43,10 @@ pub async fn read_forever(node: Arc<Node>, stay: usize, mut random: Rng) {
         let id = random.i64(0..ITEMS);
         let id = if random.u8(..8) == 0 { id % HOT_ITEMS } else { id };
         let read = Read::near(id, &mut random);
+        if node.aside.is_none() && random.u8(..64) == 0 {
+            // As when a client hangs up. Others may be waiting for this read's load.
+            let _ = timeout(Duration::from_millis(1), read_once(&node, id, read)).await;
+        }
         for _ in 0..stay {
             read_once(&node, id, read).await;
             made += 1;
@@ -56,10 +66,10 @@ async fn read_once(node: &Node, id: i64, read: Read) {
             let (row, origin) = aside.get(node.db.pool(), id).await;
             (Ok(vec![(Filter::Id(id), Vec::from_iter(row))]), Some(origin))
         }
-        None => {
-            let (answer, observed) = observe(read.run(&node.db)).await;
-            (answer, observed.origin())
-        }
+        None => match timeout(PATIENCE, observe(read.run(&node.db))).await {
+            Ok((answer, observed)) => (answer, observed.origin()),
+            Err(_) => return judge.report(Violation::Failed, began, format!("{read:?} hung")),
+        },
     };
     let answer = match answer {
         Ok(answer) => answer,
@@ -81,14 +91,16 @@ async fn read_once(node: &Node, id: i64, read: Read) {
 
 impl Read {
     fn near(id: i64, random: &mut Rng) -> Self {
-        match random.u8(..16) {
+        match random.u8(..20) {
             0 => Self::Rows([id, random.i64(0..ITEMS), random.i64(0..ITEMS)]),
             1 => Self::Index(id % SHELVES),
             2 => Self::Composed(id % SHELVES),
             3 => Self::Nested(id % SHELVES),
             4 => Self::Declared(id % SHELVES),
             5 => Self::Query(id % SHELVES),
-            6..9 => Self::Unique(id * CODES + random.i64(0..CODES)),
+            6 => Self::QueryOfTable(id % SHELVES),
+            7 => Self::Indexes([id % SHELVES, random.i64(0..SHELVES)]),
+            8..11 => Self::Unique(id * CODES + random.i64(0..CODES)),
             _ => Self::Row(id),
         }
     }
@@ -105,6 +117,11 @@ impl Read {
             }
             Self::Unique(code) => vec![(Filter::Code(code), owned(items.by_code(code).await?))],
             Self::Index(shelf) => on_shelf(shelf, owned(items.by_shelf(shelf).await?)),
+            Self::Indexes(shelves) => {
+                let lists = items.by_shelf_many(shelves).await?;
+                assert_eq!(lists.len(), shelves.len());
+                shelves.into_iter().map(Filter::Shelf).zip(lists.into_iter().map(owned)).collect()
+            }
             Self::Composed(shelf) => on_shelf(shelf, composed(db, shelf).await?),
             Self::Nested(id) => {
                 let shelf = (id + SHELVES / 2) % SHELVES;
@@ -125,6 +142,10 @@ impl Read {
                 let query = db.query_as::<Item>(ON_SHELF).bind(shelf);
                 let rows = query.depends_on_rows(ItemByShelf(shelf)).fetch_all().await?;
                 on_shelf(shelf, rows.to_vec())
+            }
+            Self::QueryOfTable(shelf) => {
+                let query = db.query_as::<Item>(ON_SHELF).bind(shelf);
+                on_shelf(shelf, query.depends_on::<Item>().fetch_all().await?.to_vec())
             }
         })
     }

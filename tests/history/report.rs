@@ -23,8 +23,8 @@ impl Report {
         self.ledger.reads_by_tier().iter().sum()
     }
 
-    pub fn fault_count(&self) -> usize {
-        self.faults.len()
+    pub fn fault_count(&self) -> u64 {
+        self.faults.len() as u64
     }
 
     pub fn violations(&self, kind: Violation) -> i64 {

@@ -7,6 +7,7 @@ use larder::{Policy, Result, Tx};
 use sqlx::{PgConnection, PgPool, Postgres};
 
 use crate::items::{HOT_ITEMS, ITEMS, Item, next_version, write_raw};
+use crate::judge::Violation;
 use crate::ledger::{Fate, Ledger, SECOND, now};
 use crate::node::Node;
 
@@ -32,10 +33,16 @@ async fn transact(node: &Node, random: &mut Rng) -> Result<()> {
     let mut tx = db.begin().await?;
     let change = Change::lock(ledger, &mut tx, random).await?;
     let doomed = random.u8(..8) == 0;
+    let mut written = Vec::new();
     for &(id, version) in &change.versions {
         let item = Item::at(id, version, if doomed { DOOMED } else { change.attempt });
+        written.push(item.clone());
         if node.role.outbox && random.u8(..4) == 0 {
             write_raw(&mut tx, id, item).await?;
+        } else if random.u8(..64) == 0 {
+            // Seldom, since a wide guard also hides the invalidations that were lost before it.
+            write_raw(&mut tx, id, item).await?;
+            tx.invalidate_model::<Item>();
         } else {
             write_typed(&mut tx, id, version, item, random).await?;
         }
@@ -46,8 +53,18 @@ async fn transact(node: &Node, random: &mut Rng) -> Result<()> {
             savepoint.rollback().await?;
         }
     }
+    if doomed || random.u8(..4) == 0 {
+        let began = node.judge.begin();
+        let seen = tx.get_many::<Item>(change.ids()).await?;
+        if seen != written {
+            node.judge.report(
+                Violation::Unseen,
+                began,
+                format!("wrote {written:?}, read {seen:?}"),
+            );
+        }
+    }
     if doomed {
-        tx.get_many::<Item>(change.ids()).await?;
         ledger.transactions[Fate::RolledBack as usize].add(1);
         return if random.bool() { tx.rollback().await } else { Ok(()) };
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use larder_tests::RedisServer;
+use larder_tests::{Hold, Proxy, RedisServer};
 
 use super::pause;
 use crate::ledger::{Ledger, NODES};
@@ -11,7 +11,8 @@ use crate::node::NAMESPACE;
 use crate::plan::Topology;
 use crate::servers::Servers;
 
-const BUS_MESSAGE: &str = "$7\r\nmessage";
+const BUS: &str = "bus1:0";
+const HOT_ROW: &str = "g1:r:public.items:id:0";
 const GUARD_VALUE: &str = "$16\r\n";
 
 #[derive(Clone, Copy, Debug)]
@@ -28,10 +29,14 @@ pub enum RedisFault {
     /// From a snapshot that holds guards which were deleted since.
     Restart,
     DelayLink,
+    /// Every reply takes most of the deadline, so no breaker opens.
+    Crawl,
     /// A node hears the bus late, and gets its data on time.
     HoldBus,
     /// The reverse.
     HoldData,
+    /// Deletes reach Redis late.
+    HoldDeletes,
     /// Nothing passes, and nothing closes.
     FreezeLink,
     FailOver,
@@ -43,11 +48,13 @@ impl RedisFault {
     pub fn all_on(topology: Topology) -> Vec<Self> {
         use RedisFault::*;
         let particular: &[Self] = match topology {
-            Topology::Single => &[DelayLink, HoldBus, HoldData, FreezeLink],
+            Topology::Single => &[],
             Topology::Sentinel => &[FailOver],
             Topology::Cluster { .. } => &[MigrateSlot, MigrateSlot, FailOver, HandOver],
         };
-        [&[Partition, Outage, Stall, Evict, Flush, Full, Restart], particular].concat()
+        let of_servers = [Partition, Outage, Stall, Evict, Flush, Full, Restart];
+        let of_links = [DelayLink, Crawl, HoldBus, HoldData, HoldDeletes, FreezeLink];
+        [&of_servers[..], &of_links, particular].concat()
     }
 
     pub(super) async fn inflict(
@@ -57,9 +64,15 @@ impl RedisFault {
         ledger: &Ledger,
         random: &mut Rng,
     ) {
-        let key = vital_key(random);
+        // On a cluster, faults hit the shard or the slot of something that every node needs.
+        let key = key(match self {
+            Self::HoldBus => BUS,
+            Self::HoldDeletes => HOT_ROW,
+            _ => random.choice([BUS, "g1:N", HOT_ROW]).unwrap(),
+        });
         let primary = servers.primary_of(&key).await;
         let server = &servers.all()[primary];
+        let links: Vec<&Proxy> = (0..NODES).map(|node| servers.link(node, primary)).collect();
         match self {
             Self::Partition => {
                 servers.shut_out(node).await;
@@ -70,7 +83,7 @@ impl RedisFault {
                 for node in 0..NODES {
                     servers.shut_out(node).await;
                 }
-                pause(1_100).await;
+                ledger.pause(1_400).await;
                 for later in 0..NODES {
                     servers.let_in((node + later) % NODES).await;
                     pause(150).await;
@@ -96,18 +109,28 @@ impl RedisFault {
             }
             Self::DelayLink => {
                 for millis in [1, 2, 3, random.u64(5..40), 0] {
-                    (0..NODES).for_each(|node| {
-                        servers.link(node).delay(Duration::from_millis(millis * (node as u64 % 2)))
-                    });
+                    delay(links.iter().skip(node % 2).step_by(2), millis);
                     pause(millis.min(1) * 250).await;
                 }
             }
-            Self::HoldBus => hold_replies(servers, BUS_MESSAGE, ledger, random).await,
-            Self::HoldData => hold_replies(servers, GUARD_VALUE, ledger, random).await,
+            Self::Crawl => {
+                delay(&links, random.u64(250..480));
+                pause(3_000).await;
+                delay(&links, 0);
+            }
+            Self::HoldBus => hold(&links, |link| link.hold_reply(&key), ledger, random).await,
+            Self::HoldData => {
+                hold(&links, |link| link.hold_reply(GUARD_VALUE), ledger, random).await
+            }
+            Self::HoldDeletes => {
+                // The length tells the guard of a row from the key of a probe.
+                let delete = format!("DEL\r\n${}\r\n{}", key.len(), key.trim_end_matches('0'));
+                hold(&links, |link| link.hold_request(&delete), ledger, random).await;
+            }
             Self::FreezeLink => {
-                servers.link(node).freeze();
+                links[node].freeze();
                 pause(random.u64(300..900)).await;
-                servers.link(node).thaw();
+                links[node].thaw();
             }
             Self::FailOver => servers.fail_over(&key).await,
             Self::HandOver => servers.hand_over(&key).await,
@@ -123,10 +146,12 @@ impl RedisFault {
     }
 }
 
-/// On a cluster, faults hit the shard or the slot of something that every node needs.
-fn vital_key(random: &mut Rng) -> String {
-    let name = random.choice(["bus1:0", "g1:N", "g1:r:public.items:id:0"]).unwrap();
+fn key(name: &str) -> String {
     format!("larder:{NAMESPACE}:{name}")
+}
+
+fn delay<'a>(links: impl IntoIterator<Item = &'a &'a Proxy>, millis: u64) {
+    links.into_iter().for_each(|link| link.delay(Duration::from_millis(millis)));
 }
 
 /// Deletes guards, entries and locks alike, and tells nobody.
@@ -143,10 +168,10 @@ async fn evict(server: &RedisServer, random: &mut Rng) {
     }
 }
 
-/// Again and again on every node, holds the next reply that has `bytes` and all behind it.
-async fn hold_replies(servers: &Servers, bytes: &str, ledger: &Ledger, random: &mut Rng) {
+/// Again and again on every link, holds what the trap catches and all behind it.
+async fn hold(links: &[&Proxy], trap: impl Fn(&Proxy) -> Hold, ledger: &Ledger, random: &mut Rng) {
     for _ in 0..12 {
-        let _holds: Vec<_> = (0..NODES).map(|node| servers.link(node).hold_reply(bytes)).collect();
+        let _holds: Vec<_> = links.iter().copied().map(&trap).collect();
         ledger.pause(random.i64(20..120)).await;
     }
 }

@@ -18,7 +18,7 @@ const LAG: Duration = Duration::from_millis(300);
 const HANDOVER: Duration = Duration::from_secs(6);
 
 pub async fn start_patient_sentinels() -> SentinelGroup {
-    let group = SentinelGroup::start().await;
+    let group = SentinelGroup::behind_proxies().await;
     suspect_after(&group, PATIENT).await;
     group
 }

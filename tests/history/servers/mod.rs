@@ -12,7 +12,8 @@ use crate::plan::Topology;
 pub enum Servers {
     /// With a link for each node.
     Single(RedisServer, Vec<Proxy>),
-    /// These two hand out their own addresses, so no proxy fits in. Each node has a user instead.
+    /// These two hand out their own addresses, so all nodes share each server's proxy. To
+    /// be shut out alone, each has a user of its own.
     Sentinel(SentinelGroup),
     Cluster(RedisCluster),
 }
@@ -46,10 +47,9 @@ impl Servers {
                 Self::Single(server, links)
             }
             Topology::Sentinel => Self::Sentinel(failover::start_patient_sentinels().await),
-            Topology::Cluster { replicas: true } => {
-                Self::Cluster(RedisCluster::with_replicas().await)
+            Topology::Cluster { replicas } => {
+                Self::Cluster(RedisCluster::behind_proxies(replicas).await)
             }
-            Topology::Cluster { replicas: false } => Self::Cluster(RedisCluster::start().await),
         };
         for server in servers.all() {
             add_users(server).await;
@@ -63,7 +63,8 @@ impl Servers {
             Self::Single(_, links) => Address::Single(links[node].redis_url()),
             Self::Sentinel(group) => Address::Sentinel(group.urls(), url(SentinelGroup::SERVICE)),
             Self::Cluster(cluster) => {
-                let url = |server: &RedisServer| url(&format!("127.0.0.1:{}", server.port()));
+                let url =
+                    |server: &RedisServer| url(&format!("127.0.0.1:{}", server.announced_port()));
                 Address::Cluster(cluster.nodes.iter().map(url).collect())
             }
         }
@@ -94,9 +95,12 @@ impl Servers {
         }
     }
 
-    pub fn link(&self, node: usize) -> &Proxy {
-        let Self::Single(_, links) = self else { panic!("only a single server has proxies") };
-        &links[node]
+    /// The proxy between a node and a server.
+    pub fn link(&self, node: usize, server: usize) -> &Proxy {
+        match self {
+            Self::Single(_, links) => &links[node],
+            _ => self.all()[server].front(),
+        }
     }
 
     /// Cuts a node's connections and refuses new ones.

@@ -15,18 +15,23 @@ pub struct RedisCluster {
 
 impl RedisCluster {
     pub async fn start() -> Self {
-        Self::with_nodes(SHARDS).await
+        Self::with_nodes(SHARDS, false).await
     }
 
     /// Starts with one replica for each primary.
     pub async fn with_replicas() -> Self {
-        Self::with_nodes(2 * SHARDS).await
+        Self::with_nodes(2 * SHARDS, false).await
     }
 
-    async fn with_nodes(count: usize) -> Self {
+    /// The cluster names each node's [`front`](RedisServer::front). Gossip goes around them.
+    pub async fn behind_proxies(replicas: bool) -> Self {
+        Self::with_nodes(if replicas { 2 * SHARDS } else { SHARDS }, true).await
+    }
+
+    async fn with_nodes(count: usize, fronted: bool) -> Self {
         let mut cluster = Self { nodes: Vec::new(), gossip_ports: Vec::new() };
         for _ in 0..count {
-            cluster.add_node().await;
+            cluster.add_node(fronted).await;
         }
         for (index, replica) in cluster.nodes.iter().enumerate().skip(SHARDS) {
             let command = ("CLUSTER", "REPLICATE", id(&cluster.nodes[index - SHARDS]).await);
@@ -40,9 +45,10 @@ impl RedisCluster {
         cluster
     }
 
-    async fn add_node(&mut self) {
+    async fn add_node(&mut self, fronted: bool) {
         let (index, gossip_port) = (self.nodes.len(), Port::reserve());
         let node = RedisServer::options()
+            .fronted(fronted)
             .setting("cluster-enabled yes")
             .setting(format!("cluster-port {}", gossip_port.number()))
             .setting("cluster-node-timeout 3000")
@@ -58,7 +64,8 @@ impl RedisCluster {
             node.run(("CLUSTER", "ADDSLOTSRANGE", first, end - 1)).await;
         }
         for (peer, peer_gossip) in self.nodes.iter().zip(&self.gossip_ports) {
-            node.run(("CLUSTER", "MEET", "127.0.0.1", peer.port(), peer_gossip.number())).await;
+            let ports = (peer.announced_port(), peer_gossip.number());
+            node.run(("CLUSTER", "MEET", "127.0.0.1", ports)).await;
         }
         self.nodes.push(node);
         self.gossip_ports.push(gossip_port);
@@ -93,7 +100,7 @@ impl RedisCluster {
             ports.iter().all(|port| port.is_some() && *port == ports[0])
         })
         .await;
-        self.nodes.iter().position(|node| Some(node.port()) == ports[0]).unwrap()
+        self.nodes.iter().position(|node| Some(node.announced_port()) == ports[0]).unwrap()
     }
 
     /// Marks a slot as moving to the next shard. Its keys stay where they are.

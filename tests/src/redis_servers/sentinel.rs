@@ -17,8 +17,18 @@ impl SentinelGroup {
     pub const SERVICE: &str = "larder";
 
     pub async fn start() -> Self {
-        let primary = RedisServer::start().await;
-        let replica = primary.start_replica().await;
+        Self::start_with(false).await
+    }
+
+    /// The sentinels name each server's [`front`](RedisServer::front).
+    pub async fn behind_proxies() -> Self {
+        Self::start_with(true).await
+    }
+
+    async fn start_with(fronted: bool) -> Self {
+        let primary = RedisServer::options().fronted(fronted).start().await;
+        let replica = RedisServer::options().fronted(fronted).start().await;
+        replica.follow(&primary).await;
         let mut sentinels = Vec::new();
         for _ in 0..3 {
             sentinels.push(start_sentinel(&primary).await);
@@ -45,7 +55,7 @@ impl SentinelGroup {
             ports.iter().all(|port| *port == ports[0])
         })
         .await;
-        self.servers.iter().position(|server| server.port() == ports[0]).unwrap()
+        self.servers.iter().position(|server| server.announced_port() == ports[0]).unwrap()
     }
 
     pub async fn primary(&self) -> &RedisServer {
@@ -103,7 +113,7 @@ async fn start_sentinel(primary: &RedisServer) -> RedisServer {
     let service = SentinelGroup::SERVICE;
     let sentinel = RedisServer::options()
         .sentinel()
-        .setting(format!("sentinel monitor {service} 127.0.0.1 {} 2", primary.port()))
+        .setting(format!("sentinel monitor {service} 127.0.0.1 {} 2", primary.announced_port()))
         .setting(format!("sentinel down-after-milliseconds {service} 2000"))
         .setting(format!("sentinel failover-timeout {service} 3000"))
         .start()

@@ -17,6 +17,7 @@ pub struct RedisOptions {
     password: Option<String>,
     tls: bool,
     sentinel: bool,
+    fronted: bool,
 }
 
 impl RedisOptions {
@@ -42,6 +43,12 @@ impl RedisOptions {
         self
     }
 
+    /// Has sentinels and cluster nodes name a proxy in the server's place.
+    pub(super) fn fronted(mut self, fronted: bool) -> Self {
+        self.fronted = fronted;
+        self
+    }
+
     pub async fn start(self) -> RedisServer {
         let (folder, port) = (TempDir::with_prefix("larder-").unwrap(), Port::reserve());
         let mut config = vec!["bind 127.0.0.1".to_owned(), format!("port {}", port.number())];
@@ -50,10 +57,14 @@ impl RedisOptions {
         }
         let tls = self.tls.then(|| TlsEndpoint::create(folder.path()));
         config.extend(tls.iter().map(TlsEndpoint::settings));
+        let front = if self.fronted { Some(Proxy::to(port.number()).await) } else { None };
+        if let Some(port) = front.as_ref().map(Proxy::port) {
+            config.extend(["replica", "cluster"].map(|it| format!("{it}-announce-port {port}")));
+        }
         config.extend(self.settings.iter().cloned());
         fs::write(folder.path().join("redis.conf"), config.join("\n")).unwrap();
 
-        let mut server = RedisServer { process: None, options: self, tls, folder, port };
+        let mut server = RedisServer { process: None, options: self, tls, front, folder, port };
         server.restart().await;
         server
     }
@@ -67,6 +78,7 @@ pub struct RedisServer {
     process: Option<Process>,
     options: RedisOptions,
     tls: Option<TlsEndpoint>,
+    front: Option<Proxy>,
     folder: TempDir,
     port: Port,
 }
@@ -89,7 +101,7 @@ impl RedisServer {
 
     /// Makes this server a replica of `primary` and waits until it has the data.
     pub async fn follow(&self, primary: &Self) {
-        self.run(("REPLICAOF", "127.0.0.1", primary.port())).await;
+        self.run(("REPLICAOF", "127.0.0.1", primary.announced_port())).await;
         self.synchronised().await;
     }
 
@@ -102,6 +114,16 @@ impl RedisServer {
 
     pub fn port(&self) -> u16 {
         self.port.number()
+    }
+
+    /// The port that sentinels and cluster nodes give to clients.
+    pub fn announced_port(&self) -> u16 {
+        self.front.as_ref().map_or(self.port(), Proxy::port)
+    }
+
+    /// The proxy on that port.
+    pub fn front(&self) -> &Proxy {
+        self.front.as_ref().expect("this server was started without a proxy")
     }
 
     /// The URL without TLS, with the password if there is one.
