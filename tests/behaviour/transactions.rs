@@ -99,6 +99,32 @@ each_database!(
     }
 );
 
+each_database!(
+    #[on(postgres, mysql)]
+    mod isolation {
+        #[tokio::test]
+        async fn the_level_decides_what_is_seen_and_lasts_for_one_transaction() {
+            let world = World::<DB>::new().await;
+            let db = World::node_on(world.database.pool(1).await, world.cache()).await;
+            let other = world.node().await;
+            for (level, sees_commits) in [
+                (Some(Isolation::RepeatableRead), false),
+                (Some(Isolation::ReadCommitted), true),
+                (None, DB::DIALECT == "postgres"),
+            ] {
+                let mut tx = match level {
+                    Some(level) => db.begin_with(level).await.unwrap(),
+                    None => db.begin().await.unwrap(),
+                };
+                let before = tx.get::<Product>(1).await.unwrap().unwrap().price;
+                set_price(&other, 1, before + 1).await;
+                let after = tx.get::<Product>(1).await.unwrap().unwrap().price;
+                assert_eq!(after > before, sees_commits, "{level:?}");
+            }
+        }
+    }
+);
+
 #[tokio::test]
 async fn postgres_runs_at_the_isolation_level_that_was_asked_for() {
     let world = World::<Postgres>::new().await;

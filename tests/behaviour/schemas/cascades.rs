@@ -145,3 +145,19 @@ async fn postgres_a_key_on_a_partition_or_an_heir_cascades_into_its_root() {
         assert!(site.read(async |db| db.repo::<Clerk>().get(1).await).await.is_none());
     }
 }
+
+#[tokio::test]
+async fn postgres_a_row_that_leaves_the_partition_that_a_key_points_at_cascades_as_deleted() {
+    let site = Site::<sqlx::Postgres>::new(
+        "CREATE TABLE cascade_lands (id BIGINT PRIMARY KEY, name TEXT) PARTITION BY RANGE (id);
+         CREATE TABLE near PARTITION OF cascade_lands FOR VALUES FROM (0) TO (10);
+         CREATE TABLE far PARTITION OF cascade_lands DEFAULT;
+         CREATE TABLE cascade_clerks (id BIGINT PRIMARY KEY, boss_id BIGINT,
+             town_id BIGINT REFERENCES near ON DELETE CASCADE);
+         INSERT INTO cascade_lands VALUES (1, 'north'); INSERT INTO cascade_clerks VALUES (1, NULL, 1)",
+    )
+    .await;
+    assert!(site.read(async |db| db.repo::<Clerk>().get(1).await).await.is_some());
+    site.writer.repo::<Land>().modify(1, |land| land.id = 11).await.unwrap();
+    assert!(site.read(async |db| db.repo::<Clerk>().get(1).await).await.is_none());
+}

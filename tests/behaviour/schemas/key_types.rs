@@ -150,3 +150,50 @@ async fn mysql_unsigned_and_zerofill_keys_are_spelled_as_numbers() {
         assert!(at_gate().await.is_empty());
     }
 }
+
+/// Whole units, which the table holds as hundredths.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, larder::KeyPart)]
+#[key(transparent)]
+struct Units(i64);
+
+impl From<i64> for Units {
+    fn from(hundredths: i64) -> Self {
+        Self(hundredths / 100)
+    }
+}
+
+impl From<Units> for i64 {
+    fn from(units: Units) -> Self {
+        units.0 * 100
+    }
+}
+
+larder::cache_key! {
+    Offers(price: Units) -> i64 = "keyed:offers:{price}";
+}
+
+#[derive(Debug, PartialEq, sqlx::FromRow, larder::Cached)]
+#[cache(table = "keyed_offers", invalidates(Offers(price)))]
+struct Offer {
+    #[cache(id)]
+    id: i64,
+    #[sqlx(try_from = "i64")]
+    price: Units,
+}
+
+#[tokio::test]
+async fn sqlite_a_declared_key_follows_a_field_that_is_converted_to_be_stored() {
+    let table = "CREATE TABLE keyed_offers (id INTEGER PRIMARY KEY, price INT)";
+    let site = Site::<sqlx::Sqlite>::new(table).await;
+    for id in 1..=2 {
+        site.writer.repo::<Offer>().insert(&Offer { id, price: Units(3) }).await.unwrap();
+        let offers = site.read(async |db| {
+            let offers = db.fetch(Offers(Units(3)), |cx| async move {
+                let count = "SELECT COUNT(*) FROM keyed_offers WHERE price = 300";
+                Ok(sqlx::query_scalar(count).fetch_one(cx.pool()).await?)
+            });
+            offers.await
+        });
+        assert_eq!(*offers.await, id);
+    }
+}

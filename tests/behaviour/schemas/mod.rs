@@ -7,6 +7,7 @@ mod collations;
 mod contention;
 mod fields;
 mod key_types;
+mod migrations;
 mod poolers;
 mod random;
 mod site;

@@ -112,6 +112,72 @@ each_database!(
     }
 );
 
+each_database!(
+    #[on(postgres, mysql)]
+    mod routines {
+        #[tokio::test]
+        async fn what_a_trigger_writes_through_routines_is_invalidated() {
+            let count = "UPDATE triggered_posts SET replies = replies + 1 WHERE id = post";
+            let postgres = format!(
+                "CREATE PROCEDURE add_one(post BIGINT) BEGIN ATOMIC {count}; END;
+                 CREATE PROCEDURE recount(post BIGINT) LANGUAGE plpgsql AS 'BEGIN CALL add_one(post); END';"
+            );
+            let mysql = format!(
+                "CREATE PROCEDURE add_one(post BIGINT) {count};
+                 CREATE PROCEDURE recount(post BIGINT) CALL add_one(post);"
+            );
+            let site = Site::<DB>::new(&format!(
+                "{TABLES} INSERT INTO triggered_posts VALUES (1, 'a', 0); {} {}",
+                by_dialect::<DB>(&postgres, &mysql, ""),
+                trigger::<DB>(
+                    "tally",
+                    "AFTER INSERT ON triggered_replies",
+                    "CALL Recount(NEW.post_id)"
+                ),
+            ))
+            .await;
+            for id in 1..=2 {
+                site.writer.repo::<Reply>().insert(&Reply { id, post_id: 1 }).await.unwrap();
+                let post = site.read(async |db| db.repo::<Post>().get(1).await).await;
+                assert_eq!(post.unwrap().replies, id);
+            }
+        }
+    }
+);
+
+#[tokio::test]
+async fn postgres_what_a_deferred_trigger_writes_is_invalidated_before_the_commit_returns() {
+    let deferred = |name: &str, table: &str, body: &str| {
+        trigger::<sqlx::Postgres>(
+            name,
+            &format!("AFTER INSERT ON {table} INITIALLY DEFERRED"),
+            body,
+        )
+        .replace("CREATE TRIGGER", "CREATE CONSTRAINT TRIGGER")
+    };
+    let lower = "UPDATE triggered_posts SET slug = lower(slug) WHERE id = NEW.id";
+    let count = "UPDATE triggered_posts SET replies = replies + 1 WHERE id = NEW.post_id";
+    let schema = format!(
+        "{TABLES} {} {}",
+        deferred("fold", "triggered_posts", lower),
+        deferred("tally", "triggered_replies", count),
+    );
+    for captured in [&[][..], &["triggered_posts"]] {
+        let site = Site::<sqlx::Postgres>::capturing(&schema, captured).await;
+        let replies = async || {
+            let found = site.read(async |db| db.repo::<Post>().by_slug("a").await).await;
+            found.first().map(|post| post.replies)
+        };
+        assert_eq!(replies().await, None);
+        site.writer.repo::<Post>().insert(&post(1, "A")).await.unwrap();
+        assert_eq!(replies().await, Some(0));
+        let mut tx = site.writer.begin().await.unwrap();
+        tx.insert(&Reply { id: 1, post_id: 1 }).await.unwrap();
+        assert!(swept(&tx.commit().await.unwrap(), "triggered_posts"));
+        assert_eq!(replies().await, Some(1));
+    }
+}
+
 // MySQL lets no trigger write its own table.
 each_database!(
     #[on(postgres, sqlite)]
@@ -125,6 +191,21 @@ each_database!(
                 site.writer.repo::<Post>().insert(&post(id, "new")).await.unwrap();
                 let found = site.read(async |db| db.repo::<Post>().by_slug("old").await).await;
                 assert_eq!(ids(&found), old);
+            }
+        }
+
+        #[tokio::test]
+        async fn a_row_that_a_trigger_takes_a_unique_value_from_is_invalidated() {
+            let body = "UPDATE triggered_posts SET slug = 'was ' || slug WHERE slug = NEW.slug";
+            let site = Site::<DB>::new(&format!(
+                "{TABLES} CREATE UNIQUE INDEX slugs ON triggered_posts (slug); {}",
+                trigger::<DB>("take", "BEFORE INSERT ON triggered_posts", body)
+            ))
+            .await;
+            for (id, slug) in [(1, "a"), (2, "was a")] {
+                site.writer.repo::<Post>().insert(&post(id, "a")).await.unwrap();
+                let first = site.read(async |db| db.repo::<Post>().get(1).await).await;
+                assert_eq!(first.unwrap().slug, slug);
             }
         }
     }

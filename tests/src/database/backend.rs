@@ -87,8 +87,9 @@ impl Backend for Postgres {
 impl Backend for MySql {
     const DIALECT: &str = "mysql";
     const ID: &str = "BIGINT AUTO_INCREMENT PRIMARY KEY";
-    // MariaDB's `utf8mb4_bin` ignores trailing spaces.
-    const TEXT: &str = "VARCHAR(255) CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin";
+    // `utf8mb4_bin` ignores trailing spaces. MariaDB and MySQL each read one of the comments.
+    const TEXT: &str = "VARCHAR(255) CHARACTER SET utf8mb4 \
+        /*M! COLLATE utf8mb4_nopad_bin */ /*!80017 COLLATE utf8mb4_0900_bin */";
     const TEXT_NOCASE: &str = "VARCHAR(255) CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci";
     const BYTES: &str = "VARBINARY(255)";
     const SERVER_VARIABLE: Option<&str> = Some("LARDER_TEST_MYSQL");

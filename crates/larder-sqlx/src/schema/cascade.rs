@@ -39,6 +39,8 @@ struct Step {
     table: TableName,
     fate: Fate,
     fires_triggers: bool,
+    /// It may happen during COMMIT, after what capture reports has been collected.
+    is_deferred: bool,
 }
 
 impl Referrer {
@@ -47,10 +49,12 @@ impl Referrer {
             (Fate::Deleted, Action::Nothing, _) | (Fate::Updated, _, Action::Nothing) => {
                 return None;
             }
+            (Fate::Updated, _, Action::AsDelete) => return self.step::<DB>(Fate::Deleted),
             (Fate::Deleted, Action::Cascade, _) => Fate::Deleted,
             _ => Fate::Updated,
         };
-        Some(Step { table: self.table.clone(), fate, fires_triggers: DB::CASCADES_FIRE_TRIGGERS })
+        let (table, fires_triggers) = (self.table.clone(), DB::CASCADES_FIRE_TRIGGERS);
+        Some(Step { table, fate, fires_triggers, is_deferred: false })
     }
 }
 
@@ -61,6 +65,7 @@ fn steps_of_any_write<DB: Dialect>(catalog: &Catalog) -> Vec<Step> {
             table: table.clone(),
             fate,
             fires_triggers: true,
+            is_deferred: catalog.has_deferred_triggers,
         })
     };
     written_tables::<DB>(catalog).into_iter().chain(replaced).flat_map(either_fate).collect()
@@ -109,13 +114,16 @@ impl<DB: Dialect> Walk<'_, DB> {
                 continue;
             }
             // What capture reports leads on to its own side effects.
-            if self.follows_capture && step.fires_triggers && catalog.is_captured::<DB>() {
+            let is_reported = self.follows_capture && step.fires_triggers && !step.is_deferred;
+            if is_reported && catalog.is_captured::<DB>() {
                 continue;
             }
             guards.extend(wide_guards(catalog));
-            next.extend(catalog.referrers.iter().filter_map(|child| child.step::<DB>(step.fate)));
-            if step.fires_triggers {
-                next.extend(steps_of_any_write::<DB>(catalog));
+            let cascaded = catalog.referrers.iter().filter_map(|child| child.step::<DB>(step.fate));
+            let triggered = step.fires_triggers.then(|| steps_of_any_write::<DB>(catalog));
+            for mut following in cascaded.chain(triggered.unwrap_or_default()) {
+                following.is_deferred |= step.is_deferred;
+                next.push(following);
             }
         }
         Ok(Vec::from_iter(guards))

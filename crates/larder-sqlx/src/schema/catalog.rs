@@ -1,5 +1,6 @@
 //! A table as the database describes it.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use larder_core::KeyKind;
@@ -59,7 +60,9 @@ pub struct Catalog {
     pub referrers: Vec<Referrer>,
     /// A trigger of the application's may change a row after RETURNING has read it.
     pub has_other_triggers: bool,
-    /// The text of those triggers.
+    /// On Postgres, whether one of them may wait for COMMIT.
+    pub has_deferred_triggers: bool,
+    /// The text of those triggers, and of the routines that they call.
     pub other_trigger_source: Vec<String>,
     /// On SQLite, whether a constraint makes room for a row by deleting others.
     pub replaces_on_conflict: bool,
@@ -98,7 +101,6 @@ impl Unique {
     /// Whether a piece of SQL has the column's name as a word.
     pub fn mentions(sql: &str, column: &str) -> bool {
         let (sql, column) = (sql.to_lowercase(), column.to_lowercase());
-        let is_word = |c: char| c.is_alphanumeric() || c == '_';
         sql.match_indices(&column).any(|(at, _)| {
             !sql[..at].ends_with(is_word) && !sql[at + column.len()..].starts_with(is_word)
         })
@@ -108,7 +110,7 @@ impl Unique {
 #[derive(Debug)]
 pub struct Referrer {
     pub table: TableName,
-    /// The columns of this table that it points at.
+    /// The columns of this table whose change sets off `on_update`.
     pub referenced: Vec<String>,
     pub on_delete: Action,
     pub on_update: Action,
@@ -121,6 +123,8 @@ pub enum Action {
     Cascade,
     /// SET NULL or SET DEFAULT.
     Overwrite,
+    /// For an update: whatever a delete does.
+    AsDelete,
 }
 
 impl Action {
@@ -141,6 +145,21 @@ impl Catalog {
     pub fn add_other_trigger(&mut self, source: String) {
         self.has_other_triggers = true;
         self.other_trigger_source.push(source);
+    }
+
+    /// Takes the names and texts of routines, and adds those that the triggers lead to.
+    pub fn add_called_routines(&mut self, mut routines: Vec<(String, String)>) {
+        let mut next = 0;
+        while let Some(source) = self.other_trigger_source.get(next) {
+            let source = source.to_lowercase();
+            let words: HashSet<&str> = source.split(|c| !is_word(c)).collect();
+            let is_called = |name: &str| {
+                name.to_lowercase().split(|c| !is_word(c)).all(|word| words.contains(word))
+            };
+            let called = routines.extract_if(.., |(name, _)| is_called(name));
+            self.other_trigger_source.extend(called.map(|(_, source)| source));
+            next += 1;
+        }
     }
 
     pub fn table_name(&self) -> TableName {
@@ -175,4 +194,8 @@ impl Catalog {
     pub fn is_captured<DB: Syntax>(&self) -> bool {
         self.capture_has(MARK) && DB::capture_marks(self).iter().all(|mark| self.capture_has(mark))
     }
+}
+
+fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
 }

@@ -90,7 +90,7 @@ impl Schema {
     ) -> Result<Arc<Table>> {
         let refuse = |why: &str| {
             // A migration may yet mend it.
-            self.tables.write().remove(name);
+            self.forget(name);
             Err(ErrorKind::Setup.error(format!("{name} {why}")))
         };
         match self.find_table::<DB>(connection, name).await? {
@@ -156,11 +156,22 @@ impl Schema {
         model: &'static Model,
     ) -> Result<Arc<Plan>> {
         // A model that does not fit may do so after a migration.
-        let forget =
-            |_: &larder_core::Error| drop(self.tables.write().remove(&TableName::of(model)));
-        let plan = Arc::new(Plan::new::<DB>(model, table).inspect_err(forget)?);
+        let name = TableName::of(model);
+        let plan = Arc::new(Plan::new::<DB>(model, table).inspect_err(|_| self.forget(&name))?);
         let mut plans = self.plans.write().unwrap_or_else(PoisonError::into_inner);
-        plans.insert(std::ptr::from_ref(model).addr(), plan.clone());
+        if self.known_table(&name).is_some_and(|known| Arc::ptr_eq(&known, &plan.table)) {
+            plans.insert(std::ptr::from_ref(model).addr(), plan.clone());
+        }
         Ok(plan)
+    }
+
+    /// The plans of the table's other models go too. Their writes would not invalidate an index on
+    /// a column that it has since gained.
+    fn forget(&self, name: &TableName) {
+        let mut plans = self.plans.write().unwrap_or_else(PoisonError::into_inner);
+        let mut tables = self.tables.write();
+        let Some(forgotten) = tables.remove(name) else { return };
+        tables.retain(|_, table| table.whole != forgotten.whole);
+        plans.retain(|_, plan| plan.table.whole != forgotten.whole);
     }
 }

@@ -48,12 +48,16 @@ impl Plan {
         let catalog = &table.catalog;
         let mut columns = Vec::new();
         let mut select_list = Vec::new();
+        // SQLite takes a bare name in quotes for a string, once a migration has renamed its column.
+        let qualifier = DB::quote(&catalog.name);
         for (position, column) in model.columns.iter().enumerate() {
             let quoted = catalog
                 .find::<DB>(column.name)
                 .map(|found| DB::quote(&catalog.columns[found].name));
             match &quoted {
-                Some(quoted) => select_list.push(format!("{quoted} AS {}", DB::quote(column.name))),
+                Some(quoted) => {
+                    select_list.push(format!("{qualifier}.{quoted} AS {}", DB::quote(column.name)))
+                }
                 None if may_lack(model, position) => {}
                 None => return Err(missing_column(model, &table, column.name)),
             }
@@ -167,8 +171,12 @@ impl Access {
             tracing::info!(model = model.name, columns = ?names, "equality here is not byte equality, so all values share one guard");
         }
         let naming = table.catalog.guards();
-        let wide: Vec<Guard> =
+        let mut wide: Vec<Guard> =
             [naming.whole()].into_iter().chain(order.map(|_| naming.lookups())).collect();
+        // One more guard keeps these rows from a node that has started since the columns were added.
+        let all = model.columns.iter().map(|column| column.name);
+        let lacking = Vec::from_iter(all.filter(|name| table.catalog.find::<DB>(name).is_none()));
+        wide.extend((!lacking.is_empty()).then(|| naming.whole_index(&lacking)));
         let choose = |by_key, coarse: Guard| {
             if exact {
                 Guards { common: wide.as_slice().into(), by_key: Some(by_key) }

@@ -127,10 +127,11 @@ impl Table {
         let family = (declared.family)();
         let fields = self.locate::<DB>(model, declared.columns)?;
         let column = |argument: &larder_core::family::Argument| {
-            fields
-                .get(argument.field)
-                .copied()
-                .filter(|&column| self.is_exact(column, argument.kind))
+            let column = *fields.get(argument.field)?;
+            // The field's own kind is opaque if sqlx converts it.
+            let of_field = model.columns[declared.columns[argument.field]].kind;
+            (self.is_exact(column, argument.kind) && self.is_exact(column, of_field))
+                .then_some(column)
         };
         Some(ByValue {
             columns: family.arguments.iter().map(column).collect::<Option<_>>()?,

@@ -27,6 +27,7 @@ pub(super) fn written_tables<DB: Syntax>(catalog: &Catalog) -> Vec<TableName> {
         for statement in tokens(source).split(|&token| token == ";") {
             for (verb, table) in targets::<DB>(statement) {
                 let is_own_row = is(verb, "update")
+                    && !catalog.has_deferred_triggers
                     && table.name.eq_ignore_ascii_case(&catalog.name)
                     && table.schema.as_ref().is_none_or(|schema| *schema == catalog.schema)
                     && ends_with_own_key::<DB>(statement, catalog);
@@ -58,10 +59,15 @@ fn targets<'a, DB: Syntax>(statement: &[&'a str]) -> impl Iterator<Item = (&'a s
     })
 }
 
-/// Whether the statement ends as in `WHERE id = NEW.id`.
+/// Whether the statement ends as in `WHERE id = NEW.id`, and does not assign that column, which
+/// would take the value from another row.
 fn ends_with_own_key<DB: Syntax>(statement: &[&str], catalog: &Catalog) -> bool {
-    let &[.., clause, column, "=", row, ".", same] = statement else { return false };
+    let &[ref start @ .., clause, column, "=", row, ".", same] = statement else { return false };
     let column = name::<DB>(column);
+    let assignments = start.rsplit(|word| is(word, "update")).next().unwrap_or_default();
+    let is_assigned = assignments.windows(3).any(|words| {
+        words[0] != "." && is(&name::<DB>(words[1]), &column) && ["=", ",", ")"].contains(&words[2])
+    });
     let is_key = is(&column, "rowid")
         || catalog.uniques.iter().any(|unique| {
             unique.predicate.is_none() && matches!(&unique.columns[..], [only] if is(only, &column))
@@ -70,6 +76,7 @@ fn ends_with_own_key<DB: Syntax>(statement: &[&str], catalog: &Catalog) -> bool 
         && (is(row, "new") || is(row, "old"))
         && name::<DB>(same) == column
         && is_key
+        && !is_assigned
 }
 
 /// Words, quoted names and single signs. Strings are read too, since they may be executed.

@@ -38,6 +38,9 @@ const TRIGGERS: &str = "
 SELECT TRIGGER_NAME, EVENT_MANIPULATION, ACTION_STATEMENT FROM information_schema.TRIGGERS
 WHERE EVENT_OBJECT_SCHEMA = ? AND EVENT_OBJECT_TABLE = ?";
 
+const ROUTINES: &str = "
+SELECT ROUTINE_NAME, ROUTINE_DEFINITION FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ?";
+
 pub(super) async fn describe(
     connection: &mut MySqlConnection,
     table: &TableName,
@@ -97,6 +100,10 @@ pub(super) async fn describe(
         } else {
             catalog.add_other_trigger(body);
         }
+    }
+    if catalog.has_other_triggers {
+        let routines: Vec<[String; 2]> = ask(connection, ROUTINES, &[&schema]).await?;
+        catalog.add_called_routines(routines.into_iter().map(Into::into).collect());
     }
     Ok(Some(catalog))
 }

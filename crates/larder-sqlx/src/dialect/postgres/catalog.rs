@@ -38,12 +38,21 @@ SELECT ARRAY(
        pg_get_expr(i.indpred, i.indrelid)
 FROM pg_index i WHERE i.indrelid = $1 AND i.indisunique AND i.indisvalid";
 
-/// Keys that are declared on a partition, or point at one, count for the partitioned table.
+/// Keys that are declared on a partition, or point at one, count for the partitioned table. The last
+/// column is the partition keys, if a row that they move counts as deleted: for a foreign key that
+/// points at one partition, and before Postgres 15 for any.
 const REFERRERS: &str = "
 WITH RECURSIVE tree(oid) AS (
     SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
 SELECT DISTINCT n.nspname::text, c.relname::text, k.confdeltype::text, k.confupdtype::text,
-       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = k.confrelid AND attnum = ANY (k.confkey))
+       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = k.confrelid AND attnum = ANY (k.confkey)),
+       ARRAY(
+           SELECT DISTINCT a.attname::text
+           FROM pg_partitioned_table p JOIN tree ON tree.oid = p.partrelid
+           JOIN pg_attribute a ON a.attrelid = p.partrelid AND a.attnum > 0 AND NOT a.attisdropped
+           WHERE (a.attnum = ANY (p.partattrs::int2[]) OR p.partexprs IS NOT NULL)
+             AND k.confrelid <> $1
+             AND (k.conparentid = 0 OR current_setting('server_version_num')::int < 150000))
 FROM pg_constraint k
 JOIN pg_class c ON c.oid = coalesce(pg_partition_root(k.conrelid), k.conrelid)
 JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -53,13 +62,22 @@ WHERE k.contype = 'f' AND k.confrelid IN (SELECT oid FROM tree)";
 const TRIGGERS: &str = "
 WITH RECURSIVE tree(oid) AS (
     SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
-SELECT c.oid = $1, c.relispartition, n.nspname::text, c.relname::text, t.tgname::text, p.prosrc
+SELECT c.oid = $1, c.relispartition, n.nspname::text, c.relname::text, t.tgname::text, p.prosrc,
+       t.tgdeferrable IS TRUE
 FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_trigger t ON t.tgrelid = c.oid AND NOT t.tgisinternal AND t.tgenabled IN ('O', 'A')
 LEFT JOIN pg_proc p ON p.oid = t.tgfoid
 ORDER BY 3, 4";
 
-type TriggerRow = (bool, bool, String, String, Option<String>, Option<String>);
+/// Those that may write. The source of one that was given as `BEGIN ATOMIC` is empty.
+const ROUTINES: &str = "
+SELECT proname::text, CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END
+FROM pg_proc
+WHERE provolatile = 'v' AND prokind IN ('f', 'p') AND prorettype <> 'trigger'::regtype
+  AND pronamespace <> 'pg_catalog'::regnamespace";
+
+type ReferrerRow = (String, String, String, String, Vec<String>, Vec<String>);
+type TriggerRow = (bool, bool, String, String, Option<String>, Option<String>, bool);
 
 pub(super) async fn describe(
     connection: &mut PgConnection,
@@ -96,10 +114,18 @@ pub(super) async fn describe(
         .uniques
         .extend(uniques.into_iter().map(|(columns, predicate)| Unique { columns, predicate }));
 
-    let referrers: Vec<(String, String, String, String, Vec<String>)> =
+    let referrers: Vec<ReferrerRow> =
         sqlx::query_as(REFERRERS).bind(oid).fetch_all(&mut *connection).await?;
-    for (schema, name, on_delete, on_update, referenced) in referrers {
+    for (schema, name, on_delete, on_update, referenced, moved_by) in referrers {
         let table = TableName::new(Some(&schema), &name);
+        if !moved_by.is_empty() {
+            catalog.referrers.push(Referrer {
+                table: table.clone(),
+                referenced: moved_by,
+                on_delete: action(&on_delete),
+                on_update: Action::AsDelete,
+            });
+        }
         catalog.referrers.push(Referrer {
             table,
             referenced,
@@ -109,8 +135,9 @@ pub(super) async fn describe(
     }
 
     let triggers: Vec<TriggerRow> =
-        sqlx::query_as(TRIGGERS).bind(oid).fetch_all(connection).await?;
-    for (is_root, is_partition, schema, name, trigger, source) in triggers {
+        sqlx::query_as(TRIGGERS).bind(oid).fetch_all(&mut *connection).await?;
+    for (is_root, is_partition, schema, name, trigger, source, is_deferrable) in triggers {
+        catalog.has_deferred_triggers |= is_deferrable;
         let table = TableName::new(Some(&schema), &name);
         match trigger {
             Some(trigger) if trigger.starts_with("larder_") => {
@@ -123,6 +150,9 @@ pub(super) async fn describe(
         if !is_root && !catalog.children.iter().any(|(known, _)| *known == table) {
             catalog.children.push((table, is_partition));
         }
+    }
+    if catalog.has_other_triggers {
+        catalog.add_called_routines(sqlx::query_as(ROUTINES).fetch_all(connection).await?);
     }
     Ok(Some(catalog))
 }
