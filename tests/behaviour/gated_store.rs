@@ -36,6 +36,8 @@ pub struct Stops {
     pub after_read: Stop,
     /// A message has come off the bus and is not applied. It needs a runtime with threads.
     pub before_message: Stop,
+    /// An invalidation has chosen its connection and is not sent.
+    pub before_invalidate: Stop,
 }
 
 /// A checked node with no outbox.
@@ -102,6 +104,9 @@ impl Store for Gated<Arc<dyn Store>> {
     }
 
     async fn invalidate(&self, guards: Vec<Guard>, message: Vec<u8>) -> Result<(), Fault> {
+        if let Some(gate) = self.1.before_invalidate.take() {
+            gate.pass().await;
+        }
         self.0.invalidate(guards, message).await
     }
 

@@ -121,6 +121,11 @@ pub trait Store: Send + Sync + 'static {
     /// Returns once every message published before the call has reached the listener.
     async fn probe(&self) -> Result<(), Fault>;
 
+    /// The address of the primary, if there is just one.
+    fn primary(&self) -> Option<&str> {
+        None
+    }
+
     /// The write-behind buffers. Without them, such writes go straight to the database.
     fn buffers(self: Arc<Self>) -> Option<Arc<dyn BufferStore>> {
         None

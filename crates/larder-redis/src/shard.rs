@@ -26,6 +26,7 @@ pub(crate) enum Lane {
 }
 
 pub(crate) struct Shard {
+    pub address: String,
     pub data: Link,
     invalidations: Link,
     /// Checked out once, because each checkout costs a round trip.
@@ -60,7 +61,8 @@ impl Shard {
             Ok((link, connection))
         };
         let ((data, first), (invalidations, second)) = try_join(check_out(), check_out()).await?;
-        let shard = Self { data, invalidations, _pool: (pool, [first, second]) };
+        let address = address.to_string();
+        let shard = Self { address, data, invalidations, _pool: (pool, [first, second]) };
         shard.check_is_reached_by(&shard.invalidations)?;
         Ok(shard)
     }

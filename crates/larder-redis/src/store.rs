@@ -17,7 +17,7 @@ use crate::fault::{self, Outcome};
 use crate::generation::Owner;
 use crate::keys::{Keys, command_on};
 use crate::read::{Reads, bytes_of, values_of};
-use crate::router::Router;
+use crate::router::{Router, Shards};
 use crate::shard::{Lane, Reply};
 use crate::write::Writes;
 
@@ -218,6 +218,14 @@ impl Store for RedisStore {
         let publish = vec![self.router.publish(self.keys().channel().as_bytes(), &message)];
         let replies = self.invalidations.run_in_order(deletes, publish).await;
         replies.and_then(|replies| all_accepted(&replies)).map_err(fault::lost)
+    }
+
+    fn primary(&self) -> Option<&str> {
+        match &self.router.shards {
+            Shards::One(shard) => Some(&shard.address),
+            #[cfg(feature = "cluster")]
+            Shards::Cluster(_) => None,
+        }
     }
 
     fn buffers(self: Arc<Self>) -> Option<Arc<dyn BufferStore>> {

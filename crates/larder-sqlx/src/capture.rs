@@ -1,6 +1,7 @@
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use larder_core::guard::Guard;
 use larder_core::{Cached, ErrorKind, Result};
 use sqlx::Pool;
 
@@ -96,6 +97,12 @@ impl Capture {
         let mut tables: Vec<Arc<Table>> = Vec::new();
         while let Some(name) = names.pop_front() {
             let table = schema.table(pool, &name).await?;
+            if let Some(only) = DB::CAPTURES_ONLY_IN.filter(|only| table.catalog.schema != *only) {
+                return Err(ErrorKind::Setup.error(format!(
+                    "{name} cannot be captured, since only triggers in `{only}` reach the outbox; \
+                     declare raw writes to it with `Tx::invalidate_table_in`"
+                )));
+            }
             if tables.iter().all(|known| known.catalog.table_name() != table.catalog.table_name()) {
                 names.extend(table.catalog.silent_writers.iter().cloned());
                 tables.push(table);
@@ -113,6 +120,21 @@ impl Capture {
 async fn script<DB: Dialect>(pool: &Pool<DB>, tables: &[Arc<Table>]) -> Result<String> {
     let outbox = Tables::require::<DB>(&mut *pool.acquire().await?).await?.outbox;
     Ok(tables.iter().map(|table| DB::capture(table, &outbox)).collect::<Vec<_>>().join("\n"))
+}
+
+/// The [`MARK`], then the family of each declared key, for nodes whose models lack it.
+pub(crate) fn mark(catalog: &Catalog) -> String {
+    let families: BTreeSet<String> =
+        catalog.declared_families().map(|family| format!(" {}", family.name())).collect();
+    format!("{MARK}{}", String::from_iter(families))
+}
+
+/// The families that follow the marks in the table's triggers.
+pub(crate) fn marked_families(catalog: &Catalog) -> impl Iterator<Item = Guard> {
+    let lists = catalog.capture_source.iter().filter_map(|source| source.split_once(MARK));
+    let lists = lists.filter_map(|(_, rest)| rest.split(['\n', '\'']).next());
+    let names: BTreeSet<&str> = lists.flat_map(str::split_whitespace).collect();
+    names.into_iter().map(Guard::named)
 }
 
 /// A name for the table's triggers that needs no quotes and fits every database's limit.

@@ -83,7 +83,7 @@ impl Changes {
     }
 
     /// Any node may come upon the row. One that has no model of the table cannot name the guards
-    /// that other programs read through, but they all carry the table's.
+    /// that other programs read through, but they carry the table's or are named in its triggers.
     fn add_captured(&mut self, table: &Table, change: &Change) {
         if !self.counts.contains_key(&table.whole) && table.catalog.models().next().is_none() {
             self.add([table.whole.clone()]);

@@ -1,8 +1,8 @@
 //! Statements that write many rows.
 
 use larder::{Capture, Db, Result};
-use larder_tests::each_database;
 use larder_tests::world::{Product, World};
+use larder_tests::{Backend, each_database};
 use sqlx::Sqlite;
 
 use super::scene::*;
@@ -74,3 +74,46 @@ async fn a_backlog_on_sqlite_costs_one_flush_however_long_it_is() {
     world.database.execute("UPDATE products SET price = 2 WHERE id = 1").await;
     Shop.becomes_fresh(&node).await;
 }
+
+fn peak_memory() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim().to_owned()
+}
+
+each_database!(
+    #[on(postgres, sqlite)]
+    mod measured {
+        #[tokio::test]
+        #[ignore = "a measurement for the guide to capture; run each database by itself"]
+        async fn a_million_rows() {
+            let rows = "WITH RECURSIVE ids (id) AS (SELECT 10 UNION ALL SELECT id + 1 FROM ids WHERE id < 1000005)
+                INSERT INTO products SELECT id, 'p' || id, 3, 1 FROM ids";
+            let scene = Captured::<DB>::new(rows, Capture::new().model::<Product>()).await;
+            let (reader, reprice) = (&scene.reader, "UPDATE products SET price = price + 1");
+            scene.check(&Shop, Via::Tx, &format!("{reprice} WHERE id = 1")).await;
+            outbox_empties(reader).await;
+            Shop.warm(reader).await;
+            println!("before: peak {}", peak_memory());
+
+            let mut tx = scene.writer.begin().await.unwrap();
+            DB::run_script(&mut tx, reprice).await.unwrap();
+            let count = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM larder_outbox");
+            let written = count.fetch_one(&mut *tx).await.unwrap();
+            let guards = tx.commit().await.unwrap().guards().len();
+            let left = outbox_rows(reader).await;
+            Shop.assert_fresh(reader).await;
+            outbox_empties(reader).await;
+            println!(
+                "in a Tx: {written} rows, {left} left, {guards} guards, peak {}",
+                peak_memory()
+            );
+
+            Shop.warm(reader).await;
+            scene.world.database.execute(reprice).await;
+            let left = outbox_rows(reader).await;
+            Shop.becomes_fresh(reader).await;
+            outbox_empties(reader).await;
+            println!("from outside: {left} left, peak {}", peak_memory());
+        }
+    }
+);

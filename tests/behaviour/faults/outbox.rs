@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use larder::{Capture, Db};
-use larder_tests::world::{Bestsellers, Product, World};
+use larder_tests::world::{Bestsellers, CategoryTotal, Product, World};
 use larder_tests::{Backend, each_database, eventually};
 use sqlx::{Postgres, Sqlite};
 
 use super::scene::*;
+use crate::gated_store::gated_node;
 
 each_database!(
     #[tokio::test]
@@ -204,4 +205,82 @@ async fn a_row_whose_table_cannot_be_described_does_not_stop_the_relay() {
         INSERT INTO larder_outbox (format, table_schema, table_name) VALUES (1, 'main', 'legacy')";
     world.database.execute(script).await;
     outbox_empties(&node).await;
+}
+
+#[tokio::test]
+async fn slow_removals_do_not_put_off_the_polls() {
+    let world = World::<Postgres>::new().await;
+    let slow = "
+        CREATE TABLE removals (orphans BIGINT);
+        CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO removals SELECT count(*) FROM larder_outbox WHERE payload = 'k:orphan';
+            PERFORM pg_sleep(0.25);
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER slow BEFORE DELETE ON larder_outbox EXECUTE FUNCTION slow()";
+    world.database.execute(slow).await;
+    let node = world.node().await;
+    let orphan = "INSERT INTO larder_outbox (format, payload) VALUES (1, 'k:orphan')";
+    world.database.execute(orphan).await;
+    let count = async |query| Postgres::integers(node.pool(), query).await.unwrap()[0];
+    eventually("the row is relayed", async || {
+        // So that there is always something to remove.
+        node.repo::<Product>().modify(1, |product| product.price += 1).await.unwrap();
+        count("SELECT count(*) FROM larder_outbox WHERE payload = 'k:orphan'").await == 0
+    })
+    .await;
+    // One before each of the two polls, and the one that takes the row.
+    let removals = count("SELECT count(*) FROM removals WHERE orphans > 0").await;
+    assert!((1..=3).contains(&removals), "{removals}");
+}
+
+#[tokio::test]
+async fn pending_guards_past_their_limit_are_covered_by_the_namespace() {
+    let world = World::<Sqlite>::new().await;
+    let proxy = world.redis.proxy().await;
+    let writer = without_outbox(&world, &proxy.redis_url()).await;
+    let reader = without_outbox(&world, &world.redis.url()).await;
+    Shop.warm(&reader).await;
+    proxy.refuse();
+    for first in (1_000..12_000).step_by(1_000) {
+        let mut tx = writer.begin().await.unwrap();
+        (first..first + 1_000).for_each(|category| tx.invalidate(CategoryTotal(category)));
+        assert!(tx.commit().await.unwrap().is_deferred());
+    }
+    assert!(writer.set_price(1, 1).await.unwrap().is_deferred());
+    assert_eq!(writer.health().pending_guards, 10_001);
+    proxy.accept();
+    Shop.stays_fresh_until_cached(&writer).await;
+    Shop.assert_fresh(&reader).await;
+}
+
+#[tokio::test]
+async fn a_commit_that_is_deferred_after_its_node_has_recovered_is_pending_in_both_tiers() {
+    let world = World::<Sqlite>::new().await;
+    let proxy = world.redis.proxy().await;
+    let (node, stops) = gated_node(world.database.pool(2).await, proxy.redis_url()).await;
+    let first_try = stops.before_invalidate.arm();
+    let (committed, second_try) = tokio::join!(
+        async {
+            Shop.warm(&node).await;
+            node.set_price(1, 1).await.unwrap()
+        },
+        async {
+            first_try.reached().await;
+            let connections = proxy.connections();
+            proxy.cut();
+            eventually("the node connects again", async || proxy.connections() > connections).await;
+            Shop.warm(&node).await;
+            assert_eq!(node.price(1).await, 100);
+            let second_try = stops.before_invalidate.arm();
+            first_try.open();
+            second_try
+        }
+    );
+    second_try.reached().await;
+    assert!(committed.is_deferred() && node.health().caching);
+    Shop.assert_fresh(&node).await;
+    assert_eq!(node.cached_only().price(3).await, 300);
+    second_try.open();
+    Shop.stays_fresh_until_cached(&node).await;
 }

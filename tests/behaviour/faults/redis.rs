@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use larder::{Db, Freshness};
 use larder_tests::world::{CategoryTotal, World};
-use larder_tests::{Gate, eventually, in_time};
+use larder_tests::{Gate, RedisServer, eventually, in_time};
 use sqlx::Sqlite;
 
 use super::scene::*;
@@ -137,6 +137,27 @@ async fn outage_redis_is_flushed_under_warm_local_tiers() {
 }
 
 #[tokio::test]
+async fn failover_a_node_that_was_late_to_leave_the_old_primary_makes_up_for_its_deletes() {
+    let (world, old) = (World::<Sqlite>::new().await, RedisServer::start().await);
+    let sentinel = RedisServer::options().sentinel().start().await;
+    sentinel.run(("SENTINEL", "MONITOR", "main", "127.0.0.1", old.port(), 1)).await;
+    // No outbox, whose row a relay might chance upon before the writer has removed it.
+    let cache = world.cache().redis_sentinel([sentinel.url()], "main").build().await.unwrap();
+    let late =
+        Db::builder(world.database.pool(2).await, cache).outbox(false).build().await.unwrap();
+    let moved = without_outbox(&world, &world.redis.url()).await;
+    Shop.warm(&late).await;
+    Shop.warm(&moved).await;
+    assert!(!late.set_price(1, 1).await.unwrap().is_deferred());
+    assert_eq!(moved.price(1).await, 100);
+
+    sentinel.run(("SENTINEL", "REMOVE", "main")).await;
+    sentinel.run(("SENTINEL", "MONITOR", "main", "127.0.0.1", world.redis.port(), 1)).await;
+    Shop.becomes_fresh(&moved).await;
+    Shop.stays_fresh_until_cached(&late).await;
+}
+
+#[tokio::test]
 async fn no_deadline_is_paid_while_the_breaker_is_open() {
     let world = World::<Sqlite>::new().await;
     let proxy = world.redis.proxy().await;
@@ -179,18 +200,25 @@ async fn loads_stay_shared_and_capped_in_an_outage() {
         let gate = gate.clone();
         let load = move |_| async move {
             gate.pass().await;
-            tokio::task::yield_now().await;
             Ok(key)
         };
         assert_eq!(*node.fetch(CategoryTotal(key), load).await.unwrap(), key);
     };
     // One task polls every read before it looks at the gate.
-    let reads = join_all([1; 20].into_iter().chain([2, 3]).map(read));
-    tokio::join!(biased; reads, async {
+    tokio::join!(biased; join_all([1; 20].map(read)), async {
+        gate.reached().await;
+        gate.admit_one();
         gate.reached_by(2).await;
-        assert_eq!(gate.arrivals(), 2);
         gate.open();
     });
-    // Those who came during the first load of their key share a second.
-    assert_eq!(gate.arrivals(), 4);
+    // Those who came during the first load share a second.
+    assert_eq!(gate.arrivals(), 2);
+
+    gate.close();
+    tokio::join!(biased; join_all([2, 3, 4].map(read)), async {
+        gate.reached_by(4).await;
+        assert_eq!(gate.arrivals(), 4);
+        gate.open();
+    });
+    assert_eq!(gate.arrivals(), 5);
 }

@@ -1,9 +1,10 @@
 //! Installing, checking and replacing triggers.
 
 use larder::{Capture, Db, Dialect, Result};
-use larder_tests::world::{Product, World};
+use larder_tests::world::{CategoryTotal, Product, World};
 use larder_tests::{Backend, each_database};
-use sqlx::Postgres;
+use sqlx::sqlite::SqlitePoolOptions;
+use sqlx::{Postgres, Sqlite};
 
 use super::scene::*;
 
@@ -21,6 +22,9 @@ struct Odd {
 const ODD: &str = "it's \"Odd\" \\ `é` $larder$ --; and much longer than a prefix";
 
 struct Odds;
+
+/// A key that another program's model of `wares` declares.
+struct WaresTotal;
 
 fn products() -> Capture {
     Capture::new().model::<Product>()
@@ -44,6 +48,45 @@ each_database!(
             let odds = db.repo::<Odd>();
             Ok(format!("{:?} {:?}", odds.get(1).await?, odds.by_size(2).await?))
         }
+    }
+
+    impl View<DB> for WaresTotal {
+        type Answer = i64;
+
+        async fn read(&self, db: &Db<DB>) -> Result<i64> {
+            let sum = |cx: larder::Cx<DB>| async move {
+                Ok(DB::integers(cx.pool(), "SELECT price FROM wares").await?.iter().sum())
+            };
+            Ok(*db.fetch(CategoryTotal(1), sum).await?)
+        }
+    }
+
+    #[tokio::test]
+    async fn a_node_without_the_model_invalidates_the_keys_that_the_triggers_name() {
+        let world = World::<DB>::new().await;
+        let theirs = products().sql(&world.database.pool(1).await).await.unwrap();
+        world.database.execute("ALTER TABLE products RENAME TO wares").await;
+        world.database.execute(&theirs.replace("products", "wares")).await;
+        let scene = Captured { writer: world.node().await, reader: world.node().await, world };
+        let reprice = "UPDATE wares SET price = price + 1 WHERE id = 1";
+        scene.check(&WaresTotal, Via::Outside, reprice).await;
+        let committed = scene.check(&WaresTotal, Via::Tx, reprice).await.unwrap();
+        assert!(committed.guards().all(|name| name != "N"));
+        let bulk = more_products(10..1_200).replace("products", "wares");
+        scene.check(&WaresTotal, Via::Tx, &bulk).await;
+    }
+
+    #[tokio::test]
+    async fn triggers_that_lack_a_declared_key_are_noticed_and_replaced() {
+        let world = World::<DB>::new().await;
+        let pool = world.database.pool(1).await;
+        let older = products().sql(&pool).await.unwrap().replace(" F:products%3Abestsellers", "");
+        // MySQL's triggers are named after their text.
+        let rename = if DB::DIALECT == "mysql" { "EXISTS larder_0" } else { "EXISTS larder_" };
+        world.database.execute(&older.replace("EXISTS larder_", rename)).await;
+        assert_refused(&world, products(), "lack a declared key").await;
+        products().install(&pool).await.unwrap();
+        start(&world, products()).await.unwrap();
     }
 
     #[tokio::test]
@@ -138,4 +181,29 @@ async fn postgres_captures_tables_of_one_name_in_two_schemas_apart() {
     for guard in ["c:public.tags", "c:other.tags"] {
         assert!(committed.guards().any(|name| name == guard), "{guard}");
     }
+}
+
+#[tokio::test]
+async fn postgres_captures_a_writer_who_has_no_rights_on_the_outbox_or_the_function() {
+    // A role that every server has, since roles outlive the test's database.
+    let grant = "GRANT SELECT, UPDATE ON products TO pg_monitor";
+    let scene = Captured::<Postgres>::new(grant, products()).await;
+    let write = "SET ROLE pg_monitor; UPDATE products SET price = 1 WHERE id = 1";
+    scene.check(&Shop, Via::Outside, write).await;
+
+    let may_run = "SELECT has_function_privilege('pg_monitor', tgfoid, 'EXECUTE')::int::bigint \
+        FROM pg_trigger WHERE tgname = 'larder_capture'";
+    assert_eq!(Postgres::integers(scene.writer.pool(), may_run).await.unwrap(), [0]);
+}
+
+#[tokio::test]
+async fn sqlite_refuses_to_capture_a_table_of_an_attached_database() {
+    let pool =
+        SqlitePoolOptions::new().max_connections(1).connect("sqlite::memory:").await.unwrap();
+    larder::migrate(&pool).await.unwrap();
+    let run = async |script| Sqlite::run_script(&mut pool.acquire().await.unwrap(), script).await;
+    run("ATTACH ':memory:' AS other; CREATE TABLE other.tags (id INT)").await.unwrap();
+    let error = Capture::new().table_in("other", "tags").install(&pool).await.unwrap_err();
+    assert!(error.is_setup() && error.to_string().contains("cannot be captured"), "{error}");
+    run("INSERT INTO other.tags VALUES (1)").await.unwrap();
 }

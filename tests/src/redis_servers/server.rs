@@ -38,7 +38,8 @@ impl RedisOptions {
         self
     }
 
-    pub(super) fn sentinel(mut self) -> Self {
+    /// Runs as a sentinel, which monitors nothing yet.
+    pub fn sentinel(mut self) -> Self {
         self.sentinel = true;
         self
     }

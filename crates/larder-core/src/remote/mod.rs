@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use self::pending::Pending;
@@ -28,6 +28,8 @@ pub(crate) struct Remote {
     connector: Box<dyn Connector>,
     /// `None` while the breaker is open, so that no call pays a deadline.
     session: RwLock<Option<Session>>,
+    /// Where the last session was.
+    primary: Mutex<Option<String>>,
     /// Wakes the recovery task.
     trouble: Notify,
     /// Keeps a shutdown and the recovery task from each opening a session.
@@ -54,6 +56,7 @@ impl Remote {
         Self {
             connector,
             session: RwLock::new(None),
+            primary: Mutex::default(),
             trouble: Notify::new(),
             catching_up: tokio::sync::Mutex::default(),
             pending: Pending::default(),

@@ -85,6 +85,12 @@ impl Engine {
         let store = remote.connector.connect(Arc::new(subscriber), self.local.is_some()).await?;
         // Reset-on-subscribe: whatever was published before now went unheard.
         self.counters.bump(&Guard::namespace());
+        if let Some(primary) = store.primary()
+            && remote.primary.lock().replace(primary.into()).is_some_and(|last| last != primary)
+        {
+            // The old primary may have acknowledged deletes after other nodes had moved on.
+            remote.pending.add(&[Guard::namespace()], &self.counters);
+        }
         let session = Session { store, lost };
         let mut current = remote.session.write();
         if session.is_lost() {

@@ -81,6 +81,9 @@ pub trait Syntax: Driver {
     /// Whether one transaction writes at a time, so that outbox rows commit in the order of their ids.
     const ONE_WRITER: bool = false;
 
+    /// The schema of the outbox, if a trigger cannot write to any but its own.
+    const CAPTURES_ONLY_IN: Option<&'static str> = None;
+
     /// Ends a SELECT whose rows are about to be written.
     const FOR_UPDATE: &'static str;
 

@@ -7,7 +7,7 @@ use larder_core::guard::Guard;
 use larder_core::{Closure, Engine, ErrorKind, Result};
 use parking_lot::Mutex;
 use sqlx::Pool;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 
 use super::ledger::Ledger;
 use super::{IDS_PER_STATEMENT, RECORD_COLUMNS, Record, Tables, insert_guards, with_ids};
@@ -21,10 +21,10 @@ const TICK: Duration = Duration::from_millis(50);
 
 /// A row is relayed when a second poll still finds it, which is a live writer's grace. Two polls
 /// and a Redis deadline fit in the promised second.
-const TICKS_PER_POLL: u64 = 4;
+const POLL: Duration = Duration::from_millis(200);
 
 /// An idle node still has to notice that another cache has taken the database over.
-const TICKS_PER_OWNER_CHECK: u64 = 20;
+const POLLS_PER_OWNER_CHECK: u64 = 5;
 
 /// A backlog that fills a page collapses into the namespace's guard.
 const PAGE: usize = 10_000;
@@ -96,16 +96,15 @@ impl<DB: Dialect> Relay<DB> {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut failing, mut may_remove) = (false, true);
-        for tick in 1_u64.. {
-            if self.pool.close_event().do_until(ticks.tick()).await.is_err()
-                || self.engine.gate().has(Closure::Retired)
-            {
-                break;
-            }
-            if tick.is_multiple_of(TICKS_PER_POLL) {
-                let polled = self
-                    .run(Job::Poll { check_owner: tick.is_multiple_of(TICKS_PER_OWNER_CHECK) })
-                    .await;
+        let (mut polls, mut last_poll) = (0_u64, Instant::now());
+        while self.pool.close_event().do_until(ticks.tick()).await.is_ok()
+            && !self.engine.gate().has(Closure::Retired)
+        {
+            // At the nearest tick by the clock: slow removals would stretch a count of ticks.
+            if last_poll.elapsed() >= POLL - TICK / 2 {
+                (polls, last_poll) = (polls + 1, Instant::now());
+                let check_owner = polls.is_multiple_of(POLLS_PER_OWNER_CHECK);
+                let polled = self.run(Job::Poll { check_owner }).await;
                 if let (Err(error), false) = (&polled, failing) {
                     tracing::warn!(%error, "the relay cannot follow the outbox; it keeps trying");
                 }

@@ -132,9 +132,6 @@ impl<DB: Dialect> Walk<'_, DB> {
 
 /// Everything that a change to unknown rows of this table alone invalidates.
 pub(super) fn wide_guards(catalog: &Catalog) -> Vec<Guard> {
-    let declared = catalog
-        .models()
-        .flat_map(|model| model.invalidates)
-        .map(|declared| (declared.family)().guard());
+    let declared = catalog.declared_families().chain(catalog.foreign_families());
     [catalog.guards().whole(), catalog.guards().any_change()].into_iter().chain(declared).collect()
 }

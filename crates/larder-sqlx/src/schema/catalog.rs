@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::fmt;
 
 use larder_core::KeyKind;
-use larder_core::guard::TableGuards;
+use larder_core::guard::{Guard, TableGuards};
 use larder_core::model::Model;
 
-use crate::capture::MARK;
+use crate::capture::{MARK, marked_families};
 use crate::dialect::Syntax;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -184,6 +184,17 @@ impl Catalog {
             same(&self.name, model.table)
                 && model.schema.is_none_or(|schema| same(&self.schema, schema))
         })
+    }
+
+    /// The families of the keys that those models declare.
+    pub fn declared_families(&self) -> impl Iterator<Item = Guard> {
+        let declared = self.models().flat_map(|model| model.invalidates);
+        declared.map(|declared| (declared.family)().guard())
+    }
+
+    /// The families that only the program which generated the triggers declares.
+    pub fn foreign_families(&self) -> impl Iterator<Item = Guard> {
+        marked_families(self).filter(|family| self.declared_families().all(|own| own != *family))
     }
 
     pub fn capture_has(&self, text: &str) -> bool {

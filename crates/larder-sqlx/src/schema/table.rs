@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::cascade::{SideEffects, wide_guards};
 use super::catalog::Catalog;
+use crate::capture::marked_families;
 use crate::dialect::Syntax;
 
 /// The watched columns of a row, by name.
@@ -67,6 +68,7 @@ impl Table {
             side_effects,
             catalog,
         };
+        table.always.extend(table.catalog.foreign_families());
         models.into_iter().for_each(|model| table.watch::<DB>(model));
         let keys =
             table.side_effects.cascades.iter().filter(|cascade| !cascade.on_update.is_empty());
@@ -188,6 +190,10 @@ impl Table {
         }
         if !self.catalog.is_captured::<DB>() {
             return Some("the capture triggers are incomplete, disabled or out of date".into());
+        }
+        let marked: Vec<Guard> = marked_families(&self.catalog).collect();
+        if self.catalog.declared_families().any(|family| !marked.contains(&family)) {
+            return Some("the capture triggers are out of date: they lack a declared key".into());
         }
         let mut members = self.watched.iter().zip(self.image_members::<DB>("NEW."));
         let (&lacking, _) = members.find(|(_, member)| !self.catalog.capture_has(member))?;

@@ -26,6 +26,7 @@ BEGIN
     RETURN NULL;
 END
 $larder$;
+REVOKE EXECUTE ON FUNCTION "public".larder_categories_50c99ea1() FROM PUBLIC;
 DROP TRIGGER IF EXISTS larder_capture ON "public"."categories";
 CREATE TRIGGER larder_capture AFTER INSERT OR UPDATE OR DELETE ON "public"."categories"
     FOR EACH ROW EXECUTE FUNCTION "public".larder_categories_50c99ea1();
@@ -59,6 +60,7 @@ BEGIN
     RETURN NULL;
 END
 $larder$;
+REVOKE EXECUTE ON FUNCTION "public".larder_products_6f48843c() FROM PUBLIC;
 DROP TRIGGER IF EXISTS larder_capture ON "public"."products";
 CREATE TRIGGER larder_capture AFTER INSERT OR UPDATE OR DELETE ON "public"."products"
     FOR EACH ROW EXECUTE FUNCTION "public".larder_products_6f48843c();
@@ -92,6 +94,7 @@ BEGIN
     RETURN NULL;
 END
 $larder$;
+REVOKE EXECUTE ON FUNCTION "public".larder_reviews_ecb0d660() FROM PUBLIC;
 DROP TRIGGER IF EXISTS larder_capture ON "public"."reviews";
 CREATE TRIGGER larder_capture AFTER INSERT OR UPDATE OR DELETE ON "public"."reviews"
     FOR EACH ROW EXECUTE FUNCTION "public".larder_reviews_ecb0d660();
@@ -125,6 +128,7 @@ BEGIN
     RETURN NULL;
 END
 $larder$;
+REVOKE EXECUTE ON FUNCTION "public".larder_orders_fa4974fb() FROM PUBLIC;
 DROP TRIGGER IF EXISTS larder_capture ON "public"."orders";
 CREATE TRIGGER larder_capture AFTER INSERT OR UPDATE OR DELETE ON "public"."orders"
     FOR EACH ROW EXECUTE FUNCTION "public".larder_orders_fa4974fb();
@@ -134,7 +138,7 @@ CREATE TRIGGER larder_capture_truncate AFTER TRUNCATE ON "public"."orders"
 
 CREATE OR REPLACE FUNCTION "public".larder_order_lines_a5ba6579() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $larder$
--- larder capture 1
+-- larder capture 1 F:bestsellers
 DECLARE
     captured text;
     change text;
@@ -158,6 +162,7 @@ BEGIN
     RETURN NULL;
 END
 $larder$;
+REVOKE EXECUTE ON FUNCTION "public".larder_order_lines_a5ba6579() FROM PUBLIC;
 DROP TRIGGER IF EXISTS larder_capture ON "public"."order_lines";
 CREATE TRIGGER larder_capture AFTER INSERT OR UPDATE OR DELETE ON "public"."order_lines"
     FOR EACH ROW EXECUTE FUNCTION "public".larder_order_lines_a5ba6579();

@@ -134,32 +134,32 @@ END;
 
 DROP TRIGGER IF EXISTS "main".larder_order_lines_a5ba6579_after_insert;
 CREATE TRIGGER "main".larder_order_lines_a5ba6579_after_insert AFTER INSERT ON "order_lines" BEGIN
-    -- larder capture 1
+    -- larder capture 1 F:bestsellers
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'order_lines', json_object('new', json_object('id', CASE typeof(NEW."id") WHEN 'blob' THEN lower(hex(NEW."id")) WHEN 'real' THEN quote(NEW."id") ELSE NEW."id" || '' END));
 END;
 DROP TRIGGER IF EXISTS "main".larder_order_lines_a5ba6579_after_update;
 CREATE TRIGGER "main".larder_order_lines_a5ba6579_after_update AFTER UPDATE ON "order_lines" BEGIN
-    -- larder capture 1
+    -- larder capture 1 F:bestsellers
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'order_lines', json_object('old', json_object('id', CASE typeof(OLD."id") WHEN 'blob' THEN lower(hex(OLD."id")) WHEN 'real' THEN quote(OLD."id") ELSE OLD."id" || '' END), 'new', json_object('id', CASE typeof(NEW."id") WHEN 'blob' THEN lower(hex(NEW."id")) WHEN 'real' THEN quote(NEW."id") ELSE NEW."id" || '' END));
 END;
 DROP TRIGGER IF EXISTS "main".larder_order_lines_a5ba6579_after_delete;
 CREATE TRIGGER "main".larder_order_lines_a5ba6579_after_delete AFTER DELETE ON "order_lines" BEGIN
-    -- larder capture 1
+    -- larder capture 1 F:bestsellers
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'order_lines', json_object('old', json_object('id', CASE typeof(OLD."id") WHEN 'blob' THEN lower(hex(OLD."id")) WHEN 'real' THEN quote(OLD."id") ELSE OLD."id" || '' END));
 END;
 DROP TRIGGER IF EXISTS "main".larder_order_lines_a5ba6579_before_insert;
 CREATE TRIGGER "main".larder_order_lines_a5ba6579_before_insert BEFORE INSERT ON "order_lines" BEGIN
-    -- larder capture 1
+    -- larder capture 1 F:bestsellers
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'order_lines', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END))
     FROM (SELECT * FROM "order_lines" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing;
 END;
 DROP TRIGGER IF EXISTS "main".larder_order_lines_a5ba6579_before_update;
 CREATE TRIGGER "main".larder_order_lines_a5ba6579_before_update BEFORE UPDATE ON "order_lines" BEGIN
-    -- larder capture 1
+    -- larder capture 1 F:bestsellers
     INSERT INTO larder_outbox (format, table_schema, table_name, payload)
     SELECT 1, 'main', 'order_lines', json_object('old', json_object('id', CASE typeof(existing."id") WHEN 'blob' THEN lower(hex(existing."id")) WHEN 'real' THEN quote(existing."id") ELSE existing."id" || '' END))
     FROM (SELECT * FROM "order_lines" AS existing WHERE existing."id" = NEW."id" COLLATE "BINARY") AS existing WHERE NOT (existing."id" IS OLD."id" COLLATE BINARY);

@@ -19,7 +19,7 @@ CREATE TABLE IF NOT EXISTS larder_meta (
 INSERT IGNORE INTO larder_meta (name, value) VALUES ('cache', '');
 
 CREATE TRIGGER IF NOT EXISTS larder_products_6f48843c_insert_c67d5d85 AFTER INSERT ON `products` FOR EACH ROW BEGIN
-    DO 'larder capture 1';
+    DO 'larder capture 1 F:category%3A%7B%7D%3Atotal F:products%3Abestsellers';
     SET @larder_products_6f48843c_rows = IF(@larder_products_6f48843c_of <=> CONCAT(DATABASE(), NOW(6)) AND MICROSECOND(NOW(6)) > 0, @larder_products_6f48843c_rows + 1, 0);
     SET @larder_products_6f48843c_of = CONCAT(DATABASE(), NOW(6));
     IF @larder_products_6f48843c_rows <= 1000 THEN
@@ -33,7 +33,7 @@ CREATE TRIGGER IF NOT EXISTS larder_products_6f48843c_insert_c67d5d85 AFTER INSE
     END IF;
 END;
 CREATE TRIGGER IF NOT EXISTS larder_products_6f48843c_update_39602282 AFTER UPDATE ON `products` FOR EACH ROW BEGIN
-    DO 'larder capture 1';
+    DO 'larder capture 1 F:category%3A%7B%7D%3Atotal F:products%3Abestsellers';
     SET @larder_products_6f48843c_rows = IF(@larder_products_6f48843c_of <=> CONCAT(DATABASE(), NOW(6)) AND MICROSECOND(NOW(6)) > 0, @larder_products_6f48843c_rows + 1, 0);
     SET @larder_products_6f48843c_of = CONCAT(DATABASE(), NOW(6));
     IF @larder_products_6f48843c_rows <= 1000 THEN
@@ -47,7 +47,7 @@ CREATE TRIGGER IF NOT EXISTS larder_products_6f48843c_update_39602282 AFTER UPDA
     END IF;
 END;
 CREATE TRIGGER IF NOT EXISTS larder_products_6f48843c_delete_441a65ae AFTER DELETE ON `products` FOR EACH ROW BEGIN
-    DO 'larder capture 1';
+    DO 'larder capture 1 F:category%3A%7B%7D%3Atotal F:products%3Abestsellers';
     SET @larder_products_6f48843c_rows = IF(@larder_products_6f48843c_of <=> CONCAT(DATABASE(), NOW(6)) AND MICROSECOND(NOW(6)) > 0, @larder_products_6f48843c_rows + 1, 0);
     SET @larder_products_6f48843c_of = CONCAT(DATABASE(), NOW(6));
     IF @larder_products_6f48843c_rows <= 1000 THEN

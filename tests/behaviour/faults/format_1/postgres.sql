@@ -25,7 +25,7 @@ INSERT INTO larder_meta (name, value) VALUES ('cache', '') ON CONFLICT DO NOTHIN
 
 CREATE OR REPLACE FUNCTION "public".larder_products_6f48843c() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $larder$
--- larder capture 1
+-- larder capture 1 F:category%3A%7B%7D%3Atotal F:products%3Abestsellers
 DECLARE
     captured text;
     change text;

@@ -7,7 +7,7 @@ use larder_core::Result;
 use sqlx::{MySql, MySqlConnection};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::capture::{MARK, object_name};
+use crate::capture::{mark, object_name};
 use crate::changes::MOST_ROWS;
 use crate::dialect::{Driver, Sealed, Syntax};
 use crate::outbox::{FORMAT, IDS_PER_STATEMENT, RECORD_COLUMNS, Record};
@@ -58,11 +58,11 @@ pub(super) fn triggers(table: &Table, outbox: &str) -> String {
 /// The mark is no comment, since clients strip those.
 fn body(catalog: &Catalog, outbox: &str, images: &str) -> String {
     let state = format!("@{}", object_name(catalog));
-    let source = source(catalog);
+    let (mark, source) = (mark(catalog), source(catalog));
     let table = format!("CONCAT(' ', HEX(DATABASE()), '.{} ')", hex::encode(&catalog.name));
     format!(
         "BEGIN
-    DO '{MARK}';
+    DO '{mark}';
     SET {state}_rows = IF({state}_of <=> CONCAT(DATABASE(), NOW(6)) AND MICROSECOND(NOW(6)) > 0, {state}_rows + 1, 0);
     SET {state}_of = CONCAT(DATABASE(), NOW(6));
     IF {state}_rows <= {MOST_ROWS} THEN

@@ -7,7 +7,7 @@
 use larder_core::Result;
 use sqlx::Postgres;
 
-use crate::capture::{MARK, object_name};
+use crate::capture::{mark, object_name};
 use crate::dialect::{Sealed, Syntax};
 use crate::outbox::{FORMAT, Record};
 use crate::schema::{Catalog, Table};
@@ -22,7 +22,7 @@ const TRUNCATE: &str = "larder_capture_truncate";
 
 pub(super) fn triggers(table: &Table, outbox: &str) -> String {
     let catalog = &table.catalog;
-    let name = object_name(catalog);
+    let (name, mark) = (object_name(catalog), mark(catalog));
     // Tables of one name in two schemas must not share the setting.
     let setting = format!(
         "larder.{name}_{:08x}",
@@ -34,7 +34,7 @@ pub(super) fn triggers(table: &Table, outbox: &str) -> String {
     let (old, new) = (table.image_sql::<Postgres>("OLD."), table.image_sql::<Postgres>("NEW."));
     let body = format!(
         "
--- {MARK}
+-- {mark}
 DECLARE
     captured text;
     change text;
@@ -63,10 +63,12 @@ END
     while body.contains(&fence) {
         fence.insert(1, '_');
     }
-    // SECURITY DEFINER, so that those who may write the table need no rights on the outbox.
+    // SECURITY DEFINER, so that those who may write the table need no rights on the outbox. Firing
+    // takes no EXECUTE, which would let anyone run it, and so their own casts, from their own table.
     let mut sql = format!(
         "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger\n\
-         LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {fence}{body}{fence};\n"
+         LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {fence}{body}{fence};\n\
+         REVOKE EXECUTE ON FUNCTION {function}() FROM PUBLIC;\n"
     );
     for (trigger, on) in needed(catalog) {
         let (events, each) = if trigger == ROWS {

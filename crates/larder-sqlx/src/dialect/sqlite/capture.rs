@@ -5,7 +5,7 @@
 
 use sqlx::Sqlite;
 
-use crate::capture::{MARK, object_name};
+use crate::capture::{mark, object_name};
 use crate::dialect::Syntax;
 use crate::outbox::FORMAT;
 use crate::schema::{Catalog, Table};
@@ -15,7 +15,7 @@ const EVENTS: [&str; 5] =
 
 pub(super) fn triggers(table: &Table) -> String {
     let catalog = &table.catalog;
-    let on = Sqlite::quote(&catalog.name);
+    let (on, mark) = (Sqlite::quote(&catalog.name), mark(catalog));
     let (old, new) = (table.image_sql::<Sqlite>("OLD."), table.image_sql::<Sqlite>("NEW."));
     let in_the_way = |condition: &str| match conflict(catalog) {
         Some(rows) => {
@@ -38,7 +38,7 @@ pub(super) fn triggers(table: &Table) -> String {
         sql += &format!(
             "DROP TRIGGER IF EXISTS {trigger};\n\
              CREATE TRIGGER {trigger} {event} ON {on} BEGIN\n    \
-                 -- {MARK}\n    \
+                 -- {mark}\n    \
                  INSERT INTO larder_outbox (format, table_schema, table_name, payload)\n    \
                  SELECT {FORMAT}, {}, {}, {payload};\n\
              END;\n",

@@ -20,6 +20,7 @@ impl Syntax for Sqlite {
     // Removing rows can wait for the next round. Polling must not wait behind it.
     const RELAY_SETUP: Option<&'static str> = Some("PRAGMA busy_timeout = 100");
     const ONE_WRITER: bool = true;
+    const CAPTURES_ONLY_IN: Option<&'static str> = Some("main");
     const FOR_UPDATE: &'static str = "";
     const FOLDS_CASE: bool = true;
     const JSON_OBJECT: &'static str = "json_object";
