@@ -25,6 +25,17 @@ async fn a_demoted_primary_answers_nothing_on_sockets_that_stay_open() {
 }
 
 #[tokio::test]
+async fn a_primary_that_refuses_writes_for_want_of_replicas_answers_no_read_or_probe() {
+    let redis = RedisServer::start().await;
+    let client = Client::connect(&single(redis.url())).await;
+    client.mint_one(&row(1)).await;
+
+    redis.run(("CONFIG", "SET", "min-replicas-to-write", 1)).await;
+    assert_lost(client.try_token(&row(1)).await);
+    assert_lost(client.probe().await);
+}
+
+#[tokio::test]
 async fn sentinels_lead_to_the_successor_after_a_command_and_after_a_crash() {
     let mut group = SentinelGroup::start().await;
     let to = through(&group, SERVICE);

@@ -177,6 +177,29 @@ each_database!(
 );
 
 #[tokio::test]
+async fn lost_invalidation_a_node_that_is_back_on_redis_waits_for_its_drain() {
+    let world = World::<Postgres>::new().await;
+    let (writer, its_link) = proxied(&world).await;
+    let (link, database) = (world.redis.proxy().await, world.database.proxy().await);
+    let pool = world.database.pool_through(&database, 1).await;
+    let reader = World::node_on(pool, cache_at(&link.redis_url())).await;
+    Shop.warm(&reader).await;
+    its_link.refuse();
+    link.refuse();
+    assert!(writer.set_price(1, 1).await.unwrap().is_deferred());
+    // Its delivery is the last step before the drain.
+    assert!(reader.invalidate(CategoryTotal(9)).await.unwrap().is_deferred());
+
+    let poll = database.hold_request("");
+    poll.held().await;
+    link.accept();
+    eventually("Redis is back", async || reader.health().pending_guards == 0).await;
+    assert!(reader.cached_only().repo::<Product>().get(1).await.is_err());
+    poll.release();
+    Shop.stays_fresh_until_cached(&reader).await;
+}
+
+#[tokio::test]
 async fn a_drain_finds_the_row_that_replaced_those_it_was_about_to_read() {
     let world = World::<Postgres>::new().await;
     let (writer, link) = proxied(&world).await;
