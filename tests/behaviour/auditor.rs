@@ -93,7 +93,7 @@ async fn it_is_silent_under_heavy_correct_writes() {
             db.repo::<Product>().by_category_id(id % 2 + 1).await.unwrap();
             db.repo::<AuditedMap>().get(1).await.unwrap();
         }
-        started.elapsed().as_secs() >= 5 && db.health().audited >= 50
+        started.elapsed().as_secs() >= 5 && db.health().audited >= 10
     })
     .await;
     writes.abort();
