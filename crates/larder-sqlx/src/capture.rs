@@ -57,7 +57,11 @@ impl Capture {
         if outdated.is_empty() {
             return Ok(());
         }
-        run_setup(pool, script(pool, &outdated).await?).await?;
+        if let Err(error) = run_setup(pool, script(pool, &outdated).await?).await
+            && !error.downcast_ref().is_some_and(DB::is_trigger_taken)
+        {
+            return Err(error);
+        }
         let fix =
             "a table that had this name before may still hold them; drop its `larder_` triggers";
         self.require(&Schema::new(false), pool, fix).await

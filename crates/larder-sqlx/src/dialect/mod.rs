@@ -159,6 +159,11 @@ pub trait Syntax: Driver {
     /// Creates or replaces the triggers that capture the table.
     fn capture(table: &Table, outbox: &str) -> String;
 
+    /// Whether this error from creating a trigger says that another table has one of its name.
+    fn is_trigger_taken(_error: &sqlx::Error) -> bool {
+        false
+    }
+
     /// Text that [`Catalog::capture_source`] holds if no write escapes the triggers.
     fn capture_marks(catalog: &Catalog) -> Vec<String>;
 

@@ -196,7 +196,14 @@ impl Table {
             return Some("the capture triggers are out of date: they lack a declared key".into());
         }
         let mut members = self.watched.iter().zip(self.image_members::<DB>("NEW."));
-        let (&lacking, _) = members.find(|(_, member)| !self.catalog.capture_has(member))?;
+        let is_reported = |column: usize, member: &str| match &self.catalog.columns[column].name {
+            // MySQL's catalogue garbles such a name in the text of a trigger.
+            name if name.contains('`') => {
+                member.split(DB::quote(name).as_str()).all(|part| self.catalog.capture_has(part))
+            }
+            _ => self.catalog.capture_has(member),
+        };
+        let (&lacking, _) = members.find(|(column, member)| !is_reported(**column, member))?;
         Some(format!(
             "the capture triggers are out of date: they do not report `{}`",
             self.catalog.columns[lacking].name

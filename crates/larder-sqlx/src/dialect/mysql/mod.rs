@@ -15,6 +15,9 @@ use crate::tx::Isolation;
 
 const NO_SUCH_SAVEPOINT: u16 = 1305;
 
+/// Where MariaDB's `IF NOT EXISTS` does nothing, MySQL's fails.
+const TRIGGER_ON_OTHER_TABLE: u16 = 4100;
+
 /// A lock timeout, a deadlock, a read-only server, and a conflict in group replication.
 const REFUSALS: [u16; 4] = [1205, 1213, 1290, 3101];
 
@@ -118,6 +121,10 @@ impl Syntax for MySql {
 
     fn capture(table: &Table, outbox: &str) -> String {
         capture::triggers(table, outbox)
+    }
+
+    fn is_trigger_taken(error: &sqlx::Error) -> bool {
+        number(error) == Some(TRIGGER_ON_OTHER_TABLE)
     }
 
     fn capture_marks(catalog: &Catalog) -> Vec<String> {
