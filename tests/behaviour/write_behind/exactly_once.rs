@@ -223,7 +223,8 @@ each_database!(
                 }
                 _ => {
                     "SELECT count(*) FROM information_schema.processlist \
-                     WHERE db = DATABASE() AND id <> CONNECTION_ID() AND time_ms > 50 \
+                     WHERE db = DATABASE() AND id <> CONNECTION_ID() \
+                     AND /*M! time_ms > 50 */ /*!80000 time > 1 */ \
                      AND (info LIKE '%behind_posts%FOR UPDATE' OR info LIKE '%larder_flushes%')"
                 }
             };
