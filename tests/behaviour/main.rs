@@ -26,6 +26,7 @@ mod redis_commands;
 mod redis_connections;
 mod repository;
 mod rig;
+mod round_trips;
 mod savepoints;
 mod schemas;
 mod settings_files;

@@ -49,13 +49,13 @@ async fn rows_near_their_expiry_are_renewed_together_while_readers_hit() {
 }
 
 #[tokio::test]
-async fn expired_rows_are_served_while_the_database_is_gone_and_invalidated_ones_are_not() {
+async fn expired_rows_are_served_while_loads_fail_and_invalidated_ones_are_not() {
     let (world, db) = warm_node().await;
     db.advance_clock(90 * MINUTE);
-    db.pool().close().await;
+    world.database.execute("ALTER TABLE rates RENAME TO gone").await;
     let (found, observed) = observe(cents(&db)).await;
     assert_eq!((found.unwrap(), observed.is_stale()), (vec![10, 20], true));
 
-    world.node().await.repo::<Rate>().modify(1, |rate| rate.cents = 11).await.unwrap();
+    db.repo::<Rate>().invalidate(1).await.unwrap();
     cents(&db).await.unwrap_err();
 }

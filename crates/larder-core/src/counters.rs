@@ -22,6 +22,28 @@ impl Mark {
     }
 }
 
+/// A short stamp in few bytes. Counters only grow, so their sum stands still only if each does.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Summary {
+    slots: [u32; 4],
+    sum: u64,
+}
+
+impl Summary {
+    /// `None` if the stamp is too long. Those of rows and indexes are not.
+    pub fn of(stamp: &[Seen]) -> Option<Self> {
+        let mut summary = Self::default();
+        if stamp.is_empty() || stamp.len() > summary.slots.len() {
+            return None;
+        }
+        for (slot, seen) in summary.slots.iter_mut().zip(stamp.iter().cycle()) {
+            *slot = seen.guard.slot();
+            summary.sum = summary.sum.wrapping_add(seen.mark.0);
+        }
+        Some(summary)
+    }
+}
+
 pub(crate) struct Counters(Box<[AtomicU64]>);
 
 impl Counters {
@@ -38,6 +60,12 @@ impl Counters {
     #[inline]
     pub fn match_stamp(&self, stamp: &[Seen]) -> bool {
         stamp.iter().all(|seen| self.mark(&seen.guard) == seen.mark)
+    }
+
+    #[inline]
+    pub fn match_summary(&self, summary: &Summary) -> bool {
+        let now = summary.slots.iter().map(|&slot| self.0[slot as usize].load(SeqCst));
+        now.fold(0, u64::wrapping_add) == summary.sum
     }
 
     pub fn is_pending(&self, name: &str) -> bool {

@@ -13,7 +13,7 @@ use crate::guard::Guard;
 use crate::local::Local;
 use crate::policy::Policy;
 use crate::read::{Flights, Turns};
-use crate::remote::{Drain, Remote, Trust};
+use crate::remote::{Drain, PROBERS, Remote, Trust};
 use crate::settings::EngineSettings;
 use crate::stats::{Stats, Tallies};
 use crate::store::{Connector, Fault};
@@ -61,7 +61,7 @@ impl Engine {
                 return Err(ErrorKind::Setup.error("without Redis the local tier is the whole cache, so `local_capacity` cannot be 0"));
             }
             0 => None,
-            capacity => Some(Local::new(capacity, settings.max_value_size)?),
+            capacity => Some(Local::new(capacity, settings.max_value_size)),
         };
         let stop = CancellationToken::new();
         let engine = Arc::new(Self {
@@ -93,7 +93,9 @@ impl Engine {
                 }
             }
             engine.spawn_service(engine.clone().recover_whenever_needed());
-            engine.spawn_service(engine.clone().probe_on_demand());
+            for _ in 0..PROBERS {
+                engine.spawn_service(engine.clone().probe_on_demand());
+            }
         }
         Ok(running)
     }

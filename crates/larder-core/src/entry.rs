@@ -35,8 +35,6 @@ pub(crate) fn digest_of(mut tokens: impl Iterator<Item = Option<Token>>) -> Opti
 }
 
 /// A decoded value with what it takes to tell whether it still counts.
-// In this order, so that a hit touches few cache lines.
-#[repr(C)]
 pub(crate) struct Entry {
     /// `None` is "not found".
     pub value: Option<Value>,

@@ -1,21 +1,22 @@
 //! The local tier: decoded entries, bounded in bytes.
 
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::{Arc, PoisonError};
 
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{DefaultHashBuilder, Equivalent, OptionsBuilder, Weighter};
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
+use quick_cache::unsync::Cache;
+use quick_cache::{DefaultHashBuilder, Equivalent, Weighter};
 
+use crate::clock::Moment;
+use crate::codec::Value;
+use crate::counters::{Counters, Summary};
 use crate::entry::{Entry, Seen};
-use crate::error::{ErrorKind, Result};
 use crate::key::KeyText;
 use crate::space::Space;
+use crate::stats::Tally;
 
 /// What the map and the allocator spend on an entry, besides the structs counted below.
 const BOOKKEEPING: usize = 128;
-
-/// Sizes the map's memory of evicted keys. It need only be of the right order.
-const TYPICAL_ENTRY: usize = 1024;
 
 /// Names an entry in this process.
 #[derive(Clone, PartialEq, Eq)]
@@ -53,48 +54,94 @@ impl Equivalent<EntryKey> for Borrowed<'_> {
     }
 }
 
-#[derive(Clone)]
+/// An entry, and a copy of what a hit needs from it. Following a pointer would cost the hit more
+/// than all its other work.
+struct Kept {
+    value: Option<Value>,
+    /// The entry's, or the earliest moment if its stamp has no summary.
+    carefree_until: Moment,
+    summary: Summary,
+    tally: Arc<Tally>,
+    entry: Arc<Entry>,
+}
+
 struct ByMemory;
 
-impl Weighter<EntryKey, Arc<Entry>> for ByMemory {
-    fn weight(&self, key: &EntryKey, entry: &Arc<Entry>) -> u64 {
+impl Weighter<EntryKey, Kept> for ByMemory {
+    fn weight(&self, key: &EntryKey, Kept { entry, .. }: &Kept) -> u64 {
         let names = entry.stamp.iter().filter(|seen| !seen.guard.is_wide());
         let names: usize = names.map(|seen| seen.guard.name().len() + size_of::<Seen>()).sum();
-        let structs = size_of::<EntryKey>() + size_of::<Entry>();
+        // The map also remembers evicted keys, each in a slot of the same size.
+        let structs = size_of::<(EntryKey, Kept)>() * 3 / 2 + size_of::<Entry>();
         (BOOKKEEPING + structs + key.key.as_bytes().len() + names + entry.bytes) as u64
     }
 }
 
-pub(crate) struct Local(Cache<EntryKey, Arc<Entry>, ByMemory>);
+type Shard = Cache<EntryKey, Kept, ByMemory>;
+
+/// The locks are ours because `quick_cache`'s own lend no value: they only hand out clones.
+pub(crate) struct Local {
+    /// A power of two of them.
+    shards: Box<[ShardedLock<Shard>]>,
+    hasher: DefaultHashBuilder,
+}
 
 impl Local {
-    pub fn new(capacity: usize, largest_value: usize) -> Result<Self> {
+    pub fn new(capacity: usize, largest_value: usize) -> Self {
         // A value has to fit in one shard.
-        let shards = (capacity / 2 / largest_value).clamp(1, 64);
-        let options = OptionsBuilder::new()
-            .shards(1 << shards.ilog2())
-            .weight_capacity(capacity as u64)
-            .estimated_items_capacity((capacity / TYPICAL_ENTRY).max(1))
-            .build()
-            .map_err(|error| ErrorKind::Setup.caused_by("`local_capacity` is not usable", error))?;
-        Ok(Self(Cache::with_options(
-            options,
-            ByMemory,
-            DefaultHashBuilder::default(),
-            DefaultLifecycle::default(),
-        )))
+        let count = 1 << (capacity / 2 / largest_value).clamp(1, 64).ilog2();
+        let shard = |_| Shard::with_weighter((capacity / count) as u64, ByMemory).into();
+        Self { shards: (0..count).map(shard).collect(), hasher: DefaultHashBuilder::default() }
     }
 
-    #[inline]
     pub fn get(&self, space: &Space, key: &KeyText) -> Option<Arc<Entry>> {
-        self.0.get(&Borrowed(space.id, key))
+        let key = Borrowed(space.id, key);
+        Some(read(self.shard(&key)).get(&key)?.entry.clone())
+    }
+
+    /// Counts a hit and gives the value, if its stamp is short and matches, and it is carefree.
+    #[inline]
+    pub fn hit(
+        &self,
+        space: &Space,
+        key: &KeyText,
+        now: Moment,
+        counters: &Counters,
+    ) -> Option<Option<Value>> {
+        let key = Borrowed(space.id, key);
+        let shard = read(self.shard(&key));
+        let kept = shard.get(&key)?;
+        (now < kept.carefree_until && counters.match_summary(&kept.summary)).then(|| {
+            kept.tally.local_hit();
+            kept.value.clone()
+        })
     }
 
     pub fn insert(&self, space: &Space, key: &KeyText, entry: Arc<Entry>) {
-        self.0.insert(EntryKey::new(space, key), entry);
+        let summary = Summary::of(&entry.stamp).filter(|_| !entry.has_stale_parts);
+        let kept = Kept {
+            value: entry.value.clone(),
+            carefree_until: summary.map_or(Moment::MIN, |_| entry.carefree_until),
+            summary: summary.unwrap_or_default(),
+            tally: entry.tally.clone(),
+            entry,
+        };
+        let shard = self.shard(&Borrowed(space.id, key));
+        let key = EntryKey::new(space, key);
+        shard.write().unwrap_or_else(PoisonError::into_inner).insert(key, kept);
     }
 
     pub fn bytes(&self) -> u64 {
-        self.0.weight()
+        self.shards.iter().map(|shard| read(shard).weight()).sum()
     }
+
+    #[inline]
+    fn shard(&self, key: &Borrowed<'_>) -> &ShardedLock<Shard> {
+        &self.shards[(self.hasher.hash_one(key) >> 32) as usize & (self.shards.len() - 1)]
+    }
+}
+
+#[inline]
+fn read(shard: &ShardedLock<Shard>) -> ShardedLockReadGuard<'_, Shard> {
+    shard.read().unwrap_or_else(PoisonError::into_inner)
 }

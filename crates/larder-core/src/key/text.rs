@@ -89,7 +89,8 @@ impl KeyText {
     #[inline]
     fn verbatim(&mut self, part: &str) {
         self.0.push(b':');
-        self.0.extend_from_slice(part.as_bytes());
+        // For a few bytes this beats a call to copy them.
+        self.0.extend(part.bytes());
     }
 
     fn escaped(&mut self, part: &[u8]) {

@@ -129,27 +129,44 @@ impl<'a> Read<'a> {
         is_default && self.scope.is_none() && self.engine.gate.is_open()
     }
 
-    /// The fast path: the value, if the local tier has it and nothing else needs thought.
+    /// The fast path: the value, if the local tier has it and at most a probe is needed.
     #[inline]
     pub async fn local_hit(&self, space: &Space, key: &KeyText) -> Option<Option<Value>> {
-        let engine = &**self.engine;
-        if !self.is_plain() {
-            return None;
+        match self.instant_hit(space, key) {
+            Some(value) => Some(value),
+            None => self.probed_hit(space, key).await,
         }
+    }
+
+    #[inline]
+    fn instant_hit(&self, space: &Space, key: &KeyText) -> Option<Option<Value>> {
+        let Engine { trust, local, clock, counters, .. } = &**self.engine;
         // Trust-then-check.
-        let trusted = engine.trust.covers(self.began);
-        let entry = engine.local.as_ref()?.get(space, key)?;
-        if engine.clock.aged(self.began) >= entry.carefree_until
-            || !engine.counters.match_stamp(&entry.stamp)
-        {
+        if !self.is_plain() || !trust.covers(self.began) {
             return None;
         }
-        if trusted {
-            engine.trust.keep_up(self.began);
-        } else if !engine.earn_trust(self.began).await || !engine.counters.match_stamp(&entry.stamp)
-        {
+        let value = local.as_ref()?.hit(space, key, clock.aged(self.began), counters)?;
+        trust.keep_up(self.began);
+        tracing::trace!(cache = space.label, origin = ?Origin::Local, "answered");
+        if let Some(observer) = &self.observer {
+            observer.note(Origin::Local, false);
+        }
+        Some(value)
+    }
+
+    async fn probed_hit(&self, space: &Space, key: &KeyText) -> Option<Option<Value>> {
+        let engine = &**self.engine;
+        let entry = engine.local.as_ref().filter(|_| self.is_plain())?.get(space, key)?;
+        let is_valid = || engine.counters.match_stamp(&entry.stamp);
+        // Trust-then-check. The first look at the counters only saves a needless probe.
+        let is_hit = engine.clock.aged(self.began) < entry.carefree_until
+            && is_valid()
+            && engine.earn_trust(self.began).await
+            && is_valid();
+        if !is_hit {
             return None;
         }
+        engine.trust.keep_up(self.began);
         entry.tally.local_hit();
         tracing::trace!(cache = space.label, origin = ?Origin::Local, "answered");
         Some(self.take(&entry, Origin::Local, false))

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use self::pending::Pending;
-pub(crate) use self::trust::Trust;
+pub(crate) use self::trust::{PROBERS, Trust};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::gate::Closure;

@@ -93,6 +93,9 @@ pub trait Syntax: Driver {
     /// Whether INSERT and UPDATE take RETURNING.
     const RETURNING: bool = true;
 
+    /// Whether an UPDATE can join the row as it was under its lock, and return from that.
+    const RETURNS_OLD_ROW: bool = false;
+
     /// Whether the rows that a foreign key changes fire their triggers.
     const CASCADES_FIRE_TRIGGERS: bool = true;
 

@@ -22,6 +22,8 @@ pub(crate) struct Plan {
     pub select_list: String,
     /// The row's image, as text.
     pub image: String,
+    /// Whether the image holds nothing but the id, as Rust spells it.
+    pub image_is_id: bool,
     /// With soft delete, the condition that live rows meet.
     pub live: Option<String>,
     pub by_id: Access,
@@ -70,14 +72,17 @@ impl Plan {
                 _ => None,
             });
         let access = |key, unique, order| Access::new::<DB>(model, &table, key, unique, order);
+        let by_id = access(model.id, true, None)?;
+        let id = table.locate::<DB>(model, model.id).unwrap_or_default();
         Ok(Self {
             model,
             quoted_table: catalog.table_name().quoted::<DB>(),
             columns,
             select_list: select_list.join(", "),
             image: DB::json_as_text(&table.image_sql::<DB>("")),
+            image_is_id: by_id.exact && table.watches_only(&id),
             live,
-            by_id: access(model.id, true, None)?,
+            by_id,
             indexes: model
                 .indexes
                 .iter()

@@ -169,6 +169,11 @@ impl Table {
         kind != KeyKind::Opaque && kind == self.catalog.columns[column].kind
     }
 
+    /// Whether an image holds no columns but these.
+    pub(super) fn watches_only(&self, columns: &[usize]) -> bool {
+        self.watched.iter().all(|column| columns.contains(column))
+    }
+
     /// SQL for the image of a row, as JSON. `row` is empty, or a name and a dot.
     pub fn image_sql<DB: Syntax>(&self, row: &str) -> String {
         let members: Vec<String> = self.image_members::<DB>(row).collect();

@@ -58,6 +58,49 @@ pub(super) fn update<DB: Dialect>(
     row: Binder<'_, DB>,
     columns: &[usize],
 ) -> Result<Option<Sql<DB>>> {
+    let Some(mut sql) = update_set(plan, row, columns)? else { return Ok(None) };
+    push_where_id(&mut sql, plan, id)?;
+    Ok(Some(sql))
+}
+
+/// Overwrites a live row of the given version that has not been locked yet. Its old image comes
+/// before the new one, unless that holds nothing but the id. `None` if one statement will not do.
+pub(super) fn update_unlocked<DB: Dialect>(
+    plan: &Plan,
+    id: Binder<'_, DB>,
+    row: Binder<'_, DB>,
+    columns: &[usize],
+) -> Result<Option<Sql<DB>>> {
+    let catalog = &plan.table.catalog;
+    let is_plain = !catalog.has_other_triggers && catalog.children.is_empty();
+    if !(DB::RETURNING && is_plain && (plan.image_is_id || DB::RETURNS_OLD_ROW)) {
+        return Ok(None);
+    }
+    let Some(mut sql) = update_set(plan, row, columns)? else { return Ok(None) };
+    if !plan.image_is_id {
+        // The lock makes this the latest version, not that of the statement's snapshot.
+        sql.push(&format!(" FROM (SELECT {} AS larder_old FROM {}", plan.image, plan.quoted_table));
+        push_where_id(&mut sql, plan, id)?;
+        sql.push(DB::FOR_UPDATE).push(") AS larder_before");
+    }
+    push_where_id(&mut sql, plan, id)?;
+    if let Some(live) = &plan.live {
+        sql.push(" AND ").push(live);
+    }
+    for version in plan.columns_where(|role| role == Role::Version) {
+        plan.push_equals(sql.push(" AND "), version, |arguments| row(version, arguments))?;
+    }
+    sql.push(" RETURNING ").push(&plan.select_list);
+    sql.push(if plan.image_is_id { ", " } else { ", larder_old, " });
+    sql.push(&plan.image).push(" AS larder_image");
+    Ok(Some(sql))
+}
+
+fn update_set<DB: Dialect>(
+    plan: &Plan,
+    row: Binder<'_, DB>,
+    columns: &[usize],
+) -> Result<Option<Sql<DB>>> {
     let mut sql = Sql::new(format!("UPDATE {} SET ", plan.quoted_table));
     for (position, &column) in columns.iter().enumerate() {
         sql.separate(position, ", ")
@@ -73,7 +116,6 @@ pub(super) fn update<DB: Dialect>(
         None if columns.is_empty() => return Ok(None),
         None => {}
     }
-    push_where_id(&mut sql, plan, id)?;
     Ok(Some(sql))
 }
 

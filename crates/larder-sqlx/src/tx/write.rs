@@ -3,7 +3,7 @@
 
 use larder_core::codec::{encode_column, encode_columns};
 use larder_core::model::Role;
-use larder_core::{AsKey, Error, ErrorKind, Result};
+use larder_core::{AsKey, Error, ErrorKind, Key, KeyText, Result};
 use sqlx::Row;
 
 use super::Tx;
@@ -34,10 +34,13 @@ impl<M> Held<M> {
                 ErrorKind::Setup.error(format!("several rows have the id of this `{name}`"))
             );
         }
-        // An image that does not parse lacks its columns, which invalidates the whole table.
-        let image = DB::text(row, row.len() - 1)?.and_then(|json| serde_json::from_str(&json).ok());
-        Ok(Some(Self { row: M::from_row(row)?, image: image.unwrap_or_default() }))
+        Ok(Some(Self { row: M::from_row(row)?, image: image_at::<DB>(row, row.len() - 1)? }))
     }
+}
+
+/// An image that does not parse lacks its columns, which invalidates the whole table.
+fn image_at<DB: Dialect>(row: &DB::Row, column: usize) -> Result<Image> {
+    Ok(DB::text(row, column)?.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default())
 }
 
 impl<DB: Dialect> Tx<'_, DB> {
@@ -54,6 +57,9 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// a `version` field and the row's has moved on.
     pub async fn update<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
         let plan = self.plan::<M>().await?;
+        if let Some(stored) = self.update_unlocked(&plan, row).await? {
+            return Ok(stored);
+        }
         let old =
             self.lock::<M>(&plan, &row.id(), Among::Live).await?.ok_or_else(|| not_found(&plan))?;
         let mut version = plan.columns_where(|role| role == Role::Version);
@@ -176,11 +182,38 @@ impl<DB: Dialect> Tx<'_, DB> {
         self.write(plan, sql, None, row, unless_taken).await
     }
 
+    /// Saves a round trip. `None` if nothing was written, and only the row's lock can tell why.
+    async fn update_unlocked<M: Stored<DB>>(&mut self, plan: &Plan, row: &M) -> Result<Option<M>> {
+        let id = row.id();
+        let Some(sql) = statements::update_unlocked(
+            plan,
+            &|part, arguments| M::bind_id(&id, part, arguments),
+            &|column, arguments| row.bind_column(column, arguments),
+            &overwritten_columns(plan),
+        )?
+        else {
+            return Ok(None);
+        };
+        self.work.unfinished.push(plan.table.clone());
+        let rows = DB::fetch(self, sql).await?;
+        let Some((new, returned)) = Held::<M>::decode::<DB>(&rows)?.zip(rows.first()) else {
+            self.work.unfinished.pop();
+            return Ok(None);
+        };
+        let spell = |id: &M::Id| KeyText::spelled(|out| id.spell_parts(out));
+        let old = if !plan.image_is_id {
+            image_at::<DB>(returned, returned.len() - 2)?
+        } else if spell(&id) == spell(&new.row.id()) {
+            new.image.clone()
+        } else {
+            // The database computes the id from other columns.
+            Image::default()
+        };
+        Ok(Some(self.finish_write(plan, Some(old), new)))
+    }
+
     async fn overwrite<M: Stored<DB>>(&mut self, plan: &Plan, old: Held<M>, row: &M) -> Result<M> {
-        let is_ours =
-            |role: Role| !matches!(role, Role::Generated | Role::Version | Role::Buffered);
-        let columns: Vec<usize> =
-            plan.columns_where(is_ours).filter(|column| !plan.model.id.contains(column)).collect();
+        let columns = overwritten_columns(plan);
         Ok(self.set(plan, &row.id(), old.image, row, &columns).await?.unwrap_or(old.row))
     }
 
@@ -244,24 +277,27 @@ impl<DB: Dialect> Tx<'_, DB> {
             };
             self.lock_by(plan, id, Among::All).await?
         };
-        let Some(Held { row, image }) = new else { return Ok(None) };
-        self.finish(plan, Change { old, new: Some(image) });
-        if self
-            .db
-            .shared
-            .engine
-            .policy(self.db.call.policy.as_deref(), &plan.model.policy)
-            .writes_through()
-        {
-            self.work.write_through::<M>(row.id());
+        Ok(new.map(|new| self.finish_write(plan, old, new)))
+    }
+
+    fn finish_write<M: Stored<DB>>(&mut self, plan: &Plan, old: Option<Image>, new: Held<M>) -> M {
+        self.finish(plan, Change { old, new: Some(new.image) });
+        let of_call = self.db.call.policy.as_deref();
+        if self.db.shared.engine.policy(of_call, &plan.model.policy).writes_through() {
+            self.work.write_through::<M>(new.row.id());
         }
-        Ok(Some(row))
+        new.row
     }
 
     fn finish(&mut self, plan: &Plan, change: Change) {
         self.work.changes.add_row(&plan.table, &change);
         self.work.unfinished.pop();
     }
+}
+
+fn overwritten_columns(plan: &Plan) -> Vec<usize> {
+    let is_ours = |role: Role| !matches!(role, Role::Generated | Role::Version | Role::Buffered);
+    plan.columns_where(is_ours).filter(|column| !plan.model.id.contains(column)).collect()
 }
 
 /// Without RETURNING, an inserted row can be read back only by an id that is known.

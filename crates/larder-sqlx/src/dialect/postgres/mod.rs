@@ -23,6 +23,7 @@ impl Syntax for Postgres {
     const LOCK_SETUP: Option<&'static str> = Some("SELECT pg_advisory_xact_lock(119165786285426)");
     // Unlike FOR UPDATE, this lets others insert rows that refer to the locked one.
     const FOR_UPDATE: &'static str = " FOR NO KEY UPDATE";
+    const RETURNS_OLD_ROW: bool = true;
     const FOLDS_CASE: bool = false;
     const JSON_OBJECT: &'static str = "json_build_object";
 

@@ -1,0 +1,126 @@
+//! The ways in which reads and writes save round trips, and that none of them changes an answer.
+
+use std::pin::pin;
+
+use futures_util::future::join_all;
+use futures_util::poll;
+use larder::Origin;
+use larder_tests::world::{Product, World};
+use larder_tests::{eventually, in_time};
+use sqlx::{Postgres, Sqlite};
+
+use crate::shortcuts::{price, set_price, traced, without_outbox};
+
+const PROBE: &str = "larder:test:p:";
+
+#[tokio::test]
+async fn a_reader_that_is_too_late_for_a_probe_does_not_wait_for_its_answer() {
+    let world = World::<Sqlite>::new().await;
+    let proxy = world.redis.proxy().await;
+    let cache = World::<Sqlite>::cache_at(&proxy.redis_url());
+    let db = without_outbox(world.database.pool(2).await, cache).await;
+    price(&db, 1).await;
+    proxy.clear_recording();
+    let answer = proxy.hold_reply(":0\r\n");
+    let mut reads = Vec::new();
+    for probes in 1..=3 {
+        let db = db.clone();
+        reads.push(tokio::spawn(async move { traced(price(&db, 1)).await }));
+        eventually("its probe is sent", async || proxy.requests(PROBE) == probes).await;
+    }
+    assert!(reads.iter().all(|read| !read.is_finished()));
+    answer.release();
+    for read in reads {
+        assert_eq!(read.await.unwrap(), (100, Origin::Local));
+    }
+}
+
+#[tokio::test]
+async fn with_no_local_tier_a_batch_takes_what_is_valid_and_loads_the_rest() {
+    let world = World::<Sqlite>::new().await;
+    let db = without_outbox(world.database.pool(2).await, world.cache().local_capacity(0)).await;
+    let prices = async || -> Vec<Option<i64>> {
+        let rows = db.repo::<Product>().get_many([3, 9, 1, 2, 1]).await.unwrap();
+        rows.iter().map(|row| Some(row.as_ref()?.price)).collect()
+    };
+    prices().await;
+    set_price(&db, 2, 201).await;
+    let before = db.stats();
+    assert_eq!(prices().await, [Some(300), None, Some(100), Some(201), Some(100)]);
+    let after = db.stats();
+    assert_eq!((after.redis_hits - before.redis_hits, after.invalidated), (4, 1));
+    assert_eq!(traced(prices()).await.1, Origin::Redis);
+}
+
+#[tokio::test]
+async fn loads_that_queue_for_a_connection_share_a_query_and_each_gets_its_own_row() {
+    let world = World::<Postgres>::new().await;
+    let proxy = world.database.proxy().await;
+    let pool = world.database.pool_through(&proxy, 1).await;
+    let db = without_outbox(pool.clone(), larder::Cache::builder("test")).await;
+    let products = db.repo::<Product>();
+    products.get(100).await.unwrap();
+
+    // A convoy takes members for a few milliseconds only, which a loaded machine may outlast.
+    eventually("the loads have shared a query", async || {
+        db.invalidate_all().await.unwrap();
+        let busy = pool.acquire().await.unwrap();
+        proxy.clear_recording();
+        let mut reads = pin!(join_all([4, 9, 2, 1].map(|id| products.get(id))));
+        assert!(poll!(&mut reads).is_pending());
+        drop(busy);
+        let prices: Vec<_> = reads.await.into_iter().map(|row| Some(row.unwrap()?.price)).collect();
+        assert_eq!(prices, [Some(400), None, Some(200), Some(100)]);
+        proxy.replies("SELECT 3") == 1
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_update_that_waited_for_the_row_invalidates_what_the_row_held_by_then() {
+    let world = World::<Postgres>::new().await;
+    let db = world.node().await;
+    let first_product = |sku| Product { id: 1, ..Product::new(sku, 1, 100) };
+    let mut first = db.begin().await.unwrap();
+    first.update(&first_product("x")).await.unwrap();
+    let mut second = db.begin().await.unwrap();
+    let y = first_product("y");
+    let (updated, _) = tokio::join!(second.update(&y), async {
+        let waiting = "SELECT count(*) FROM pg_stat_activity \
+            WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        let waiting = async || sqlx::query_scalar::<_, i64>(waiting).fetch_one(db.pool()).await;
+        eventually("the second update waits", async || waiting().await.unwrap() == 1).await;
+        first.commit().await.unwrap()
+    });
+    assert_eq!(updated.unwrap(), y);
+    let committed = in_time("the commit returns", second.commit()).await.unwrap();
+    let mut skus: Vec<_> =
+        committed.guards().filter_map(|name| name.strip_prefix("i:public.products:sku:")).collect();
+    skus.sort();
+    assert_eq!(skus, ["x", "y"]);
+}
+
+#[derive(Debug, sqlx::FromRow, larder::Cached)]
+#[cache(table = "doubles")]
+struct Double {
+    #[cache(id, generated)]
+    id: i64,
+    half: i64,
+}
+
+#[tokio::test]
+async fn an_update_takes_one_statement_and_notices_an_id_that_the_database_changed() {
+    let world = World::<Postgres>::new().await;
+    let table = "CREATE TABLE doubles (half BIGINT NOT NULL,
+            id BIGINT GENERATED ALWAYS AS (half * 2) STORED PRIMARY KEY);
+        INSERT INTO doubles VALUES (1);";
+    world.database.execute(table).await;
+    let proxy = world.database.proxy().await;
+    let db = without_outbox(world.database.pool_through(&proxy, 1).await, world.cache()).await;
+    let doubles = db.repo::<Double>();
+    assert!(doubles.get(2).await.unwrap().is_some() && doubles.get(6).await.unwrap().is_none());
+
+    assert_eq!(doubles.update(&Double { id: 2, half: 3 }).await.unwrap().id, 6);
+    assert_eq!((proxy.replies("UPDATE 1"), proxy.requests("FOR NO KEY UPDATE")), (1, 0));
+    assert!(doubles.get(2).await.unwrap().is_none() && doubles.get(6).await.unwrap().is_some());
+}
