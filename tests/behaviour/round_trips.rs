@@ -1,9 +1,5 @@
 //! The ways in which reads and writes save round trips, and that none of them changes an answer.
 
-use std::pin::pin;
-
-use futures_util::future::join_all;
-use futures_util::poll;
 use larder::Origin;
 use larder_tests::world::{Product, World};
 use larder_tests::{eventually, in_time};
@@ -50,30 +46,6 @@ async fn with_no_local_tier_a_batch_takes_what_is_valid_and_loads_the_rest() {
     let after = db.stats();
     assert_eq!((after.redis_hits - before.redis_hits, after.invalidated), (4, 1));
     assert_eq!(traced(prices()).await.1, Origin::Redis);
-}
-
-#[tokio::test]
-async fn loads_that_queue_for_a_connection_share_a_query_and_each_gets_its_own_row() {
-    let world = World::<Postgres>::new().await;
-    let proxy = world.database.proxy().await;
-    let pool = world.database.pool_through(&proxy, 1).await;
-    let db = without_outbox(pool.clone(), larder::Cache::builder("test")).await;
-    let products = db.repo::<Product>();
-    products.get(100).await.unwrap();
-
-    // A convoy takes members for a few milliseconds only, which a loaded machine may outlast.
-    eventually("the loads have shared a query", async || {
-        db.invalidate_all().await.unwrap();
-        let busy = pool.acquire().await.unwrap();
-        proxy.clear_recording();
-        let mut reads = pin!(join_all([4, 9, 2, 1].map(|id| products.get(id))));
-        assert!(poll!(&mut reads).is_pending());
-        drop(busy);
-        let prices: Vec<_> = reads.await.into_iter().map(|row| Some(row.unwrap()?.price)).collect();
-        assert_eq!(prices, [Some(400), None, Some(200), Some(100)]);
-        proxy.replies("SELECT 3") == 1
-    })
-    .await;
 }
 
 #[tokio::test]

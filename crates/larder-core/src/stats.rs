@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::sync::ShardedLock;
+use foldhash::fast::RandomState;
 
 /// Threads count hits on different cache lines, or the count would cost more than the hit.
 const STRIPES: usize = 16;
@@ -137,7 +138,9 @@ impl Tally {
 
 /// Labels are names in the program's source, which bounds their number.
 #[derive(Default)]
-pub(crate) struct Tallies(ShardedLock<HashMap<&'static str, Arc<Tally>>>);
+pub(crate) struct Tallies(ShardedLock<ByLabel>);
+
+type ByLabel = HashMap<&'static str, Arc<Tally>, RandomState>;
 
 impl Tallies {
     pub fn of(&self, label: &'static str) -> Arc<Tally> {
@@ -152,7 +155,7 @@ impl Tallies {
         visit(self.0.write().unwrap_or_else(PoisonError::into_inner).entry(label).or_default())
     }
 
-    fn read(&self) -> impl Deref<Target = HashMap<&'static str, Arc<Tally>>> {
+    fn read(&self) -> impl Deref<Target = ByLabel> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -1,15 +1,17 @@
 //! Merges concurrent reads into one `MGET`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use larder_core::guard::is_wide;
+use foldhash::fast::RandomState;
 use larder_core::store::{Found, Names};
 use redis::Value;
 use tokio::time::Instant;
 
 use crate::batch::{Batcher, TRIP_WEIGHT, Work};
 use crate::fault::{self, Outcome};
+use crate::keys::Key;
 use crate::router::Router;
 use crate::shard::{Lane, Reply};
 
@@ -42,26 +44,10 @@ impl Work for Reads {
 
     async fn run(&self, reads: Vec<Names>, since: Instant) -> Outcome<Vec<Found>> {
         let names = &self.0.generation.keys;
-        let entry_count = reads.iter().map(|read| read.entries().len()).sum();
-        let guard_count: usize = reads.iter().map(|read| read.guards().len()).sum();
-
-        let mut keys = Vec::with_capacity(entry_count + guard_count);
-        keys.extend(reads.iter().flat_map(Names::entries).map(|entry| names.entry(entry)));
-        // Where each guard's token will be. Most reads carry the same few wide guards.
-        let mut places = Vec::with_capacity(guard_count);
-        let mut wide: Vec<(&str, usize)> = Vec::new();
-        for guard in reads.iter().flat_map(Names::guards) {
-            let place = keys.len() - entry_count;
-            if is_wide(guard) {
-                if let Some(&(_, earlier)) = wide.iter().find(|(asked, _)| *asked == guard) {
-                    places.push(earlier);
-                    continue;
-                }
-                wide.push((guard, place));
-            }
-            places.push(place);
-            keys.push(names.guard(guard));
-        }
+        let mut keys = Vec::new();
+        let entry_places = place(&reads, Names::entries, |entry| names.entry(entry), &mut keys);
+        let entry_count = keys.len();
+        let guard_places = place(&reads, Names::guards, |guard| names.guard(guard), &mut keys);
 
         // Unlike `GET`, this reads a key of the wrong type as missing.
         let replies = self.0.run(Lane::Read, self.0.commands_on("MGET", &keys), since).await?;
@@ -80,14 +66,43 @@ impl Work for Reads {
             return Err(fault::unexpected());
         }
 
-        let mut entries = entries.into_iter();
-        let mut tokens = places.into_iter().map(|place| tokens[place]);
+        let mut entries = entry_places.into_iter().map(|place| match reads.len() {
+            1 => entries[place].take(),
+            _ => entries[place].clone(),
+        });
+        let mut tokens = guard_places.into_iter().map(|place| tokens[place]);
         let answer = |read: &Names| Found {
             entries: entries.by_ref().take(read.entries().len()).collect(),
             tokens: tokens.by_ref().take(read.guards().len()).collect(),
         };
         Ok(reads.iter().map(answer).collect())
     }
+}
+
+/// Appends the keys of some names, and says where among those each name's is. Concurrent reads
+/// carry the same wide guards and often want the same popular rows, which are asked for once.
+fn place<'a, Listed: ExactSizeIterator<Item = &'a str>>(
+    reads: &'a [Names],
+    of_read: impl Fn(&'a Names) -> Listed,
+    key: impl Fn(&'a str) -> Key<'a>,
+    keys: &mut Vec<Key<'a>>,
+) -> Vec<usize> {
+    let (start, count) = (keys.len(), reads.iter().map(|read| of_read(read).len()).sum());
+    let names = reads.iter().flat_map(&of_read);
+    keys.reserve(count);
+    if reads.len() == 1 {
+        keys.extend(names.map(key));
+        return (0..count).collect();
+    }
+    let mut asked = HashMap::with_capacity_and_hasher(count, RandomState::default());
+    let mut places = Vec::with_capacity(count);
+    places.extend(names.map(|name| {
+        *asked.entry(name).or_insert_with(|| {
+            keys.push(key(name));
+            keys.len() - 1 - start
+        })
+    }));
+    places
 }
 
 /// The values in a reply to `MGET`.

@@ -26,7 +26,7 @@ pub(crate) struct Schema {
     follows_capture: bool,
     tables: RwLock<HashMap<TableName, Arc<Table>>>,
     /// By the address of the model's description.
-    plans: ShardedLock<HashMap<usize, Arc<Plan>>>,
+    plans: ShardedLock<HashMap<usize, Arc<Plan>, foldhash::fast::RandomState>>,
     /// Keeps a cold start from describing one table many times. Whoever already holds a
     /// connection does not queue here, since the first in line may be waiting for it.
     describing: tokio::sync::Mutex<()>,
