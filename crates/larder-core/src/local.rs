@@ -1,6 +1,7 @@
 //! The local tier: decoded entries, bounded in bytes.
 
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::hint::black_box;
 use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
@@ -111,6 +112,8 @@ impl Local {
         let key = Borrowed(space.id, key);
         let shard = read(self.shard(&key));
         let kept = shard.get(&key)?;
+        // Starts fetching the value's memory, so that it arrives together with the counters.
+        black_box(kept.value.as_ref().map(Arc::strong_count));
         (now < kept.carefree_until && counters.match_summary(&kept.summary)).then(|| {
             kept.tally.local_hit();
             kept.value.clone()
