@@ -72,17 +72,24 @@ fn long_run() {
     let percent = std::env::var("LARDER_HISTORY_PERCENT").map_or(Some(100), |it| it.parse().ok());
     let percent =
         percent.filter(|&it| it > 0).expect("the percentage must be a whole number over 0");
+    let (reads, faults) = (10_000_000 * percent / 100, 200 * percent / 100);
+    // Each run deals its two decks of over 20 faults this often.
+    let rounds = faults.div_ceil(6 * 20) as usize;
     let topologies = [Topology::Single, Topology::Sentinel, Topology::Cluster { replicas: true }];
     let mut reports = Vec::new();
     for topology in topologies {
-        for freshness in [Freshness::Checked, Freshness::leased()] {
-            reports.push(keeps_the_promise(Plan::long(topology, freshness, percent)));
-        }
+        let plan = Plan::long(topology, Freshness::Checked, rounds, reads / 25);
+        reports.push(keeps_the_promise(plan));
+    }
+    // Leased nodes read fastest, so they make up the count.
+    for (topology, runs_left) in topologies.into_iter().zip([3, 2, 1]) {
+        let share = reads.saturating_sub(Summary(&reports).reads()).div_ceil(runs_left);
+        reports.push(keeps_the_promise(Plan::long(topology, Freshness::leased(), rounds, share)));
     }
     let summary = Summary(&reports);
     println!("\n{summary}");
-    assert!(summary.reads() >= 10_000_000 * percent / 100, "too few reads");
-    assert!(summary.faults() >= 200 * percent / 100, "too few faults");
+    assert!(summary.reads() >= reads, "too few reads");
+    assert!(summary.faults() >= faults, "too few faults");
 }
 
 #[test]

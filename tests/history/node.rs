@@ -25,8 +25,8 @@ pub const ROLE: &str = "LARDER_HISTORY_ROLE";
 
 pub const NAMESPACE: &str = "history";
 
-/// How often a watcher repeats a read.
-const WATCH: usize = 200;
+/// For how long a watcher repeats a read.
+const WATCH: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Role {
@@ -104,7 +104,7 @@ async fn serve(role: Role) {
     let node = Arc::new(Node { role, db, aside, judge });
     let Pace { roamers, watchers, .. } = node.role.pace;
     let watchers = if node.role.has_local_tier() { watchers } else { watchers.div_ceil(8) };
-    for stay in repeat_n(1, roamers).chain(repeat_n(WATCH, watchers)) {
+    for stay in repeat_n(Duration::ZERO, roamers).chain(repeat_n(WATCH, watchers)) {
         tokio::spawn(reader::read_forever(node.clone(), stay, random.fork()));
     }
     tokio::spawn(writer::write_forever(node.clone(), random.fork()));

@@ -33,6 +33,8 @@ pub struct Pace {
     pub roamers: usize,
     /// Readers that stay on a key, and so read it just as a commit returns.
     pub watchers: usize,
+    /// A reader's reads between two pauses.
+    pub burst: usize,
     pub read_pause: Duration,
     /// The longest between a node's transactions, in steady milliseconds.
     pub write_pause: i64,
@@ -74,6 +76,7 @@ impl Plan {
             pace: Pace {
                 roamers: 2,
                 watchers: 3,
+                burst: 4,
                 read_pause: Duration::from_millis(15),
                 write_pause: 250,
             },
@@ -85,19 +88,18 @@ impl Plan {
         }
     }
 
-    /// A sixth of the long run, or `percent` of that. A leased node reads faster, so it reads more.
-    pub fn long(topology: Topology, freshness: Freshness, percent: u64) -> Self {
-        let reads = if freshness == Freshness::Checked { 1_000_000 } else { 2_400_000 };
+    pub fn long(topology: Topology, freshness: Freshness, rounds: usize, least_reads: u64) -> Self {
         Self {
             bound: Some(Bound::Real),
             pace: Pace {
-                roamers: 8,
-                watchers: 40,
+                roamers: 4,
+                watchers: 48,
+                burst: 16,
                 read_pause: Duration::from_millis(1),
-                write_pause: 150,
+                write_pause: 250,
             },
-            rounds: percent.div_ceil(50) as usize,
-            least_reads: reads * percent / 100,
+            rounds,
+            least_reads,
             ..Self::short(topology, freshness, &RedisFault::all_on(topology))
         }
     }

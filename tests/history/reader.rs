@@ -1,7 +1,7 @@
 //! Reads of every kind, each handed to the judge.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use larder::{Cx, Db, Origin, Result, observe};
@@ -14,6 +14,7 @@ use crate::items::{
 };
 use crate::judge::Violation;
 use crate::node::Node;
+use crate::plan::Pace;
 
 const ON_SHELF: &str = "SELECT * FROM items WHERE shelf = $1";
 
@@ -33,11 +34,9 @@ enum Read {
 
 type Answer = Vec<(Filter, Vec<Item>)>;
 
-/// Reads between two pauses.
-const BURST: usize = 4;
-
-/// Picks a read, makes it `stay` times, and picks another.
-pub async fn read_forever(node: Arc<Node>, stay: usize, mut random: Rng) {
+/// Picks a read, repeats it until `stay` has passed, and picks another.
+pub async fn read_forever(node: Arc<Node>, stay: Duration, mut random: Rng) {
+    let Pace { burst, read_pause, .. } = node.role.pace;
     let mut made = 0_usize;
     loop {
         let id = random.i64(0..ITEMS);
@@ -47,11 +46,15 @@ pub async fn read_forever(node: Arc<Node>, stay: usize, mut random: Rng) {
             // As when a client hangs up. Others may be waiting for this read's load.
             let _ = timeout(Duration::from_millis(1), read_once(&node, id, read)).await;
         }
-        for _ in 0..stay {
+        let until = Instant::now() + stay;
+        loop {
             read_once(&node, id, read).await;
             made += 1;
-            if made.is_multiple_of(BURST) {
-                tokio::time::sleep(node.role.pace.read_pause).await;
+            if made.is_multiple_of(burst) {
+                tokio::time::sleep(read_pause).await;
+            }
+            if Instant::now() >= until {
+                break;
             }
         }
     }
@@ -98,7 +101,8 @@ impl Read {
             3 => Self::Nested(id % SHELVES),
             4 => Self::Declared(id % SHELVES),
             5 => Self::Query(id % SHELVES),
-            6 => Self::QueryOfTable(id % SHELVES),
+            // Every write invalidates it, so one key is misses enough.
+            6 => Self::QueryOfTable(0),
             7 => Self::Indexes([id % SHELVES, random.i64(0..SHELVES)]),
             8..11 => Self::Unique(id * CODES + random.i64(0..CODES)),
             _ => Self::Row(id),

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use larder_tests::{Hold, Proxy, RedisServer};
+use larder_tests::{Hold, Proxy, RedisServer, eventually};
 
 use super::pause;
-use crate::ledger::{Ledger, NODES};
+use crate::ledger::{Fate, Ledger, NODES};
 use crate::node::NAMESPACE;
 use crate::plan::Topology;
 use crate::servers::Servers;
@@ -17,7 +17,7 @@ const GUARD_VALUE: &str = "$16\r\n";
 
 #[derive(Clone, Copy, Debug)]
 pub enum RedisFault {
-    /// One node is shut out, and misses what the others publish.
+    /// One node is shut out: it misses what the others publish, and defers its own commits.
     Partition,
     /// All are, for over a second, while Redis keeps its data. They come back one by one.
     Outage,
@@ -76,7 +76,10 @@ impl RedisFault {
         match self {
             Self::Partition => {
                 servers.shut_out(node).await;
-                pause(random.u64(100..500)).await;
+                let deferred = &ledger.transactions[Fate::Deferred as usize];
+                let enough = deferred.get() + 2;
+                eventually("commits are deferred", async || deferred.get() >= enough).await;
+                ledger.pause(random.i64(0..300)).await;
                 servers.let_in(node).await;
             }
             Self::Outage => {
