@@ -83,7 +83,7 @@ impl NodeFault {
                 for _ in 0..2 {
                     let request = link.hold_request(COMMIT);
                     request.held().await;
-                    pause(random.u64(20..100)).await;
+                    ledger.pause(random.i64(100..300)).await;
                 }
             }
             Self::UnknownCommit => {

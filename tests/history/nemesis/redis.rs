@@ -76,9 +76,7 @@ impl RedisFault {
         match self {
             Self::Partition => {
                 servers.shut_out(node).await;
-                let deferred = &ledger.transactions[Fate::Deferred as usize];
-                let enough = deferred.get() + 2;
-                eventually("commits are deferred", async || deferred.get() >= enough).await;
+                until_more(Fate::Deferred, 2, ledger).await;
                 ledger.pause(random.i64(0..300)).await;
                 servers.let_in(node).await;
             }
@@ -107,7 +105,7 @@ impl RedisFault {
             Self::Restart => {
                 // Refused while a replica's snapshot is being made, which then serves as well.
                 let _ = server.try_query::<()>("SAVE").await;
-                pause(400).await;
+                until_more(Fate::Returned, 10, ledger).await;
                 servers.restart(primary).await;
             }
             Self::DelayLink => {
@@ -151,6 +149,13 @@ impl RedisFault {
 
 fn key(name: &str) -> String {
     format!("larder:{NAMESPACE}:{name}")
+}
+
+/// A fault that is counted in commits does as much harm on a slow machine as on a fast one.
+async fn until_more(fate: Fate, count: i64, ledger: &Ledger) {
+    let so_far = &ledger.transactions[fate as usize];
+    let enough = so_far.get() + count;
+    eventually(&format!("commits are {fate:?}"), async || so_far.get() >= enough).await;
 }
 
 fn delay<'a>(links: impl IntoIterator<Item = &'a &'a Proxy>, millis: u64) {
