@@ -69,7 +69,8 @@ fn leased_nodes_without_the_outbox_keep_all_but_the_second() {
 #[test]
 #[ignore = "takes minutes; run scripts/history"]
 fn long_run() {
-    let percent = std::env::var("LARDER_HISTORY_PERCENT").map_or(Some(100), |it| it.parse().ok());
+    let percent = std::env::var("LARDER_HISTORY_PERCENT").unwrap_or_else(|_| "100".into());
+    let percent = percent.parse::<u64>().ok();
     let percent =
         percent.filter(|&it| it > 0).expect("the percentage must be a whole number over 0");
     let (reads, faults) = (10_000_000 * percent / 100, 200 * percent / 100);
