@@ -144,6 +144,12 @@ impl Engine {
         });
     }
 
+    /// Keeps the guards pending here until the result is dropped.
+    pub fn hold(self: &Arc<Self>, guards: Vec<Guard>) -> impl Drop + Send + use<> {
+        guards.iter().for_each(|guard| self.counters.hold(guard));
+        Held(self.clone(), guards)
+    }
+
     /// Sets what runs before the node uses Redis again after an outage.
     pub fn drain_with(&self, drain: Drain) {
         if let Some(remote) = &self.remote {
@@ -225,6 +231,14 @@ impl Engine {
     /// Ages every entry, as this node sees it.
     pub fn advance_clock(&self, duration: Duration) {
         self.clock.skip(duration);
+    }
+}
+
+struct Held(Arc<Engine>, Vec<Guard>);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.1.iter().for_each(|guard| self.0.counters.release(guard));
     }
 }
 

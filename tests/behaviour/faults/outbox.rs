@@ -307,3 +307,24 @@ async fn a_commit_that_is_deferred_after_its_node_has_recovered_is_pending_in_bo
     second_try.open();
     Shop.stays_fresh_until_cached(&node).await;
 }
+
+#[tokio::test]
+async fn the_relay_does_not_wait_for_a_slow_redis() {
+    let world = World::<Postgres>::new().await;
+    let (node, proxy) = proxied(&world).await;
+    let delete = proxy.hold_request("PUBLISH");
+    for id in [1, 2] {
+        node.price(id).await;
+        let write = format!(
+            "UPDATE products SET price = 7 WHERE id = {id};
+            INSERT INTO larder_outbox (format, payload) VALUES (1, 'r:public.products:id:{id}')"
+        );
+        world.database.execute(&write).await;
+        eventually("the node sees the write", async || node.price(id).await == 7).await;
+        assert!(delete.is_held() && !node.health().breaker_open);
+    }
+    assert_eq!(outbox_rows(&node).await, 2);
+    delete.release();
+    Shop.stays_fresh_until_cached(&node).await;
+    outbox_empties(&node).await;
+}

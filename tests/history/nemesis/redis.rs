@@ -29,7 +29,7 @@ pub enum RedisFault {
     /// From a snapshot that holds guards which were deleted since.
     Restart,
     DelayLink,
-    /// Every reply is slow, but no breaker opens. On a cluster the second must fit five of them.
+    /// Every reply takes most of the deadline, so no breaker opens.
     Crawl,
     /// A node hears the bus late, and gets its data on time.
     HoldBus,
@@ -115,7 +115,7 @@ impl RedisFault {
                 }
             }
             Self::Crawl => {
-                delay(&links, random.u64(100..150));
+                delay(&links, random.u64(250..480));
                 pause(3_000).await;
                 delay(&links, 0);
             }

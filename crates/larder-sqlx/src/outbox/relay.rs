@@ -20,8 +20,11 @@ use crate::sql::Sql;
 const TICK: Duration = Duration::from_millis(50);
 
 /// A row is relayed when a second poll still finds it, which is a live writer's grace. Two polls
-/// and a Redis deadline fit in the promised second.
+/// and [`SLOW`] fit well in the promised second.
 const POLL: Duration = Duration::from_millis(200);
+
+/// How long a poll waits for Redis.
+const SLOW: Duration = Duration::from_millis(100);
 
 /// An idle node still has to notice that another cache has taken the database over.
 const POLLS_PER_OWNER_CHECK: u64 = 5;
@@ -43,7 +46,7 @@ pub(crate) struct Relay<DB: Dialect> {
     pool: Pool<DB>,
     /// Not the pool's, so that a busy application cannot hold up the relay.
     connection: tokio::sync::Mutex<Option<DB::Connection>>,
-    ledger: Mutex<Ledger>,
+    ledger: Arc<Mutex<Ledger>>,
 }
 
 #[derive(Clone, Copy)]
@@ -163,7 +166,9 @@ impl<DB: Dialect> Relay<DB> {
         if is_backlog {
             self.collapse(connection, ids).await
         } else if self.engine.can_invalidate() {
-            self.relay(connection, overdue).await
+            let guards = self.guards_in(connection, &overdue).await?;
+            self.relay(guards, overdue).await;
+            Ok(())
         } else {
             Ok(())
         }
@@ -181,7 +186,8 @@ impl<DB: Dialect> Relay<DB> {
                 return self.invalidate(&[Guard::namespace()]).await;
             }
             let unfinished = self.ledger.lock().unfinished(&ids);
-            self.relay(connection, unfinished).await?;
+            self.invalidate(&self.guards_in(connection, &unfinished).await?).await?;
+            self.finish(unfinished);
         }
         Ok(())
     }
@@ -211,7 +217,7 @@ impl<DB: Dialect> Relay<DB> {
         Ok(owner == self.owner)
     }
 
-    async fn relay(&self, connection: &mut DB::Connection, ids: Vec<i64>) -> Result<()> {
+    async fn guards_in(&self, connection: &mut DB::Connection, ids: &[i64]) -> Result<Vec<Guard>> {
         let mut changes = Changes::default();
         for ids in ids.chunks(IDS_PER_STATEMENT) {
             let select = format!("SELECT {RECORD_COLUMNS} FROM {}", self.tables.outbox);
@@ -223,9 +229,26 @@ impl<DB: Dialect> Relay<DB> {
                 changes.add([Guard::namespace()]);
             }
         }
-        self.invalidate(&changes.guards()).await?;
-        self.finish(ids);
-        Ok(())
+        Ok(changes.guards())
+    }
+
+    /// A slow Redis must not stretch the second. Every node finds the same rows, so each keeps
+    /// their guards pending until its delete lands, and polls on. A delete that fails opens the
+    /// breaker, and the rows are drained before that closes.
+    async fn relay(&self, guards: Vec<Guard>, ids: Vec<i64>) {
+        let (engine, ledger, deleted) = (self.engine.clone(), self.ledger.clone(), guards.clone());
+        let mut delivery = Box::pin(async move {
+            if engine.try_invalidate(&deleted).await {
+                ledger.lock().finish(ids);
+            }
+        });
+        if tokio::time::timeout(SLOW, &mut delivery).await.is_err() {
+            let pending = self.engine.hold(guards);
+            self.engine.spawn_service(async move {
+                delivery.await;
+                drop(pending);
+            });
+        }
     }
 
     /// The rows beyond the page cannot wait their turn, so everything is invalidated. While Redis
@@ -234,7 +257,10 @@ impl<DB: Dialect> Relay<DB> {
         // Read first. Every row up to it has then committed, however many pages they fill.
         let last = if DB::ONE_WRITER { Some(self.end(connection, "max").await?) } else { None };
         let everything = Guard::namespace();
-        if !self.engine.try_invalidate(std::slice::from_ref(&everything)).await {
+        let pending = self.engine.hold(vec![everything.clone()]);
+        let delivered = self.engine.try_invalidate(std::slice::from_ref(&everything)).await;
+        drop(pending);
+        if !delivered {
             DB::execute(connection, insert_guards(&self.tables.outbox, everything.name())?).await?;
         }
         match last {
