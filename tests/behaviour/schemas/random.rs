@@ -69,8 +69,8 @@ each_database!(
             9 => drop(tx.modify::<Player>(new.id, |old| old.id = new.shirt % 6).await?),
             10 => drop(tx.delete::<Player>(new.id).await?),
             11 => drop(tx.delete::<Team>(team).await?),
-            12..=13 => drop(tx.upsert(&Team { id: team }).await?),
-            14 => drop(tx.modify::<Team>(team, |old| old.id = (team + 1) % 3).await?),
+            12..=13 => _ = tx.upsert(&Team { id: team }).await?,
+            14 => _ = tx.modify::<Team>(team, |old| old.id = (team + 1) % 3).await?,
             _ => {
                 let sql =
                     DB::sql("UPDATE random_players SET points = 3 - points WHERE team_id = ?");
