@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use larder::Freshness;
 use redis::{AsyncConnectionConfig, PushInfo};
 
@@ -49,19 +49,29 @@ pub async fn run(rig: &Rig) -> Result<()> {
 async fn probes(rig: &Rig, name: &str, freshness: Freshness) -> Result<Demand> {
     let larder = rig.larder(freshness).await?;
     larder.products.get_many(1..=ROWS).await?;
-    let (ids, commands) = (Ids::zipf(ROWS), ["total_commands_processed"]);
+    let ids = Ids::zipf(ROWS);
     // What Redis spends on its own housekeeping would swamp a few probes.
     let resting = rig.redis_info(&REDIS_CPU).await?;
     tokio::time::sleep(TURN).await;
-    let (cpu, sent) = (rig.redis_info(&REDIS_CPU).await?, rig.redis_info(&commands).await?);
+    let (cpu, sent) = (rig.redis_info(&REDIS_CPU).await?, deletes(rig).await?);
     throughput(&Reads(larder), &ids, 64, TURN).await?;
     let spent = rig.redis_info(&REDIS_CPU).await? - cpu - (cpu - resting);
-    let probes = rig.redis_info(&commands).await? - sent;
+    let probes = deletes(rig).await? - sent;
     Ok(Demand {
         name: format!("Redis: probes, {name}"),
         a_second: probes / TURN.as_secs_f64(),
         seconds: spent.max(0.0) / probes,
     })
+}
+
+/// How many `DEL`s Redis has run. A probe is one.
+async fn deletes(rig: &Rig) -> Result<f64> {
+    let mut ask = redis::cmd("INFO");
+    let info: redis::InfoDict =
+        ask.arg("commandstats").query_async(&mut rig.redis().await?).await?;
+    let stats: String = info.get("cmdstat_del").unwrap_or_else(|| "calls=0".into());
+    let calls = stats.split(',').find_map(|field| field.strip_prefix("calls="));
+    Ok(calls.context("Redis does not count calls")?.parse()?)
 }
 
 /// Messages of a commit's size, each written to every subscriber before the next is published.

@@ -5,6 +5,8 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 use larder::{Cache, CacheBuilder, Db, Freshness};
 use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo};
 use sqlx::PgPool;
 use tokio::process::{Child, Command};
 
@@ -48,11 +50,20 @@ impl Rig {
     }
 
     pub async fn redis(&self) -> Result<MultiplexedConnection> {
-        Ok(redis::Client::open(&*self.redis_url)?.get_multiplexed_async_connection().await?)
+        self.redis_with(AsyncConnectionConfig::new()).await
+    }
+
+    async fn redis_with(&self, config: AsyncConnectionConfig) -> Result<MultiplexedConnection> {
+        let nodelay = std::env::var_os("LARDER_BENCH_NODELAY").is_some();
+        let server = self.redis_url.as_str().into_connection_info()?;
+        let server = server.set_tcp_settings(TcpSettings::default().set_nodelay(nodelay));
+        Ok(Client::open(server)?.get_multiplexed_async_connection_with_config(&config).await?)
     }
 
     pub async fn flush(&self) -> Result<()> {
-        Ok(redis::cmd("FLUSHALL").exec_async(&mut self.redis().await?).await?)
+        // Freeing millions of keys outlasts the default timeout.
+        let patient = AsyncConnectionConfig::new().set_response_timeout(None);
+        Ok(redis::cmd("FLUSHALL").exec_async(&mut self.redis_with(patient).await?).await?)
     }
 
     /// The sum of these fields of Redis's `INFO`.

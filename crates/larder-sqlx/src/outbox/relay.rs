@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use sqlx::Pool;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Rows};
 use super::{IDS_PER_STATEMENT, RECORD_COLUMNS, Record, Tables, insert_guards, with_ids};
 use crate::changes::Changes;
 use crate::dialect::Dialect;
@@ -167,7 +167,7 @@ impl<DB: Dialect> Relay<DB> {
             self.collapse(connection, ids).await
         } else if self.engine.can_invalidate() {
             let guards = self.guards_in(connection, &overdue).await?;
-            self.relay(guards, overdue).await;
+            self.relay(guards, Rows::Listed(overdue)).await;
             Ok(())
         } else {
             Ok(())
@@ -235,37 +235,35 @@ impl<DB: Dialect> Relay<DB> {
     /// A slow Redis must not stretch the second. Every node finds the same rows, so each keeps
     /// their guards pending until its delete lands, and polls on. A delete that fails opens the
     /// breaker, and the rows are drained before that closes.
-    async fn relay(&self, guards: Vec<Guard>, ids: Vec<i64>) {
-        let (engine, ledger, deleted) = (self.engine.clone(), self.ledger.clone(), guards.clone());
-        let mut delivery = Box::pin(async move {
-            if engine.try_invalidate(&deleted).await {
-                ledger.lock().finish(ids);
-            }
-        });
-        if tokio::time::timeout(SLOW, &mut delivery).await.is_err() {
-            let pending = self.engine.hold(guards);
-            self.engine.spawn_service(async move {
-                delivery.await;
-                drop(pending);
-            });
+    async fn relay(&self, guards: Vec<Guard>, rows: Rows) {
+        let (engine, deleted) = (self.engine.clone(), guards.clone());
+        let mut delivery = Box::pin(async move { engine.try_invalidate(&deleted).await });
+        if let Ok(delivered) = tokio::time::timeout(SLOW, &mut delivery).await {
+            return self.ledger.lock().end_delivery(rows, delivered);
         }
+        let (pending, ledger) = (self.engine.hold(guards), self.ledger.clone());
+        ledger.lock().begin_delivery(&rows);
+        self.engine.spawn_service(async move {
+            let delivered = delivery.await;
+            ledger.lock().end_delivery(rows, delivered);
+            drop(pending);
+        });
     }
 
     /// The rows beyond the page cannot wait their turn, so everything is invalidated. While Redis
     /// is away, one row that says as much replaces the page, which bounds the outbox.
     async fn collapse(&self, connection: &mut DB::Connection, ids: Vec<i64>) -> Result<()> {
         // Read first. Every row up to it has then committed, however many pages they fill.
-        let last = if DB::ONE_WRITER { Some(self.end(connection, "max").await?) } else { None };
+        let rows = match DB::ONE_WRITER {
+            true => Rows::Through(self.end(connection, "max").await?),
+            false => Rows::Listed(ids),
+        };
         let everything = Guard::namespace();
-        let pending = self.engine.hold(vec![everything.clone()]);
-        let delivered = self.engine.try_invalidate(std::slice::from_ref(&everything)).await;
-        drop(pending);
-        if !delivered {
+        if self.engine.can_invalidate() {
+            self.relay(vec![everything], rows).await;
+        } else {
             DB::execute(connection, insert_guards(&self.tables.outbox, everything.name())?).await?;
-        }
-        match last {
-            Some(last) => self.ledger.lock().finished_through = Some(last),
-            None => self.finish(ids),
+            self.ledger.lock().end_delivery(rows, true);
         }
         Ok(())
     }
