@@ -23,7 +23,7 @@ impl Mark {
 }
 
 /// A short stamp in few bytes. Counters only grow, so their sum stands still only if each does.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct Summary {
     slots: [u32; 4],
     sum: u64,

@@ -59,11 +59,23 @@ impl Equivalent<EntryKey> for Borrowed<'_> {
 /// than all its other work.
 struct Kept {
     value: Option<Value>,
-    /// The entry's, or the earliest moment if its stamp has no summary.
     carefree_until: Moment,
-    summary: Summary,
+    summary: Option<Summary>,
     tally: Arc<Tally>,
     entry: Arc<Entry>,
+}
+
+impl Kept {
+    #[inline]
+    fn is_hit(&self, now: Moment, counters: &Counters) -> bool {
+        // Starts fetching the value's memory, so that it arrives together with the counters.
+        black_box(self.value.as_ref().map(Arc::strong_count));
+        now < self.carefree_until
+            && match &self.summary {
+                Some(summary) => counters.match_summary(summary),
+                None => counters.match_stamp(&self.entry.stamp),
+            }
+    }
 }
 
 struct ByMemory;
@@ -100,7 +112,18 @@ impl Local {
         Some(read(self.shard(&key)).get(&key)?.entry.clone())
     }
 
-    /// Counts a hit and gives the value, if its stamp is short and matches, and it is carefree.
+    pub fn would_hit(
+        &self,
+        space: &Space,
+        key: &KeyText,
+        now: Moment,
+        counters: &Counters,
+    ) -> bool {
+        let key = Borrowed(space.id, key);
+        read(self.shard(&key)).peek(&key).is_some_and(|kept| kept.is_hit(now, counters))
+    }
+
+    /// Counts a hit and gives the value, if its stamp matches and its expiry is far off.
     #[inline]
     pub fn hit(
         &self,
@@ -111,21 +134,17 @@ impl Local {
     ) -> Option<Option<Value>> {
         let key = Borrowed(space.id, key);
         let shard = read(self.shard(&key));
-        let kept = shard.get(&key)?;
-        // Starts fetching the value's memory, so that it arrives together with the counters.
-        black_box(kept.value.as_ref().map(Arc::strong_count));
-        (now < kept.carefree_until && counters.match_summary(&kept.summary)).then(|| {
-            kept.tally.local_hit();
-            kept.value.clone()
-        })
+        let kept = shard.get(&key).filter(|kept| kept.is_hit(now, counters))?;
+        kept.tally.local_hit();
+        Some(kept.value.clone())
     }
 
     pub fn insert(&self, space: &Space, key: &KeyText, entry: Arc<Entry>) {
-        let summary = Summary::of(&entry.stamp).filter(|_| !entry.has_stale_parts);
         let kept = Kept {
             value: entry.value.clone(),
-            carefree_until: summary.map_or(Moment::MIN, |_| entry.carefree_until),
-            summary: summary.unwrap_or_default(),
+            // Only the whole read path tells the caller of stale parts.
+            carefree_until: if entry.has_stale_parts { Moment::MIN } else { entry.carefree_until },
+            summary: Summary::of(&entry.stamp),
             tally: entry.tally.clone(),
             entry,
         };

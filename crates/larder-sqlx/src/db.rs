@@ -167,7 +167,7 @@ impl<DB: Dialect> Db<DB> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&self) -> Read<'_> {
         Read::begin(&self.shared.engine, &self.call)
     }

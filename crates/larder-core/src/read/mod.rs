@@ -97,7 +97,7 @@ pub struct Read<'a> {
 
 impl<'a> Read<'a> {
     /// Begins a read. It will see every commit that has returned by now.
-    #[inline]
+    #[inline(always)]
     pub fn begin(engine: &'a Arc<Engine>, call: &'a Call) -> Self {
         let Ambient { scope, observer } = Ambient::current();
         let mut read = Self {
@@ -132,44 +132,23 @@ impl<'a> Read<'a> {
     /// The fast path: the value, if the local tier has it and at most a probe is needed.
     #[inline]
     pub async fn local_hit(&self, space: &Space, key: &KeyText) -> Option<Option<Value>> {
-        match self.instant_hit(space, key) {
-            Some(value) => Some(value),
-            None => self.probed_hit(space, key).await,
-        }
-    }
-
-    #[inline]
-    fn instant_hit(&self, space: &Space, key: &KeyText) -> Option<Option<Value>> {
         let Engine { trust, local, clock, counters, .. } = &**self.engine;
-        // Trust-then-check.
-        if !self.is_plain() || !trust.covers(self.began) {
+        let local = local.as_ref().filter(|_| self.is_plain())?;
+        let now = clock.aged(self.began);
+        // Trust-then-check. The first look at the counters only saves a needless probe.
+        let is_trusted = trust.covers(self.began)
+            || local.would_hit(space, key, now, counters)
+                && self.engine.earn_trust(self.began).await;
+        if !is_trusted {
             return None;
         }
-        let value = local.as_ref()?.hit(space, key, clock.aged(self.began), counters)?;
+        let value = local.hit(space, key, now, counters)?;
         trust.keep_up(self.began);
         tracing::trace!(cache = space.label, origin = ?Origin::Local, "answered");
         if let Some(observer) = &self.observer {
             observer.note(Origin::Local, false);
         }
         Some(value)
-    }
-
-    async fn probed_hit(&self, space: &Space, key: &KeyText) -> Option<Option<Value>> {
-        let engine = &**self.engine;
-        let entry = engine.local.as_ref().filter(|_| self.is_plain())?.get(space, key)?;
-        let is_valid = || engine.counters.match_stamp(&entry.stamp);
-        // Trust-then-check. The first look at the counters only saves a needless probe.
-        let is_hit = engine.clock.aged(self.began) < entry.carefree_until
-            && is_valid()
-            && engine.earn_trust(self.began).await
-            && is_valid();
-        if !is_hit {
-            return None;
-        }
-        engine.trust.keep_up(self.began);
-        entry.tally.local_hit();
-        tracing::trace!(cache = space.label, origin = ?Origin::Local, "answered");
-        Some(self.take(&entry, Origin::Local, false))
     }
 
     /// The values of the keys up to the first that the fast path does not answer.
