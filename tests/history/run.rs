@@ -14,8 +14,15 @@ use crate::report::Report;
 use crate::servers::Servers;
 use crate::{items, witness, writer};
 
+/// One at a time: a run is a dozen processes, and several runs would starve a small machine.
+pub fn run(plan: Plan) -> Report {
+    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = TURN.lock();
+    run_alone(plan)
+}
+
 #[tokio::main(worker_threads = 2)]
-pub async fn run(plan: Plan) -> Report {
+async fn run_alone(plan: Plan) -> Report {
     let folder = TempDir::with_prefix("larder-").unwrap();
     let ledger = Mapping::open(folder.path());
     let (database, mut servers) =
