@@ -76,7 +76,12 @@ impl RedisFault {
         match self {
             Self::Partition => {
                 servers.shut_out(node).await;
-                until_more(Fate::Deferred, 2, ledger).await;
+                // A node that is killed meanwhile cannot start again until it is let in.
+                let is_down = async || ledger.nodes[node].pulse.get() == 0;
+                tokio::select! {
+                    () = until_more(Fate::Deferred, 2, ledger) => {}
+                    () = eventually("the node's commits are deferred", is_down) => {}
+                }
                 ledger.pause(random.i64(0..300)).await;
                 servers.let_in(node).await;
             }
