@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use larder::{Audit, CacheBuilder, Db, Mismatch};
+use larder::{Audit, CacheBuilder, Db, Freshness, Mismatch};
 use larder_tests::eventually;
 use larder_tests::world::{Product, World};
+use metrics_exporter_prometheus::PrometheusBuilder;
 use parking_lot::Mutex;
 use sqlx::Postgres;
 
@@ -39,6 +40,8 @@ fn reported(reports: &Reports, cache: &str, key: &str) -> bool {
 
 #[tokio::test]
 async fn an_outside_update_of_an_uncaptured_table_is_reported_and_repaired_on_every_node() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
     let world = World::<Postgres>::new().await;
     let ((db, reports), other) = (audited(&world, world.cache(), 100).await, world.node().await);
     let price = async |db: &Db<Postgres>| db.repo::<Product>().get(1).await.unwrap().unwrap().price;
@@ -51,6 +54,8 @@ async fn an_outside_update_of_an_uncaptured_table_is_reported_and_repaired_on_ev
     .await;
     assert_eq!(price(&other).await, 1);
     assert!(db.health().audit_mismatches > 0);
+    let series = r#"larder_audit_mismatches_total{namespace="test",cache="Product"}"#;
+    assert!(recorder.handle().render().contains(series));
 }
 
 #[tokio::test]
@@ -97,6 +102,35 @@ async fn it_is_silent_under_heavy_correct_writes() {
     })
     .await;
     writes.abort();
+    assert_eq!(*reports.lock(), []);
+}
+
+#[tokio::test]
+async fn it_is_silent_about_staleness_that_a_bounded_node_allows() {
+    let world = World::<Postgres>::new().await;
+    let (link, writer) = (world.redis.proxy().await, world.node().await);
+    let cache = World::<Postgres>::cache_at(&link.redis_url());
+    let bounded = Freshness::Bounded(std::time::Duration::from_secs(600));
+    let reports = Reports::default();
+    let list = reports.clone();
+    let audit = Audit::per_second(100).on_mismatch(move |mismatch| list.lock().push(mismatch));
+    let cache = cache.freshness(bounded).build().await.unwrap();
+    let db = Db::builder(world.database.pool(4).await, cache).outbox(false).audit(audit);
+    let db = db.build().await.unwrap();
+    let price = async || db.repo::<Product>().get(1).await.unwrap().unwrap().price;
+    assert_eq!((price().await, price().await), (100, 100));
+
+    let message = link.hold_reply("products:id:1");
+    writer.repo::<Product>().modify(1, |product| product.price = 1).await.unwrap();
+    message.held().await;
+    link.clear_recording();
+    eventually("the auditor looks again, and asks for a probe first", async || {
+        assert_eq!(price().await, 100);
+        link.requests("p:{larder:test:bus") > 0 || !reports.lock().is_empty()
+    })
+    .await;
+    message.release();
+    eventually("the row is fresh", async || price().await == 1).await;
     assert_eq!(*reports.lock(), []);
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use larder::testing::advance_clock;
 use larder::{Cx, Db, Origin, Policy, Result, observe};
 use larder_tests::world::{Product, World};
 use larder_tests::{Gate, in_time};
@@ -216,7 +217,7 @@ async fn a_value_expires_with_the_first_of_its_parts() {
     assert_eq!(page(&db, 1).await, 100);
     world.database.execute("UPDATE products SET price = 1").await;
     assert_eq!(page(&db, 1).await, 100);
-    db.advance_clock(Duration::from_secs(101));
+    advance_clock(&db, Duration::from_secs(101));
     assert_eq!(page(&db, 1).await, 1);
 }
 

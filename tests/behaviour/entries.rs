@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use larder::testing::advance_clock;
 use larder::{Origin, Policy};
 use larder_tests::world::{Product, World};
 use serde::{Deserialize, Serialize};
@@ -127,9 +128,9 @@ async fn not_found_is_cached_for_a_shorter_time_than_a_row() {
             [row, traced(products.get(9)).await.1, traced(products.by_sku("z")).await.1]
         };
         assert_eq!(origins().await, [Origin::Load; 3]);
-        db.advance_clock(hour / 2);
+        advance_clock(&db, hour / 2);
         assert_eq!(origins().await, [tier; 3]);
-        db.advance_clock(hour);
+        advance_clock(&db, hour);
         assert_eq!(origins().await, [tier, Origin::Load, Origin::Load]);
     }
 }

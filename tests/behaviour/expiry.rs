@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
+use larder::testing::advance_clock;
 use larder::{Cx, Db, EarlyRefresh, Error, Origin, Policy, observe};
 use larder_tests::world::{Product, World};
 use larder_tests::{Gate, eventually};
@@ -44,11 +45,11 @@ async fn the_ttl_comes_from_the_call_then_the_key_then_the_cache() {
         ]
     };
     assert_eq!(all(0).await, [0, 0, 0]);
-    db.advance_clock(minutes(11));
+    advance_clock(&db, minutes(11));
     assert_eq!(all(1).await, [1, 0, 0]);
-    db.advance_clock(minutes(20));
+    advance_clock(&db, minutes(20));
     assert_eq!(all(2).await, [2, 2, 0]);
-    db.advance_clock(minutes(30));
+    advance_clock(&db, minutes(30));
     assert_eq!(all(3).await[2], 3);
 }
 
@@ -61,7 +62,7 @@ async fn jitter_spreads_expiry_and_never_lengthens_it() {
     }
     let mut alive = Vec::new();
     for step in [45, 30, 25] {
-        db.advance_clock(minutes(step));
+        advance_clock(&db, minutes(step));
         let mut count = 0;
         for id in 0..200 {
             count +=
@@ -91,11 +92,11 @@ async fn expiry_can_be_a_point_in_time_or_the_loaders_choice() {
         ]
     };
     assert_eq!(all(0).await, [0, 0, 0]);
-    db.advance_clock(minutes(55));
+    advance_clock(&db, minutes(55));
     assert_eq!(all(1).await, [0, 0, 0]);
-    db.advance_clock(minutes(5));
+    advance_clock(&db, minutes(5));
     assert_eq!(all(2).await, [2, 2, 0]);
-    db.advance_clock(minutes(30));
+    advance_clock(&db, minutes(30));
     assert_eq!(all(3).await, [3, 3, 3]);
 }
 
@@ -105,9 +106,9 @@ async fn a_key_that_holds_none_has_the_shorter_ttl() {
     let db = world.in_process_node().await;
     let maybe = async |loaded| *db.fetch(Maybe, move |_| async move { Ok(loaded) }).await.unwrap();
     assert_eq!([maybe(None).await, maybe(Some(1)).await], [None, None]);
-    db.advance_clock(minutes(11));
+    advance_clock(&db, minutes(11));
     assert_eq!(maybe(Some(2)).await, Some(2));
-    db.advance_clock(minutes(11));
+    advance_clock(&db, minutes(11));
     assert_eq!(maybe(Some(3)).await, Some(2));
 }
 
@@ -116,10 +117,10 @@ async fn copying_an_entry_to_the_local_tier_does_not_lengthen_its_life() {
     let world = World::<Sqlite>::new().await;
     let (first, second) = (world.node().await, world.node().await);
     read(&first, Hourly, 0).await;
-    second.advance_clock(minutes(50));
+    advance_clock(&second, minutes(50));
     assert_eq!([read(&second, Hourly, 1).await, read(&second, Hourly, 1).await], [0, 0]);
     assert_eq!((second.stats().redis_hits, second.stats().local_hits), (1, 1));
-    second.advance_clock(minutes(11));
+    advance_clock(&second, minutes(11));
     assert_eq!(read(&second, Hourly, 2).await, 2);
 }
 
@@ -147,7 +148,7 @@ async fn keep_hot(early_refresh: EarlyRefresh) -> i64 {
     page(&nodes[0]).await;
     for _ in 0..11 {
         let current = builds.load(SeqCst) - 1;
-        nodes.iter().for_each(|db| db.advance_clock(minutes(95)));
+        nodes.iter().for_each(|db| advance_clock(db, minutes(95)));
         eventually("both nodes have the renewed page", async || {
             let (first, second) = tokio::join!(page(&nodes[0]), page(&nodes[1]));
             assert!(first.1.max(second.1) <= Origin::Redis, "a reader missed");
@@ -178,7 +179,7 @@ async fn an_entry_is_not_renewed_before_it_is_due() {
     for (id, when) in (0..).zip(whens) {
         let db = db.with_policy(exactly(minutes(100)).early_refresh(when));
         read(&db, Plain(id), 0).await;
-        db.advance_clock(minutes(80));
+        advance_clock(&db, minutes(80));
         for _ in 0..50 {
             assert_eq!(read(&db, Plain(id), 1).await, 0);
             tokio::task::yield_now().await;
@@ -193,7 +194,7 @@ async fn an_expired_value_is_served_while_it_reloads_up_to_its_age_and_flagged()
         let world = World::<Sqlite>::new().await;
         let db = world.node_with(world.cache().local_capacity(local_capacity)).await;
         read(&db, Lenient, 0).await;
-        db.advance_clock(minutes(90));
+        advance_clock(&db, minutes(90));
         let gate = Gate::new();
         for _ in 0..5 {
             let gate = gate.clone();
@@ -209,7 +210,7 @@ async fn an_expired_value_is_served_while_it_reloads_up_to_its_age_and_flagged()
         eventually("the reload lands", async || read(&db, Lenient, 2).await == 1).await;
         assert_eq!(gate.arrivals(), 1);
 
-        db.advance_clock(minutes(121));
+        advance_clock(&db, minutes(121));
         let (value, observed) = observe(read(&db, Lenient, 3)).await;
         assert_eq!((value, observed.is_stale()), (3, false));
     }
@@ -226,9 +227,9 @@ async fn an_expired_value_is_served_while_loads_fail_up_to_its_age() {
     };
     read(&db, Sturdy, 0).await;
     for node in [&db, &other] {
-        node.advance_clock(minutes(90));
+        advance_clock(node, minutes(90));
         assert_eq!(failing(node).await, Some((0, true)));
-        node.advance_clock(minutes(31));
+        advance_clock(node, minutes(31));
         assert_eq!(failing(node).await, None);
     }
 }
@@ -239,7 +240,7 @@ async fn an_invalidated_value_is_never_served_however_lenient_the_policy() {
     let (writer, db) = (world.node().await, world.node().await);
     read(&db, Lenient, 0).await;
     read(&db, Sturdy, 0).await;
-    db.advance_clock(minutes(90));
+    advance_clock(&db, minutes(90));
     writer.invalidate(Lenient).await.unwrap();
     assert_eq!(read(&db, Lenient, 1).await, 1);
 
@@ -257,7 +258,7 @@ async fn a_value_built_from_an_expired_one_is_flagged_and_not_cached() {
     let world = World::<Sqlite>::new().await;
     let db = world.in_process_node().await;
     read(&db, Sturdy, 0).await;
-    db.advance_clock(minutes(90));
+    advance_clock(&db, minutes(90));
     let page = db.fetch(Plain(1), |cx| async move {
         Ok(*cx.fetch(Sturdy, |_| async { Err(Error::other("down")) }).await?)
     });

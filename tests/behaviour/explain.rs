@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use larder::testing::advance_clock;
 use larder::{Explanation, Validity};
 use larder_tests::world::{Product, ProductBySku, World};
 use sqlx::Sqlite;
@@ -32,7 +33,7 @@ async fn a_row_is_followed_from_absent_to_valid_expired_invalidated_and_corrupt(
     assert!(world.redis.keys("*").await.is_empty(), "explaining changed Redis");
 
     products.get(1).await.unwrap();
-    db.advance_clock(Duration::from_secs(100));
+    advance_clock(&db, Duration::from_secs(100));
     let warm = products.explain(1).await.unwrap();
     assert_eq!(validities(&warm), [Some(Validity::Valid), Some(Validity::Valid)]);
     for copy in [warm.local.unwrap(), warm.redis.unwrap()] {
@@ -46,7 +47,7 @@ async fn a_row_is_followed_from_absent_to_valid_expired_invalidated_and_corrupt(
         [None, Some(Validity::Valid)]
     );
 
-    db.advance_clock(Duration::from_secs(201));
+    advance_clock(&db, Duration::from_secs(201));
     assert_eq!(
         validities(&products.explain(1).await.unwrap()),
         [Some(Validity::Expired), Some(Validity::Expired)]

@@ -46,7 +46,7 @@ pub async fn gated_node(pool: Pool<Sqlite>, url: String) -> (Db<Sqlite>, Arc<Sto
     let redis = RedisConnector::new(Topology::Single { url }, "test", PATIENCE).unwrap();
     let connector = Box::new(Gated(redis, stops.clone()));
     let cache = Engine::start(EngineSettings::new("test".into()), Some(connector)).await.unwrap();
-    (Db::builder(pool, cache).outbox(false).build().await.unwrap(), stops)
+    (Db::builder(pool, cache.into()).outbox(false).build().await.unwrap(), stops)
 }
 
 struct Gated<T>(T, Arc<Stops>);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use larder::testing::advance_clock;
 use larder::{Db, Origin, observe};
 use larder_tests::eventually;
 use larder_tests::world::World;
@@ -38,7 +39,7 @@ async fn warm_node() -> (World<Sqlite>, Db<Sqlite>) {
 async fn rows_near_their_expiry_are_renewed_together_while_readers_hit() {
     let (world, db) = warm_node().await;
     world.database.execute("UPDATE rates SET cents = cents + 1").await;
-    db.advance_clock(55 * MINUTE);
+    advance_clock(&db, 55 * MINUTE);
     eventually("the rows are renewed", async || {
         let (found, observed) = observe(cents(&db)).await;
         assert_eq!(observed.origin(), Some(Origin::Local));
@@ -51,7 +52,7 @@ async fn rows_near_their_expiry_are_renewed_together_while_readers_hit() {
 #[tokio::test]
 async fn expired_rows_are_served_while_loads_fail_and_invalidated_ones_are_not() {
     let (world, db) = warm_node().await;
-    db.advance_clock(90 * MINUTE);
+    advance_clock(&db, 90 * MINUTE);
     world.database.execute("ALTER TABLE rates RENAME TO gone").await;
     let (found, observed) = observe(cents(&db)).await;
     assert_eq!((found.unwrap(), observed.is_stale()), (vec![10, 20], true));

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use larder::{Db, Declared, Query};
+use larder::Db;
+use larder::query::{Declared, Query};
+use larder::testing::advance_clock;
 use larder_tests::world::{Product, ProductByCategoryId, World};
 use larder_tests::{Backend, each_database};
 
@@ -74,7 +76,8 @@ each_database!(
     async fn a_query_on_an_index_value_follows_the_content_of_its_rows() {
         let world = World::<DB>::new().await;
         let (writer, reader) = (world.node().await, world.node().await);
-        let listed = async || all(prices(&reader, 1).depends_on_rows(ProductByCategoryId(1))).await;
+        let listed =
+            async || all(prices(&reader, 1).depends_on_lookup(ProductByCategoryId(1))).await;
         assert_eq!(listed().await, [100, 200]);
         set_price(&writer, 3, 3).await;
         assert_eq!((listed().await, reader.stats().loads), (vec![100, 200], 1));
@@ -101,7 +104,7 @@ each_database!(
         assert_eq!([tagged("a").await, tagged("b").await, untagged().await], [1, 100, 100]);
         writer.invalidate_family::<Campaign>().await.unwrap();
         assert_eq!([tagged("b").await, untagged().await], [1, 100]);
-        reader.advance_clock(Duration::from_secs(301));
+        advance_clock(&reader, Duration::from_secs(301));
         assert_eq!(untagged().await, 1);
     }
 

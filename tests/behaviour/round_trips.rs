@@ -1,10 +1,16 @@
 //! The ways in which reads and writes save round trips, and that none of them changes an answer.
 
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use larder::Origin;
 use larder_tests::world::{Product, World};
 use larder_tests::{eventually, in_time};
 use sqlx::{Postgres, Sqlite};
 
+use crate::faults::scene::more_products;
 use crate::shortcuts::{price, set_price, traced, without_outbox};
 
 const PROBE: &str = "larder:test:p:";
@@ -46,6 +52,71 @@ async fn with_no_local_tier_a_batch_takes_what_is_valid_and_loads_the_rest() {
     let after = db.stats();
     assert_eq!((after.redis_hits - before.redis_hits, after.invalidated), (4, 1));
     assert_eq!(traced(prices()).await.1, Origin::Redis);
+}
+
+#[tokio::test]
+async fn with_no_local_tier_a_batch_that_travels_in_halves_keeps_its_order() {
+    let world = World::<Sqlite>::new().await;
+    world.database.execute(&more_products(5..101)).await;
+    let db = without_outbox(world.database.pool(2).await, world.cache().local_capacity(0)).await;
+    let ids = async || {
+        let rows = db.repo::<Product>().get_many((1..=101).rev()).await.unwrap();
+        Vec::from_iter(rows.iter().map(|row| Some(row.as_ref()?.id)))
+    };
+    let expected = ids().await;
+    assert_eq!(traced(ids()).await, (expected.clone(), Origin::Redis));
+    set_price(&db, 7, 2).await;
+    assert_eq!((ids().await, db.stats().invalidated), (expected, 1));
+}
+
+#[tokio::test]
+async fn a_crowd_of_readers_outlives_the_one_that_probed_alone() {
+    let world = World::<Sqlite>::new().await;
+    let proxy = world.redis.proxy().await;
+    let cache = World::<Sqlite>::cache_at(&proxy.redis_url());
+    let db = without_outbox(world.database.pool(2).await, cache).await;
+    price(&db, 1).await;
+    proxy.clear_recording();
+    let answer = proxy.hold_reply(":0\r\n");
+    let mut alone = Box::pin(price(&db, 1));
+    assert!((&mut alone).now_or_never().is_none());
+    answer.held().await;
+    let crowd = join_all((0..100).map(|_| traced(price(&db, 1))));
+    let (prices, ()) = tokio::join!(in_time("the crowd is answered", crowd), async {
+        eventually("the crowd has its probe", async || proxy.requests(PROBE) > 1).await;
+        drop(alone);
+        answer.release();
+    });
+    assert_eq!(prices, [(100, Origin::Local); 100]);
+    assert!(proxy.requests(PROBE) <= 10, "{} probes", proxy.requests(PROBE));
+}
+
+#[tokio::test]
+async fn with_no_local_tier_reads_share_a_trip_but_never_one_that_has_left() {
+    let world = World::<Sqlite>::new().await;
+    let proxy = world.redis.proxy().await;
+    let cache = World::<Sqlite>::cache_at(&proxy.redis_url()).local_capacity(0);
+    let db = without_outbox(world.database.pool(2).await, cache).await;
+    let writer = without_outbox(world.database.pool(2).await, world.cache()).await;
+    let products = db.repo::<Product>();
+    products.get_many([1, 2]).await.unwrap();
+
+    let asked = proxy.requests("products:id:1");
+    let answer = proxy.hold_reply(":0\r\n");
+    let early = join_all([2, 1, 1].map(|id| products.get(id)));
+    let late = async {
+        answer.held().await;
+        eventually("both trips have left", async || proxy.requests("products:id:1") > asked).await;
+        set_price(&writer, 1, 101).await;
+        let mut read = pin!(price(&db, 1));
+        assert!(read.as_mut().now_or_never().is_none());
+        answer.release();
+        read.await
+    };
+    let (early, late) = tokio::join!(early, late);
+    let early: Vec<_> = early.into_iter().map(|row| row.unwrap().unwrap()).collect();
+    assert!(Arc::ptr_eq(&early[1], &early[2]));
+    assert_eq!((early[0].price, early[1].id, late), (200, 1, 101));
 }
 
 #[tokio::test]

@@ -61,6 +61,12 @@ async fn reads_commits_and_an_outage_show_in_the_metrics() {
     .await;
     eventually("the outbox ages", async || db.health().outbox_age.as_millis() > 300).await;
     assert!(db.health().pending_guards > 0 && db.health().outbox_rows > 0);
+    eventually("its age is exported", async || {
+        let text = recorder.handle().render();
+        let mut ages = text.lines().filter(|line| line.starts_with("larder_outbox_age_seconds"));
+        ages.any(|line| !line.ends_with(" 0"))
+    })
+    .await;
 }
 
 #[derive(Clone, Default)]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use larder::testing::advance_clock;
 use larder::testing::{self, assert_loads};
 use larder_tests::eventually;
 use sqlx::{PgPool, SqlitePool};
@@ -23,9 +24,9 @@ async fn caches_are_isolated_and_time_can_be_moved(pool: SqlitePool) -> larder::
     let memos = db.repo::<Memo>();
     assert_loads(&db, 1, memos.get_many([1, 2])).await?;
     assert_loads(&other, 1, other.repo::<Memo>().get(1)).await?;
-    db.advance_clock(Duration::from_secs(58 * 60));
+    advance_clock(&db, Duration::from_secs(58 * 60));
     assert_loads(&db, 0, memos.get(1)).await?;
-    db.advance_clock(Duration::from_secs(2 * 60));
+    advance_clock(&db, Duration::from_secs(2 * 60));
     assert_loads(&db, 1, memos.get(1)).await?;
     Ok(())
 }

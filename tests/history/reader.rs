@@ -144,7 +144,7 @@ impl Read {
             }
             Self::Query(shelf) => {
                 let query = db.query_as::<Item>(ON_SHELF).bind(shelf);
-                let rows = query.depends_on_rows(ItemByShelf(shelf)).fetch_all().await?;
+                let rows = query.depends_on_lookup(ItemByShelf(shelf)).fetch_all().await?;
                 on_shelf(shelf, rows.to_vec())
             }
             Self::QueryOfTable(shelf) => {

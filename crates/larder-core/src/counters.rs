@@ -23,7 +23,7 @@ impl Mark {
 }
 
 /// A short stamp in few bytes. Counters only grow, so their sum stands still only if each does.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Summary {
     slots: [u32; 4],
     sum: u64,
@@ -68,7 +68,7 @@ impl Counters {
         now.fold(0, u64::wrapping_add) == summary.sum
     }
 
-    pub fn is_pending(&self, name: &str) -> bool {
+    pub fn is_pending(&self, name: &[u8]) -> bool {
         Mark(self.0[slot_of(name) as usize].load(SeqCst)).is_pending()
     }
 
@@ -77,7 +77,7 @@ impl Counters {
     }
 
     pub fn bump_named(&self, name: &str) {
-        self.add(slot_of(name), VERSION);
+        self.add(slot_of(name.as_bytes()), VERSION);
     }
 
     /// Makes the guard pending until the matching [`release`](Self::release).

@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
@@ -37,6 +38,8 @@ pub struct Engine {
     pub(crate) flights: Flights,
     pub(crate) turns: Turns,
     pub(crate) tallies: Tallies,
+    /// Where the background tasks run, which may outlive a caller's runtime.
+    pub(crate) runtime: Handle,
     work: TaskTracker,
     stop: CancellationToken,
 }
@@ -78,6 +81,7 @@ impl Engine {
             flights: Flights::default(),
             turns: Turns::new(settings.max_loads),
             tallies: Tallies::default(),
+            runtime: Handle::current(),
             work: TaskTracker::new(),
             stop: stop.clone(),
             settings,
@@ -133,6 +137,7 @@ impl Engine {
 
     /// Keeps pending the guards of a commit that may yet land, when no outbox row will tell.
     pub fn doubt(self: &Arc<Self>, guards: Vec<Guard>) {
+        // Not by `hold`: a task that is cancelled must leave them pending.
         guards.iter().for_each(|guard| self.counters.hold(guard));
         let engine = self.clone();
         self.spawn_service(async move {

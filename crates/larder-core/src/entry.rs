@@ -1,4 +1,3 @@
-use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -9,7 +8,6 @@ use crate::codec::Value;
 use crate::counters::Mark;
 use crate::guard::Guard;
 use crate::policy::EarlyRefresh;
-use crate::stats::Tally;
 use crate::store::Token;
 
 /// A guard as a read saw it before the value was loaded.
@@ -38,9 +36,6 @@ pub(crate) fn digest_of(mut tokens: impl Iterator<Item = Option<Token>>) -> Opti
 pub(crate) struct Entry {
     /// `None` is "not found".
     pub value: Option<Value>,
-    /// Reads before this moment need not think about expiry.
-    pub carefree_until: Moment,
-    pub tally: Arc<Tally>,
     /// Empty if the value must not be cached, nor anything that is built from it.
     pub stamp: Stamp,
     pub life: Life,

@@ -76,7 +76,8 @@ impl Error {
 
     /// The underlying error, if it is an `E`: a `sqlx::Error`, or what a loader returned.
     pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
-        self.0.cause.as_ref()?.downcast_ref()
+        let cause = self.0.cause.as_ref()?;
+        cause.downcast_ref().or_else(|| cause.downcast_ref::<Self>()?.downcast_ref())
     }
 
     /// A setting is wrong, or a model does not fit its table. Retrying will not help.
@@ -99,7 +100,8 @@ impl Error {
         self.0.kind == ErrorKind::Aborted
     }
 
-    /// The connection died during COMMIT. The cache is right whether or not it landed.
+    /// The connection died during COMMIT, or Redis was lost during a buffered write. The cache is
+    /// right whether or not it landed, but a retry may apply it twice.
     pub fn is_unknown_commit(&self) -> bool {
         self.0.kind == ErrorKind::UnknownCommit
     }
@@ -109,7 +111,7 @@ impl Error {
         self.0.kind == ErrorKind::NotCached
     }
 
-    /// A loader read the key that it was loading.
+    /// A loader read the key that it was loading, or loaders were nested more than 256 deep.
     pub fn is_cycle(&self) -> bool {
         self.0.kind == ErrorKind::Cycle
     }
@@ -133,7 +135,8 @@ impl Error {
     }
 
     /// The transaction lost to another: in a deadlock, a serialization failure, or a wait for a
-    /// lock or a busy SQLite. Starting it again from `begin()` may help.
+    /// lock or a busy SQLite. Starting it again from `begin()` may help. This leaves out
+    /// [`is_overloaded`](Self::is_overloaded), which calls for a pause first.
     #[cfg(feature = "sqlx-error")]
     pub fn is_retryable(&self) -> bool {
         const SQLITE_BUSY: u8 = 5;
@@ -192,5 +195,16 @@ impl fmt::Debug for Error {
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         self.0.cause.as_deref().map(|cause| cause as _)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_underlying_error_is_found_behind_an_explanation() {
+        let explained = ErrorKind::Aborted.caused_by("why", Error::other(fmt::Error));
+        assert_eq!(explained.downcast_ref(), Some(&fmt::Error));
     }
 }

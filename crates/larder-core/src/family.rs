@@ -10,7 +10,7 @@ use crate::key::{KeyKind, KeyText};
 use crate::policy::Policy;
 use crate::space::Space;
 
-/// A name that can be invalidated: a key or a tag declared with `cache_key!`.
+/// A name that can be invalidated: a key or a tag. Only `cache_key!` implements it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a cache key or a tag",
     note = "declare it with `larder::cache_key!`"
@@ -24,7 +24,7 @@ pub trait Tag: Send + Sync + 'static {
     fn spell_arguments(&self, out: &mut KeyText);
 }
 
-/// A key that holds a value, declared with `cache_key!`.
+/// A key that holds a value. Only `cache_key!` implements it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a key that holds a value",
     note = "declare it with a value type: `larder::cache_key! {{ Name -> Value = \"name\"; }}`"

@@ -21,7 +21,7 @@ use std::sync::{Arc, LazyLock};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::key::KeyText;
-use crate::names::NameText;
+use crate::names::USUAL_LENGTH;
 
 /// Local counters for wide guards, apart from the rest so that row traffic never moves them.
 const WIDE_SLOTS: u64 = 1 << 12;
@@ -40,7 +40,7 @@ pub struct Guard {
 impl Guard {
     /// A guard whose name came from the bus, the outbox or a stamp.
     pub fn named(name: &str) -> Self {
-        Self { slot: slot_of(name), name: name.into() }
+        Self { slot: slot_of(name.as_bytes()), name: name.into() }
     }
 
     /// The guard that every entry carries.
@@ -60,7 +60,7 @@ impl Guard {
 
     /// Wide guards are few, and do not expire.
     pub fn is_wide(&self) -> bool {
-        is_wide(&self.name)
+        is_wide(self.name.as_bytes())
     }
 
     #[inline]
@@ -81,15 +81,14 @@ impl fmt::Debug for Guard {
     }
 }
 
-/// Whether the guard of this name is wide.
-pub fn is_wide(name: &str) -> bool {
-    name.starts_with(|first: char| first.is_ascii_uppercase())
+fn is_wide(name: &[u8]) -> bool {
+    name.first().is_some_and(u8::is_ascii_uppercase)
 }
 
-pub(crate) fn slot_of(name: &str) -> u32 {
-    let hash = xxh3_64(name.as_bytes());
+pub(crate) fn slot_of(name: &[u8]) -> u32 {
+    let hash = xxh3_64(name);
     let slot = match name {
-        NAMESPACE => 0,
+        _ if name == NAMESPACE.as_bytes() => 0,
         _ if is_wide(name) => 1 + hash % (WIDE_SLOTS - 1),
         _ => WIDE_SLOTS + hash % NARROW_SLOTS,
     };
@@ -115,17 +114,17 @@ impl GuardsByKey {
 
     /// The guard of one value.
     pub fn guard(&self, key: &KeyText) -> Guard {
-        let mut name = NameText::new();
+        let mut name = Vec::with_capacity(USUAL_LENGTH);
         self.spell(key, &mut name);
-        Guard::named(&name)
+        Guard::named(&String::from_utf8_lossy(&name))
     }
 
-    pub(crate) fn spell(&self, key: &KeyText, out: &mut NameText) {
-        out.push_str(&self.prefix);
-        let Some(order) = &self.order else { return out.push_str(key.as_str()) };
+    pub(crate) fn spell(&self, key: &KeyText, out: &mut Vec<u8>) {
+        out.extend(self.prefix.as_bytes());
+        let Some(order) = &self.order else { return out.extend(key.as_bytes()) };
         for part in order.iter().filter_map(|&at| key.parts().nth(at)) {
-            out.push(':');
-            out.push_str(part);
+            out.push(b':');
+            out.extend(part.as_bytes());
         }
     }
 }
@@ -199,7 +198,7 @@ mod tests {
     use crate::key::Key;
 
     fn key(key: impl Key) -> KeyText {
-        KeyText::spelled(|out| key.spell_parts(out))
+        KeyText::of(&key)
     }
 
     #[test]

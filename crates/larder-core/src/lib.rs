@@ -2,6 +2,7 @@
 //!
 //! Depend on `larder`. Only what it re-exports is covered by its compatibility promise.
 
+pub mod batcher;
 pub mod buffer;
 mod clock;
 pub mod codec;

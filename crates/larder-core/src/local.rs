@@ -1,7 +1,6 @@
 //! The local tier: decoded entries, bounded in bytes.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::hint::black_box;
 use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
@@ -60,7 +59,7 @@ impl Equivalent<EntryKey> for Borrowed<'_> {
 struct Kept {
     value: Option<Value>,
     carefree_until: Moment,
-    summary: Option<Summary>,
+    stamp: QuickStamp,
     tally: Arc<Tally>,
     entry: Arc<Entry>,
 }
@@ -68,13 +67,37 @@ struct Kept {
 impl Kept {
     #[inline]
     fn is_hit(&self, now: Moment, counters: &Counters) -> bool {
-        // Starts fetching the value's memory, so that it arrives together with the counters.
-        black_box(self.value.as_ref().map(Arc::strong_count));
-        now < self.carefree_until
-            && match &self.summary {
-                Some(summary) => counters.match_summary(summary),
-                None => counters.match_stamp(&self.entry.stamp),
-            }
+        now < self.carefree_until && self.stamp.matches(counters)
+    }
+}
+
+#[derive(Clone)]
+enum QuickStamp {
+    Short(Summary),
+    Long(Arc<Entry>),
+}
+
+impl QuickStamp {
+    #[inline]
+    fn matches(&self, counters: &Counters) -> bool {
+        match self {
+            Self::Short(summary) => counters.match_summary(summary),
+            Self::Long(entry) => counters.match_stamp(&entry.stamp),
+        }
+    }
+}
+
+/// Spares a reader that waits for a probe a second lookup.
+pub(crate) struct Candidate {
+    value: Option<Value>,
+    stamp: QuickStamp,
+}
+
+impl Candidate {
+    /// The value, if its stamp still matches.
+    #[inline]
+    pub fn confirm(self, counters: &Counters) -> Option<Option<Value>> {
+        self.stamp.matches(counters).then_some(self.value)
     }
 }
 
@@ -112,15 +135,19 @@ impl Local {
         Some(read(self.shard(&key)).get(&key)?.entry.clone())
     }
 
-    pub fn would_hit(
+    /// What [`hit`](Self::hit) would give, for a reader that has yet to earn trust.
+    pub fn candidate(
         &self,
         space: &Space,
         key: &KeyText,
         now: Moment,
         counters: &Counters,
-    ) -> bool {
+    ) -> Option<Candidate> {
         let key = Borrowed(space.id, key);
-        read(self.shard(&key)).peek(&key).is_some_and(|kept| kept.is_hit(now, counters))
+        let shard = read(self.shard(&key));
+        let Kept { value, stamp, .. } =
+            shard.get(&key).filter(|kept| kept.is_hit(now, counters))?;
+        Some(Candidate { value: value.clone(), stamp: stamp.clone() })
     }
 
     /// Counts a hit and gives the value, if its stamp matches and its expiry is far off.
@@ -139,13 +166,21 @@ impl Local {
         Some(kept.value.clone())
     }
 
-    pub fn insert(&self, space: &Space, key: &KeyText, entry: Arc<Entry>) {
+    /// Reads before `carefree_until` need not think about expiry.
+    pub fn insert(
+        &self,
+        space: &Space,
+        key: &KeyText,
+        entry: Arc<Entry>,
+        carefree_until: Moment,
+        tally: Arc<Tally>,
+    ) {
         let kept = Kept {
             value: entry.value.clone(),
-            // Only the whole read path tells the caller of stale parts.
-            carefree_until: if entry.has_stale_parts { Moment::MIN } else { entry.carefree_until },
-            summary: Summary::of(&entry.stamp),
-            tally: entry.tally.clone(),
+            carefree_until,
+            stamp: Summary::of(&entry.stamp)
+                .map_or_else(|| QuickStamp::Long(entry.clone()), QuickStamp::Short),
+            tally,
             entry,
         };
         let shard = self.shard(&Borrowed(space.id, key));

@@ -121,3 +121,12 @@ impl<F: Clone, T: TryFrom<F>> StoredAs<T> for F {
 pub fn no_such_column(position: usize) -> BoxDynError {
     format!("there is no column at position {position}").into()
 }
+
+/// A pointer to a `CachedRepository` that is one too. Any other may implement that trait itself.
+pub trait Forwards {}
+
+impl<R: ?Sized> Forwards for &R {}
+
+impl<R: ?Sized> Forwards for Box<R> {}
+
+impl<R: ?Sized> Forwards for std::sync::Arc<R> {}

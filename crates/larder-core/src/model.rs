@@ -10,7 +10,7 @@ use crate::key::{Key, KeyKind, KeyText};
 use crate::policy::Policy;
 use crate::space::Space;
 
-/// A struct that stands for the rows of a table. Derive it.
+/// A struct that stands for the rows of a table. Only `derive(Cached)` implements it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a cached model",
     note = "add `#[derive(larder::Cached)]` to it"
@@ -39,7 +39,7 @@ pub trait Cached: Sized + Send + Sync + 'static {
 
 /// A value of one of a model's indexes, such as `ProductBySku("A-1".into())`.
 ///
-/// `derive(Cached)` declares one such type for each index.
+/// `derive(Cached)` declares one such type for each index. Nothing else implements it.
 pub trait Lookup: Send + Sync + 'static {
     /// The model that has the index.
     type Model: Cached;
@@ -48,7 +48,7 @@ pub trait Lookup: Send + Sync + 'static {
     type Key: Key;
 
     /// `Option<T>` for a unique index, `Vec<T>` for any other.
-    type Found<T>;
+    type Found<T>: IntoIterator<Item = T>;
 
     /// The position in [`Model::indexes`].
     #[doc(hidden)]

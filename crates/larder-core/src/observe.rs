@@ -19,7 +19,7 @@ pub enum Origin {
 }
 
 /// What the reads inside [`observe`] did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
     origin: Option<Origin>,
     stale: bool,
@@ -53,7 +53,7 @@ pub async fn observe<F: Future>(future: F) -> (F::Output, Observed) {
     let outer = Ambient::current();
     let observer = Arc::new(Observer { seen: Mutex::default(), outer: outer.observer });
     let output = Ambient { observer: Some(observer.clone()), ..outer }.around(future).await;
-    (output, *observer.seen.lock())
+    (output, observer.seen.lock().clone())
 }
 
 pub(crate) struct Observer {

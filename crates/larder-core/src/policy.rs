@@ -88,7 +88,7 @@ impl Policy {
         }
     }
 
-    /// How long an entry lives if nothing invalidates it. Default: 5 minutes.
+    /// How long an entry lives if nothing invalidates it. Zero caches nothing. Default: 5 minutes.
     pub const fn ttl(mut self, ttl: Duration) -> Self {
         self.ttl = Some(ttl);
         self

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::error::Result;
+use crate::macro_support::Forwards;
 use crate::model::Cached;
 
 /// Reads and writes the rows of a model by id. Each write is a transaction of its own.
 ///
 /// Larder's repositories implement it, and it works as a trait object, so an application can
 /// depend on `Arc<dyn CachedRepository<Product>>` and put a repository of its own behind it.
-/// Implement it with [`async_trait`](macro@async_trait).
+/// Implement it with [`async_trait`](macro@async_trait). Methods that are added later will
+/// have default bodies.
 #[async_trait]
 pub trait CachedRepository<M: Cached>: Send + Sync {
     /// The row with this id.
@@ -36,7 +38,7 @@ pub trait CachedRepository<M: Cached>: Send + Sync {
 impl<M, R> CachedRepository<M> for R
 where
     M: Cached,
-    R: Deref<Target: CachedRepository<M>> + Send + Sync,
+    R: Forwards + Deref<Target: CachedRepository<M>> + Send + Sync,
 {
     async fn get(&self, id: M::Id) -> Result<Option<Arc<M>>> {
         (**self).get(id).await

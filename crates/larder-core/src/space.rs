@@ -3,13 +3,11 @@ use std::hash::{Hash, Hasher};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use smallstr::SmallString;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::codec::Codec;
 use crate::key::KeyText;
 use crate::model::Cached;
-use crate::names::NameText;
 use crate::policy::Policy;
 
 /// The entries that hold one type and are told apart by a key: the rows of a model, the values
@@ -18,7 +16,7 @@ use crate::policy::Policy;
 pub struct Space {
     pub(crate) label: &'static str,
     /// Names the space in Redis. Releases whose types differ get different ones.
-    fingerprint: SmallString<[u8; 16]>,
+    fingerprint: String,
     /// Names the space in this process, where it also tells apart types of the same name.
     pub(crate) id: u64,
     pub(crate) codec: Codec,
@@ -42,7 +40,7 @@ impl Space {
         let fingerprint = xxh3_64([type_name::<T>(), " ", shape].concat().as_bytes());
         let mut id = Xxh3::new();
         (fingerprint, TypeId::of::<T>()).hash(&mut id);
-        let fingerprint = format!("{fingerprint:016x}").as_str().into();
+        let fingerprint = format!("{fingerprint:016x}");
         Self { label, fingerprint, id: id.finish(), codec, policy }
     }
 
@@ -51,8 +49,8 @@ impl Space {
     }
 
     /// Appends the [`entry_name`](Self::entry_name).
-    pub(crate) fn spell_entry(&self, key: &KeyText, out: &mut NameText) {
-        out.push_str(&self.fingerprint);
-        out.push_str(key.as_str());
+    pub(crate) fn spell_entry(&self, key: &KeyText, out: &mut Vec<u8>) {
+        out.extend(self.fingerprint.as_bytes());
+        out.extend(key.as_bytes());
     }
 }

@@ -13,7 +13,7 @@ use foldhash::fast::RandomState;
 const STRIPES: usize = 16;
 
 /// What reads have done on this node since the cache was built. Each key of a batch counts once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Stats {
     /// Answered from this process's memory.

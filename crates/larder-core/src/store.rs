@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use smallvec::SmallVec;
 
 use crate::buffer::BufferStore;
 use crate::guard::Guard;
@@ -62,9 +61,9 @@ pub trait Listener: Send + Sync + 'static {
 #[derive(Debug, Default)]
 pub struct Found {
     /// The bytes of each entry.
-    pub entries: SmallVec<[Option<Bytes>; 1]>,
+    pub entries: Vec<Option<Bytes>>,
     /// The token of each guard. `None` if it is missing or from another incarnation.
-    pub tokens: SmallVec<[Option<Token>; 3]>,
+    pub tokens: Vec<Option<Token>>,
 }
 
 /// A lock on the load of one entry.

@@ -21,6 +21,22 @@ use syn::{DeriveInput, parse_macro_input};
 /// For `Product` this declares the repository `ProductRepo<DB>`. Each index adds a finder such as
 /// `by_sku`, its batch form `by_sku_many`, and a lookup type such as `ProductBySku`.
 ///
+/// ```
+/// #[derive(sqlx::FromRow, larder::Cached)]
+/// #[cache(table = "reviews", ttl = "10m")]
+/// struct Review {
+///     #[cache(id, generated)]
+///     id: i64,
+///     #[cache(index(order_by(desc(stars))))]
+///     product_id: i64,
+///     stars: i32,
+/// }
+///
+/// # async fn example(db: larder::Db<sqlx::Postgres>) -> larder::Result<()> {
+/// let best_first = db.repo::<Review>().by_product_id(42).await?;
+/// # Ok(()) }
+/// ```
+///
 /// # On the struct, in `#[cache(..)]`
 ///
 /// | Attribute | Meaning |
@@ -72,6 +88,14 @@ pub fn derive_key_part(input: TokenStream) -> TokenStream {
 }
 
 /// Declares typed keys and tags.
+///
+/// ```
+/// larder::cache_key! {
+///     pub Bestsellers -> Vec<i64> = "products:bestsellers", ttl = "1m";
+///     pub ProductPage(id: i64) -> String = "product:{id}:page";
+///     pub Tenant(id: i64) = "tenant:{id}";
+/// }
+/// ```
 ///
 /// | Declaration | Declares |
 /// |---|---|

@@ -39,20 +39,20 @@ impl Keys {
         }
     }
 
-    pub fn guard<'a>(&'a self, name: &'a str) -> Key<'a> {
-        Key { prefix: &self.guards, name }
+    pub fn guard<'a>(&'a self, name: &'a (impl AsRef<[u8]> + ?Sized)) -> Key<'a> {
+        Key { prefix: &self.guards, name: name.as_ref() }
     }
 
-    pub fn entry<'a>(&'a self, name: &'a str) -> Key<'a> {
-        Key { prefix: &self.entries, name }
+    pub fn entry<'a>(&'a self, name: &'a (impl AsRef<[u8]> + ?Sized)) -> Key<'a> {
+        Key { prefix: &self.entries, name: name.as_ref() }
     }
 
     pub fn lock<'a>(&'a self, name: &'a str) -> Key<'a> {
-        Key { prefix: &self.locks, name }
+        Key { prefix: &self.locks, name: name.as_bytes() }
     }
 
     pub fn buffer<'a>(&'a self, name: &'a str) -> Key<'a> {
-        Key { prefix: &self.buffers, name }
+        Key { prefix: &self.buffers, name: name.as_bytes() }
     }
 
     pub fn channel(&self) -> &str {
@@ -66,8 +66,9 @@ impl Keys {
 
     /// A write that changes nothing. A full primary accepts it, and a replica does not.
     pub fn probe_beside(&self, name: &[u8]) -> Cmd {
-        let mut probe = redis::cmd("DEL");
-        probe.arg(self.unused_beside(name));
+        let key = self.unused_beside(name);
+        let mut probe = Cmd::with_capacity(2, 3 + key.len());
+        probe.arg("DEL").arg(key.as_slice());
         probe
     }
 }
@@ -76,7 +77,7 @@ impl Keys {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Key<'a> {
     prefix: &'a str,
-    name: &'a str,
+    name: &'a [u8],
 }
 
 impl Key<'_> {
@@ -90,7 +91,7 @@ impl ToRedisArgs for Key<'_> {
         let mut arg = out.writer_for_next_arg();
         // Writing to memory cannot fail.
         let _ = arg.write_all(self.prefix.as_bytes());
-        let _ = arg.write_all(self.name.as_bytes());
+        let _ = arg.write_all(self.name);
     }
 }
 

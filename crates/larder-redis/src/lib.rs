@@ -2,7 +2,6 @@
 //!
 //! Depend on `larder`. Only what it re-exports is covered by its compatibility promise.
 
-mod batch;
 mod buffer;
 mod bus;
 #[cfg(feature = "cluster")]

@@ -5,32 +5,39 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::fast::RandomState;
+use larder_core::batcher::{Batcher, TRIP_WEIGHT, Work};
 use larder_core::store::{Found, Names};
 use redis::Value;
+use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use crate::batch::{Batcher, TRIP_WEIGHT, Work};
 use crate::fault::{self, Outcome};
 use crate::keys::Key;
 use crate::router::Router;
 use crate::shard::{Lane, Reply};
 
-pub(crate) struct Reads(pub Arc<Router>);
+pub(crate) struct Reads(Arc<Batcher<Trips>>);
 
-impl Batcher<Reads> {
-    pub async fn read(self: &Arc<Self>, read: Names) -> Outcome<Found> {
-        self.admit()?;
+struct Trips(Arc<Router>);
+
+impl Reads {
+    pub fn new(router: Arc<Router>) -> Self {
+        Self(Batcher::new(Trips(router), Handle::current()))
+    }
+
+    pub async fn read(&self, read: Names) -> Outcome<Found> {
+        self.0.admit()?;
         let weight = read.entries().len() + read.guards().len();
         if weight <= TRIP_WEIGHT {
-            return self.call(read, weight.max(1)).await;
+            return self.0.call(read, weight.max(1)).await;
         }
         Box::pin(self.read_in_parts(read)).await
     }
 
-    async fn read_in_parts(self: &Arc<Self>, read: Names) -> Outcome<Found> {
+    async fn read_in_parts(&self, read: Names) -> Outcome<Found> {
         let mut found = Found::default();
         for part in read.split(TRIP_WEIGHT) {
-            let part = self.call(part, TRIP_WEIGHT).await?;
+            let part = self.0.call(part, TRIP_WEIGHT).await?;
             found.entries.extend(part.entries);
             found.tokens.extend(part.tokens);
         }
@@ -38,7 +45,7 @@ impl Batcher<Reads> {
     }
 }
 
-impl Work for Reads {
+impl Work for Trips {
     type Call = Names;
     type Answer = Found;
 
@@ -66,10 +73,10 @@ impl Work for Reads {
             return Err(fault::unexpected());
         }
 
-        let mut entries = entry_places.into_iter().map(|place| match reads.len() {
-            1 => entries[place].take(),
-            _ => entries[place].clone(),
-        });
+        if reads.len() == 1 {
+            return Ok(vec![Found { entries, tokens }]);
+        }
+        let mut entries = entry_places.into_iter().map(|place| entries[place].clone());
         let mut tokens = guard_places.into_iter().map(|place| tokens[place]);
         let answer = |read: &Names| Found {
             entries: entries.by_ref().take(read.entries().len()).collect(),
@@ -81,10 +88,11 @@ impl Work for Reads {
 
 /// Appends the keys of some names, and says where among those each name's is. Concurrent reads
 /// carry the same wide guards and often want the same popular rows, which are asked for once.
-fn place<'a, Listed: ExactSizeIterator<Item = &'a str>>(
+/// A read that is alone needs no places.
+fn place<'a, Listed: ExactSizeIterator<Item = &'a [u8]>>(
     reads: &'a [Names],
     of_read: impl Fn(&'a Names) -> Listed,
-    key: impl Fn(&'a str) -> Key<'a>,
+    key: impl Fn(&'a [u8]) -> Key<'a>,
     keys: &mut Vec<Key<'a>>,
 ) -> Vec<usize> {
     let (start, count) = (keys.len(), reads.iter().map(|read| of_read(read).len()).sum());
@@ -92,7 +100,7 @@ fn place<'a, Listed: ExactSizeIterator<Item = &'a str>>(
     keys.reserve(count);
     if reads.len() == 1 {
         keys.extend(names.map(key));
-        return (0..count).collect();
+        return Vec::new();
     }
     let mut asked = HashMap::with_capacity_and_hasher(count, RandomState::default());
     let mut places = Vec::with_capacity(count);

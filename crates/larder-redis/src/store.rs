@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use redis::{Cmd, ToRedisArgs, Value, cmd};
 use tokio::time::Instant;
 
-use crate::batch::Batcher;
 use crate::bus::Bus;
 use crate::fault::{self, Outcome};
 use crate::generation::Owner;
@@ -33,9 +32,9 @@ const LONGEST_LIFE: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 pub(crate) struct RedisStore {
     router: Arc<Router>,
-    reads: Arc<Batcher<Reads>>,
-    pub writes: Arc<Batcher<Writes>>,
-    invalidations: Arc<Batcher<Writes>>,
+    reads: Reads,
+    pub writes: Writes,
+    invalidations: Writes,
     bus: Option<Bus>,
     tokens: Mutex<fastrand::Rng>,
     _owner: Owner,
@@ -48,9 +47,9 @@ impl RedisStore {
             .map_err(|error| Fault::Unusable(format!("no random numbers for tokens: {error}")))?;
         let router = Arc::new(router);
         Ok(Self {
-            reads: Batcher::new(Reads(router.clone())),
-            writes: Batcher::new(Writes(router.clone(), Lane::Write)),
-            invalidations: Batcher::new(Writes(router.clone(), Lane::Invalidate)),
+            reads: Reads::new(router.clone()),
+            writes: Writes::new(router.clone(), Lane::Write),
+            invalidations: Writes::new(router.clone(), Lane::Invalidate),
             router,
             bus,
             tokens: fastrand::Rng::with_seed(seed).into(),

@@ -36,9 +36,10 @@ pub(crate) fn parse(what: &str, text: &str, default_port: u16) -> Result<Connect
         }
     }
     let server = url.into_connection_info().map_err(|error| match error.to_string() {
-        cause if cause.contains("feature is not enabled") => {
-            invalid(what, "TLS needs the `tls-rustls` or `tls-native-tls` feature of `larder`")
-        }
+        cause if cause.contains("feature is not enabled") => invalid(
+            what,
+            "TLS needs the `redis-tls-rustls` or `redis-tls-native-tls` feature of `larder`",
+        ),
         cause => invalid(what, cause.split(" - ").next().unwrap_or_default()),
     })?;
     if server.redis_settings().db() < 0 {

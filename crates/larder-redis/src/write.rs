@@ -2,35 +2,47 @@
 
 use std::sync::Arc;
 
+use larder_core::batcher::{Batcher, Work, in_trips};
 use redis::{Arg, Cmd};
+use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use crate::batch::{Batcher, Work, in_trips};
 use crate::fault::{self, Outcome};
 use crate::router::Router;
 use crate::shard::{Lane, Reply};
 
-pub(crate) struct Writes(pub Arc<Router>, pub Lane);
+pub(crate) struct Writes(Arc<Batcher<Trips>>);
 
-impl Batcher<Writes> {
+struct Trips(Arc<Router>, Lane);
+
+impl Writes {
+    pub fn new(router: Arc<Router>, lane: Lane) -> Self {
+        Self(Batcher::new(Trips(router, lane), Handle::current()))
+    }
+
+    /// Refuses if too much is waiting already.
+    pub fn admit(&self) -> Outcome<()> {
+        self.0.admit()
+    }
+
     /// Runs any commands, each on the shard of its key, which the reply names.
     ///
     /// The only error replies that are left to the caller are `OOM` and `WRONGTYPE`.
-    pub async fn run(self: &Arc<Self>, commands: Vec<Cmd>) -> Outcome<Vec<Reply>> {
+    pub async fn run(&self, commands: Vec<Cmd>) -> Outcome<Vec<Reply>> {
         let mut replies = Vec::new();
         for (commands, weight) in in_trips(commands, weigh) {
-            replies.append(&mut self.call(commands, weight).await?);
+            replies.append(&mut self.0.call(commands, weight).await?);
         }
         Ok(replies)
     }
 
     /// Runs `then` after `first`, and returns the replies to both.
     pub async fn run_in_order(
-        self: &Arc<Self>,
+        &self,
         mut first: Vec<Cmd>,
         mut then: Vec<Cmd>,
     ) -> Outcome<Vec<Reply>> {
-        if !self.work.0.is_cluster() {
+        if !self.0.work.0.is_cluster() {
             first.append(&mut then);
         }
         let mut replies = self.run(first).await?;
@@ -45,7 +57,7 @@ fn weigh(command: &Cmd) -> usize {
     1 + args.len() / 8 + args.map(length).sum::<usize>() / 1024
 }
 
-impl Work for Writes {
+impl Work for Trips {
     type Call = Vec<Cmd>;
     type Answer = Vec<Reply>;
 

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 
 use crate::db::Db;
 use crate::dialect::Dialect;
+use crate::telemetry::without_values;
 
 /// The promised second for a late invalidation, and as much again.
 const GRACE: Duration = Duration::from_secs(2);
@@ -30,6 +31,11 @@ const MOST_AT_ONCE: usize = 32;
 /// Larder does not see. A mismatch is logged and counted, and its table is invalidated.
 ///
 /// Give it to [`DbBuilder::audit`](crate::DbBuilder::audit).
+///
+/// ```
+/// let audit = larder::Audit::per_second(5)
+///     .on_mismatch(|wrong| eprintln!("{} {} was stale", wrong.cache, wrong.key));
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Audit {
@@ -38,7 +44,7 @@ pub struct Audit {
 }
 
 /// A cached entry that differed from the database.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Mismatch {
     /// The model or index, such as `Product` or `Product.by_sku`.
@@ -139,7 +145,11 @@ impl<DB: Dialect> Db<DB> {
         self.shared.engine.spawn_service(async move {
             let _room = room;
             if let Err(error) = db.compare::<M>(cache, &key, source).await {
-                tracing::debug!(cache, %error, "the auditor could not finish a comparison");
+                tracing::debug!(
+                    cache,
+                    error = without_values(&error),
+                    "the auditor could not finish a comparison"
+                );
             }
         });
     }
@@ -163,7 +173,7 @@ impl<DB: Dialect> Db<DB> {
             // Whatever changed this row unseen has probably changed others.
             self.invalidate_model::<M>().await?;
             if let Some(report) = &auditor.settings.on_mismatch {
-                report(Mismatch { cache, key: key.as_str().trim_start_matches(':').to_owned() });
+                report(Mismatch { cache, key: key.joined_parts().to_owned() });
             }
         }
         Ok(())

@@ -54,8 +54,8 @@ impl<DB: Dialect> DbBuilder<DB> {
 
     /// Makes the database serve this cache although it has served another. Nodes of the other
     /// cache stop caching, but their writes do not reach this one: stop them first.
-    pub fn take_over(mut self) -> Self {
-        self.take_over = true;
+    pub fn take_over(mut self, take_over: bool) -> Self {
+        self.take_over = take_over;
         self
     }
 

@@ -1,16 +1,12 @@
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use larder_core::guard::Guard;
 use larder_core::{Cached, ErrorKind, Result};
 use sqlx::Pool;
 
 use crate::dialect::Dialect;
 use crate::outbox::{Tables, run_setup};
-use crate::schema::{Catalog, Schema, Table, TableName};
-
-/// In the text of every trigger. The number is the format of the triggers.
-pub(crate) const MARK: &str = "larder capture 1";
+use crate::schema::{Schema, Table, TableName};
 
 /// The tables whose every write Larder sees, through triggers.
 ///
@@ -18,6 +14,17 @@ pub(crate) const MARK: &str = "larder capture 1";
 /// and SQL from anywhere else within a second. Put [`sql`](Self::sql) in a migration or call
 /// [`install`](Self::install), and give the same list to [`DbBuilder::capture`](crate::DbBuilder::capture)
 /// so that start-up notices triggers that are missing or out of date.
+///
+/// ```
+/// # #[derive(sqlx::FromRow, larder::Cached)]
+/// # #[cache(table = "products")]
+/// # struct Product { #[cache(id)] id: i64, name: String, price_cents: i64 }
+/// # async fn example(pool: sqlx::PgPool, cache: larder::Cache) -> larder::Result<()> {
+/// let capture = larder::Capture::new().model::<Product>().table("product_tags");
+/// capture.install(&pool).await?;
+/// let db = larder::Db::builder(pool, cache).capture(capture).build().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Capture {
@@ -124,26 +131,4 @@ impl Capture {
 async fn script<DB: Dialect>(pool: &Pool<DB>, tables: &[Arc<Table>]) -> Result<String> {
     let outbox = Tables::require::<DB>(&mut *pool.acquire().await?).await?.outbox;
     Ok(tables.iter().map(|table| DB::capture(table, &outbox)).collect::<Vec<_>>().join("\n"))
-}
-
-/// The [`MARK`], then the family of each declared key, for nodes whose models lack it.
-pub(crate) fn mark(catalog: &Catalog) -> String {
-    let families: BTreeSet<String> =
-        catalog.declared_families().map(|family| format!(" {}", family.name())).collect();
-    format!("{MARK}{}", String::from_iter(families))
-}
-
-/// The families that follow the marks in the table's triggers.
-pub(crate) fn marked_families(catalog: &Catalog) -> impl Iterator<Item = Guard> {
-    let lists = catalog.capture_source.iter().filter_map(|source| source.split_once(MARK));
-    let lists = lists.filter_map(|(_, rest)| rest.split(['\n', '\'']).next());
-    let names: BTreeSet<&str> = lists.flat_map(str::split_whitespace).collect();
-    names.into_iter().map(Guard::named)
-}
-
-/// A name for the table's triggers that needs no quotes and fits every database's limit.
-pub(crate) fn object_name(catalog: &Catalog) -> String {
-    let legible = catalog.name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(24);
-    let hash = xxhash_rust::xxh3::xxh3_64(catalog.name.as_bytes()) as u32;
-    format!("larder_{}_{hash:08x}", legible.collect::<String>().to_lowercase())
 }

@@ -66,7 +66,7 @@ impl Changes {
                 Record::Guards(guards) => self.add(guards),
                 Record::Unknown => self.add([Guard::namespace()]),
                 Record::Captured(name, change) => {
-                    match schema.find_table::<DB>(connection, &name).await? {
+                    match Box::pin(schema.find_table::<DB>(connection, &name)).await? {
                         Some(table) => self.add_captured(&table, &change),
                         None => {
                             let dropped = TableGuards::new(
@@ -93,6 +93,10 @@ impl Changes {
 
     pub fn merge(&mut self, other: Self) {
         self.add(other.guards);
+    }
+
+    pub fn are_among(&self, others: &[Guard]) -> bool {
+        self.guards.iter().all(|guard| others.contains(guard))
     }
 
     pub fn guards(&self) -> Vec<Guard> {

@@ -9,6 +9,7 @@ use sqlx::Pool;
 use crate::audit::Auditor;
 use crate::behind::WriteBehind;
 use crate::builder::DbBuilder;
+use crate::cache::Cache;
 use crate::dialect::Dialect;
 use crate::outbox::Relay;
 use crate::repo::Repo;
@@ -33,15 +34,15 @@ pub(crate) struct Shared<DB: Dialect> {
 }
 
 impl<DB: Dialect> Db<DB> {
-    /// Joins a pool and a `Cache`. The pool must lead to the primary, and the cache's namespace
+    /// Joins a pool and a [`Cache`]. The pool must lead to the primary, and the cache's namespace
     /// must serve no other database. With Redis, call [`migrate`](crate::migrate) first.
-    pub async fn new(pool: Pool<DB>, cache: impl Into<Running>) -> Result<Self> {
+    pub async fn new(pool: Pool<DB>, cache: Cache) -> Result<Self> {
         Self::builder(pool, cache).build().await
     }
 
     /// Like [`new`](Self::new), with options.
-    pub fn builder(pool: Pool<DB>, cache: impl Into<Running>) -> DbBuilder<DB> {
-        DbBuilder::new(pool, cache.into())
+    pub fn builder(pool: Pool<DB>, cache: Cache) -> DbBuilder<DB> {
+        DbBuilder::new(pool, cache.0)
     }
 
     pub(crate) fn from_shared(shared: Shared<DB>) -> Self {
@@ -135,11 +136,6 @@ impl<DB: Dialect> Db<DB> {
         self.shared.engine.stats()
     }
 
-    /// Ages this node's entries, so that a test of expiry need not sleep.
-    pub fn advance_clock(&self, duration: Duration) {
-        self.shared.engine.advance_clock(duration);
-    }
-
     /// Flushes this node's buffered writes, waits for commits under way, delivers what it can of
     /// deferred ones and stops the relay. Call it after the last request and before the pool is
     /// closed. Later reads and writes go to the database.
@@ -174,8 +170,19 @@ impl<DB: Dialect> Db<DB> {
 
     /// Keeps the value of the loader that makes this call, if one does, out of the cache.
     pub(crate) fn spoil_loader(&self) {
-        // A read that is never done has that effect.
-        drop(self.read());
+        self.read().abandon();
+    }
+
+    /// Runs a chore in the background, without keeping the cache alive.
+    pub(crate) fn every(&self, period: Duration, mut chore: impl FnMut(&Self) + Send + 'static) {
+        let shared = Arc::downgrade(&self.shared);
+        self.shared.engine.spawn_service(async move {
+            loop {
+                tokio::time::sleep(period).await;
+                let Some(shared) = shared.upgrade() else { return };
+                chore(&Self { shared, call: Call::default() });
+            }
+        });
     }
 
     pub(crate) fn with_call(&self, call: Call) -> Self {

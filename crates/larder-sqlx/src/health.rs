@@ -8,7 +8,7 @@ use crate::dialect::Dialect;
 
 /// The state of one node's cache, for readiness checks and dashboards. Reads and writes work in
 /// every state.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Health {
     /// Whether reads use the cache now.

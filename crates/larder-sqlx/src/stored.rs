@@ -1,5 +1,8 @@
 //! What ties a model to a database. `derive(Cached)` implements these.
 
+use std::fmt::Debug;
+use std::ops::Deref;
+
 use larder_core::{Cached, Lookup};
 use sqlx::error::BoxDynError;
 use sqlx::{Arguments, Database, Encode, FromRow, Type};
@@ -8,13 +11,21 @@ use crate::dialect::Dialect;
 use crate::repo::Repo;
 
 /// A model whose fields this database can store. Name it in code that is generic over databases.
+///
+/// Only `derive(Cached)` implements it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a model that `{DB}` can store",
     note = "it needs `#[derive(sqlx::FromRow, larder::Cached)]`, and fields that sqlx can encode and decode for this database"
 )]
 pub trait Stored<DB: Dialect>: Cached + for<'r> FromRow<'r, DB::Row> {
     /// The repository with the model's finders, such as `ProductRepo<DB>`.
-    type Repo: From<Repo<Self, DB>>;
+    type Repo: From<Repo<Self, DB>>
+        + Deref<Target = Repo<Self, DB>>
+        + Clone
+        + Debug
+        + Send
+        + Sync
+        + 'static;
 
     #[doc(hidden)]
     fn bind_column(&self, column: usize, arguments: &mut DB::Arguments) -> Result<(), BoxDynError>;
@@ -27,7 +38,7 @@ pub trait Stored<DB: Dialect>: Cached + for<'r> FromRow<'r, DB::Row> {
     ) -> Result<(), BoxDynError>;
 }
 
-/// A [`Lookup`] that this database can run.
+/// A [`Lookup`] that this database can run. Only `derive(Cached)` implements it.
 pub trait StoredLookup<DB: Dialect>: Lookup<Model: Stored<DB>> {
     #[doc(hidden)]
     fn bind_key(

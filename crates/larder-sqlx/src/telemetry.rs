@@ -2,11 +2,9 @@
 //! costs the same with and without one.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use larder_core::read::Call;
-use larder_core::{Result, Stats};
+use larder_core::{Error, Result, Stats};
 use metrics::{Label, SharedString, counter, gauge};
 
 use crate::db::Db;
@@ -39,6 +37,17 @@ fn series(stats: &Stats) -> [Series; 14] {
     ]
 }
 
+/// An error as a log may hold it. The messages of the database and of sqlx can quote a value.
+pub(crate) fn without_values(error: &Error) -> String {
+    use sqlx::Error::{ColumnDecode, Database, Decode, Encode};
+    match error.downcast_ref() {
+        Some(Database(cause)) => format!("database error {}", cause.code().unwrap_or_default()),
+        Some(ColumnDecode { index, .. }) => format!("the column {index} does not convert"),
+        Some(Decode(_) | Encode(_)) => "a value does not convert".into(),
+        _ => error.to_string(),
+    }
+}
+
 pub(crate) fn count_commit(namespace: SharedString, committed: &Result<Committed>) {
     let outcome = match committed {
         Ok(committed) if committed.is_deferred() => "deferred",
@@ -60,18 +69,6 @@ impl<DB: Dialect> Db<DB> {
         self.every(EXPORT_EVERY, move |db| {
             db.export_reads(&mut exported);
             db.export_health();
-        });
-    }
-
-    /// Runs a chore in the background, without keeping the cache alive.
-    pub(crate) fn every(&self, period: Duration, mut chore: impl FnMut(&Self) + Send + 'static) {
-        let shared = Arc::downgrade(&self.shared);
-        self.shared.engine.spawn_service(async move {
-            loop {
-                tokio::time::sleep(period).await;
-                let Some(shared) = shared.upgrade() else { return };
-                chore(&Self { shared, call: Call::default() });
-            }
         });
     }
 
@@ -110,5 +107,17 @@ impl<DB: Dialect> Db<DB> {
         for (name, value) in gauges {
             gauge!(name, "namespace" => self.shared.engine.label()).set(value);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_does_not_decode_stays_out_of_the_log() {
+        let source = "invalid value \"secret\" for enum".into();
+        let error = sqlx::Error::ColumnDecode { index: "state".into(), source };
+        assert_eq!(without_values(&error.into()), "the column state does not convert");
     }
 }

@@ -37,16 +37,27 @@
 //! | Tune | [`Policy`], [`Freshness`] |
 //! | Watch and test | [`observe`], [`Db::health`], [`Repo::explain`], [`Audit`], [`testing`] |
 //!
-//! Turn on the feature of your database (`postgres`, `mysql` or `sqlite`), and `redis` to share the
-//! cache between processes.
+//! # Features
+//!
+//! | Feature | For |
+//! |---|---|
+//! | `postgres`, `mysql`, `sqlite` | The database. Like sqlx's, `sqlite` bundles SQLite |
+//! | `redis`, `redis-sentinel`, `redis-cluster` | A cache that nodes share |
+//! | `redis-tls-rustls`, `redis-tls-native-tls` | `rediss://` URLs |
+//! | `uuid`, `chrono`, `time`, `rust_decimal` | Those types as keys |
+//!
+//! # Compatibility
+//!
+//! What is documented here keeps working in later releases, and two releases can run side by side.
+//! That leaves out hidden items, the inner crates, and the wording of `Display` and `Debug`. Of the
+//! traits, only [`KeyPart`](trait@KeyPart) and [`CachedRepository`] are yours to implement.
+//!
+//! Your program must use the same major versions of sqlx (0.9), serde and, to receive metrics,
+//! `metrics` (0.25). The oldest supported Rust is that of sqlx.
 
-mod cache;
 #[cfg(doctest)]
 mod guides;
-mod settings;
-pub mod testing;
 
-pub use cache::{Cache, CacheBuilder};
 pub use larder_core::{
     AsKey, CacheKey, Cached, CachedCopy, CachedRepository, EarlyRefresh, Error, Explanation,
     Freshness, Key, KeyPart, KeyText, Lookup, Observed, Origin, Policy, Result, Stats, Tag,
@@ -54,9 +65,14 @@ pub use larder_core::{
 };
 pub use larder_macros::{Cached, KeyPart, cache_key};
 pub use larder_sqlx::{
-    Audit, Capture, Committed, Cx, Db, DbBuilder, Declared, Dialect, Entry, Health, Isolation,
-    Mismatch, Query, RejectedWrite, Repo, Stored, StoredLookup, Tx, Undeclared, migrate,
+    Audit, Cache, CacheBuilder, Capture, Committed, Cx, Db, DbBuilder, Dialect, Entry, Health,
+    Isolation, Mismatch, RejectedWrite, Repo, Stored, StoredLookup, Tx, migrate, testing,
 };
+
+/// What [`Db::query_as`] returns.
+pub mod query {
+    pub use larder_sqlx::{Declared, Query, Undeclared};
+}
 
 /// What the macros expand to. It changes without notice.
 #[doc(hidden)]

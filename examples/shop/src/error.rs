@@ -6,11 +6,8 @@ use axum::http::header::{ALLOW, CONTENT_TYPE};
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use sqlx::error::DatabaseError;
 
 use crate::input::MAX_BODY_BYTES;
-
-const POSTGRES_DEADLOCK: &str = "40P01";
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
@@ -35,9 +32,7 @@ impl From<larder::Error> for ApiError {
         if error.is_not_found() {
             return Self::new(StatusCode::NOT_FOUND, error.to_string());
         }
-        let deadlock =
-            |cause: &dyn DatabaseError| cause.code().as_deref() == Some(POSTGRES_DEADLOCK);
-        if error.is_overloaded() || database_error(&error).is_some_and(deadlock) {
+        if error.is_overloaded() || error.is_retryable() {
             return Self::new(StatusCode::SERVICE_UNAVAILABLE, "the shop is busy; try again");
         }
         tracing::error!(%error, "a request failed");
@@ -55,14 +50,6 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.status, Json(json!({ "error": self.message }))).into_response()
     }
-}
-
-pub fn is_foreign_key_violation(error: &larder::Error) -> bool {
-    database_error(error).is_some_and(DatabaseError::is_foreign_key_violation)
-}
-
-fn database_error(error: &larder::Error) -> Option<&dyn DatabaseError> {
-    error.downcast_ref::<sqlx::Error>()?.as_database_error().map(|cause| cause as _)
 }
 
 /// Turns the refusals of axum's router and extractors, which are plain text, into JSON.

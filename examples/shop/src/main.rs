@@ -87,11 +87,8 @@ async fn with_cache<DB: Dialect>(config: &Config, pool: Pool<DB>) -> larder::Res
     if let Some(url) = &config.redis_url {
         cache = cache.redis(url);
     }
-    let mut db = Db::builder(pool, cache.build().await?).capture(models::capture());
-    if config.take_over {
-        db = db.take_over();
-    }
-    let db = db.build().await?;
+    let db = Db::builder(pool, cache.build().await?).capture(models::capture());
+    let db = db.take_over(config.take_over).build().await?;
     if config.paused {
         db.pause();
     }

@@ -8,6 +8,6 @@ mod formats;
 mod outbox;
 mod ownership;
 mod redis;
-mod scene;
+pub mod scene;
 mod shutdown;
 mod triggers;

@@ -138,11 +138,7 @@ each_database!(
     #[tokio::test]
     async fn without_the_outbox_a_deferred_commit_is_delivered_when_redis_is_back() {
         let world = World::<DB>::new().await;
-        let proxy = world.redis.proxy().await;
-        let writer = without_outbox(&world, &proxy.redis_url()).await;
-        let reader = without_outbox(&world, &world.redis.url()).await;
-        Shop.warm(&reader).await;
-        proxy.refuse();
+        let (writer, proxy, reader) = cut_off_without_outbox(&world).await;
         assert!(writer.set_price(1, 1).await.unwrap().is_deferred());
         assert_eq!(outbox_rows(&writer).await, 0);
         assert_eq!((writer.price(1).await, reader.price(1).await), (1, 100));
@@ -260,11 +256,7 @@ async fn slow_removals_do_not_put_off_the_polls() {
 #[tokio::test]
 async fn pending_guards_past_their_limit_are_covered_by_the_namespace() {
     let world = World::<Sqlite>::new().await;
-    let proxy = world.redis.proxy().await;
-    let writer = without_outbox(&world, &proxy.redis_url()).await;
-    let reader = without_outbox(&world, &world.redis.url()).await;
-    Shop.warm(&reader).await;
-    proxy.refuse();
+    let (writer, proxy, reader) = cut_off_without_outbox(&world).await;
     for first in (1_000..12_000).step_by(1_000) {
         let mut tx = writer.begin().await.unwrap();
         (first..first + 1_000).for_each(|category| tx.invalidate(CategoryTotal(category)));

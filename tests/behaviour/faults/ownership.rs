@@ -12,7 +12,7 @@ fn other_cache<DB: Backend>(world: &World<DB>) -> CacheBuilder {
 }
 
 async fn take_over<DB: Dialect>(pool: Pool<DB>, cache: CacheBuilder) -> Result<Db<DB>> {
-    Db::builder(pool, cache.build().await?).take_over().build().await
+    Db::builder(pool, cache.build().await?).take_over(true).build().await
 }
 
 each_database!(

@@ -24,6 +24,21 @@ pub async fn without_outbox<DB: Backend + Dialect>(world: &World<DB>, url: &str)
     Db::builder(world.database.pool(4).await, cache).outbox(false).build().await.unwrap()
 }
 
+/// A writer whose proxy refuses it Redis, and a reader that has the [`Shop`] cached.
+pub async fn cut_off_without_outbox<DB: Backend + Dialect>(
+    world: &World<DB>,
+) -> (Db<DB>, Proxy, Db<DB>)
+where
+    Shop: View<DB>,
+{
+    let proxy = world.redis.proxy().await;
+    let writer = without_outbox(world, &proxy.redis_url()).await;
+    let reader = without_outbox(world, &world.redis.url()).await;
+    Shop.warm(&reader).await;
+    proxy.refuse();
+    (writer, proxy, reader)
+}
+
 pub async fn outbox_rows<DB: Backend + Dialect>(db: &Db<DB>) -> i64 {
     DB::integers(db.pool(), "SELECT count(*) FROM larder_outbox").await.unwrap()[0]
 }

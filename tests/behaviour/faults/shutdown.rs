@@ -47,11 +47,7 @@ each_database!(
 #[tokio::test]
 async fn without_the_outbox_shutdown_delivers_or_says_that_it_could_not() {
     let world = World::<Sqlite>::new().await;
-    let proxy = world.redis.proxy().await;
-    let writer = without_outbox(&world, &proxy.redis_url()).await;
-    let reader = without_outbox(&world, &world.redis.url()).await;
-    Shop.warm(&reader).await;
-    proxy.refuse();
+    let (writer, proxy, reader) = cut_off_without_outbox(&world).await;
     assert!(writer.set_price(1, 1).await.unwrap().is_deferred());
     let error = writer.shutdown().await.unwrap_err();
     assert!(error.to_string().contains("until their TTL"), "{error}");

@@ -13,6 +13,9 @@ struct Note {
     title: String,
     #[sqlx(default)]
     stars: Option<i64>,
+    #[sqlx(default)]
+    #[cache(generated)]
+    rank: Option<i64>,
 }
 
 #[derive(Debug, PartialEq, sqlx::FromRow, larder::Cached)]
@@ -39,7 +42,7 @@ each_database!(
         let listed =
             async || ids(&site.read(async |db| db.repo::<Filed>().by_folder(7).await).await);
         assert_eq!(listed().await, [1]);
-        notes.insert(&Note { id: 2, title: "b".into(), stars: None }).await.unwrap();
+        notes.insert(&Note { id: 2, title: "b".into(), stars: None, rank: None }).await.unwrap();
         assert_eq!(listed().await, [1, 2]);
     }
 

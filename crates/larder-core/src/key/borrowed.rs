@@ -2,6 +2,8 @@ use super::{Key, KeyPart, KeyText};
 
 /// What may be passed where a key of type `K` is wanted: the key, a reference to it, `&str` for
 /// `String`, `&[u8]` for `Vec<u8>`, or a tuple of these. A hit copies nothing.
+///
+/// Only Larder implements it. For a type of your own, implement [`KeyPart`].
 #[diagnostic::on_unimplemented(message = "expected a key of type `{K}`, found `{Self}`")]
 pub trait AsKey<K>: Send {
     #[doc(hidden)]

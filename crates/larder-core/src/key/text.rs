@@ -4,6 +4,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
+use super::Key;
+
 /// Everything that has a meaning in a name, in a Redis pattern or in a hash tag is escaped.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'@');
 
@@ -29,14 +31,12 @@ impl KeyText {
         self.text(&part.to_string());
     }
 
-    #[doc(hidden)]
     #[inline]
-    pub fn integer(&mut self, part: impl itoa::Integer) {
+    pub(crate) fn integer(&mut self, part: impl itoa::Integer) {
         self.verbatim(itoa::Buffer::new().format(part));
     }
 
-    #[doc(hidden)]
-    pub fn bytes(&mut self, part: &[u8]) {
+    pub(crate) fn bytes(&mut self, part: &[u8]) {
         // Keeps a UUID off the heap.
         let mut digits: SmallVec<[u8; LONGEST_PART]> = smallvec::smallvec![0; part.len() * 2];
         // Fails only on a buffer of the wrong length.
@@ -50,7 +50,6 @@ impl KeyText {
     }
 
     /// Appends several parts as one.
-    #[doc(hidden)]
     pub fn group(&mut self, spell: impl FnOnce(&mut Self)) {
         let mut inner = Self::default();
         spell(&mut inner);
@@ -63,6 +62,17 @@ impl KeyText {
         let mut text = Self::default();
         spell(&mut text);
         text
+    }
+
+    #[doc(hidden)]
+    pub fn of(key: &impl Key) -> Self {
+        Self::spelled(|out| key.spell_parts(out))
+    }
+
+    /// With a colon between two parts, and none before the first.
+    #[doc(hidden)]
+    pub fn joined_parts(&self) -> &str {
+        self.as_str().get(1..).unwrap_or_default()
     }
 
     #[doc(hidden)]
@@ -89,7 +99,6 @@ impl KeyText {
     #[inline]
     fn verbatim(&mut self, part: &str) {
         self.0.push(b':');
-        // For a few bytes this beats a call to copy them.
         self.0.extend(part.bytes());
     }
 
@@ -117,10 +126,10 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
-    use crate::key::{Key, KeyPart};
+    use crate::key::KeyPart;
 
     fn spell(key: &impl Key) -> String {
-        KeyText::spelled(|out| key.spell_parts(out)).as_str().to_owned()
+        KeyText::of(key).as_str().to_owned()
     }
 
     #[test]

@@ -129,7 +129,12 @@ impl Batch {
         if let Some(local) = &self.engine.local
             && self.engine.counters.match_stamp(&entry.stamp)
         {
-            local.insert(self.space(), key, entry.clone());
+            // Only the whole read path tells the caller of stale parts.
+            let carefree_until = match entry.has_stale_parts {
+                true => Moment::MIN,
+                false => entry.life.earliest_renewal(self.rules.early_refresh),
+            };
+            local.insert(self.space(), key, entry.clone(), carefree_until, self.tally.clone());
         }
     }
 }

@@ -49,11 +49,9 @@ impl Batch {
         let life = Life { born, expires, load_time };
         let entry = Arc::new(Entry {
             value,
-            carefree_until: life.earliest_renewal(self.rules.early_refresh),
             stamp,
             life,
             has_stale_parts: gathered.has_stale_parts,
-            tally: self.tally.clone(),
             bytes: survey.map_or(0, |survey| survey.bytes),
         });
         if !entry.stamp.is_empty() && expires > born {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::batch::Batch;
 use super::{Mode, Read, Scope, Source};
-use crate::clock::{Moment, between};
+use crate::clock::{Moment, between, nanos};
 use crate::codec::{self, Value};
 use crate::entry::{Life, Seen, Stamp, digest};
 use crate::error::Result;
@@ -80,7 +80,9 @@ impl Read<'_> {
             return Ok(Finding::Agrees);
         }
         tokio::time::sleep(grace).await;
-        let later = batch.inspect(key, self.engine.clock.real()).await.map(valid);
+        // Trust that is left over could hide the invalidation, so this look needs a new probe.
+        let past_trust = self.engine.clock.real() + nanos(self.engine.settings.freshness.trust());
+        let later = batch.inspect(key, past_trust).await.map(valid);
         let stayed = |(then, now): (Option<Inspected>, Option<Inspected>)| {
             then.zip(now).is_some_and(|(then, now)| {
                 then.stamp == now.stamp && content(&then.value) == content(&now.value)

@@ -6,6 +6,7 @@ mod fleet;
 mod flights;
 mod inspect;
 mod load;
+mod partial;
 mod renew;
 mod scope;
 mod share;
@@ -23,9 +24,10 @@ use tracing::Instrument;
 use self::batch::Batch;
 pub(crate) use self::flights::Flights;
 pub use self::inspect::Finding;
+pub use self::partial::{Partial, Values};
 pub(crate) use self::scope::Ambient;
 pub use self::scope::Scope;
-pub use self::skim::{Partial, Question, Values};
+pub use self::skim::Skimmer;
 pub(crate) use self::turns::Turns;
 use crate::clock::Moment;
 use crate::codec::Value;
@@ -132,17 +134,19 @@ impl<'a> Read<'a> {
     /// The fast path: the value, if the local tier has it and at most a probe is needed.
     #[inline]
     pub async fn local_hit(&self, space: &Space, key: &KeyText) -> Option<Option<Value>> {
-        let Engine { trust, local, clock, counters, .. } = &**self.engine;
+        let Engine { trust, local, clock, counters, tallies, .. } = &**self.engine;
         let local = local.as_ref().filter(|_| self.is_plain())?;
         let now = clock.aged(self.began);
-        // Trust-then-check. The first look at the counters only saves a needless probe.
-        let is_trusted = trust.covers(self.began)
-            || local.would_hit(space, key, now, counters)
-                && self.engine.earn_trust(self.began).await;
-        if !is_trusted {
-            return None;
-        }
-        let value = local.hit(space, key, now, counters)?;
+        // Trust-then-check. A look at the counters before that only saves a needless probe.
+        let value = if trust.covers(self.began) {
+            local.hit(space, key, now, counters)?
+        } else {
+            let candidate = local.candidate(space, key, now, counters)?;
+            let is_trusted = self.engine.earn_trust(self.began).await;
+            let value = is_trusted.then(|| candidate.confirm(counters))??;
+            tallies.with(space.label, |tally| tally.local_hit());
+            value
+        };
         trust.keep_up(self.began);
         tracing::trace!(cache = space.label, origin = ?Origin::Local, "answered");
         if let Some(observer) = &self.observer {
@@ -195,6 +199,9 @@ impl<'a> Read<'a> {
     pub fn mode(&self) -> Mode {
         self.mode
     }
+
+    /// Ends a read that gives the loader which made it no stamp, as dropping it does.
+    pub fn abandon(self) {}
 
     /// Ends a read that succeeded.
     #[inline]

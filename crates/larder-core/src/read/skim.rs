@@ -1,92 +1,163 @@
 //! The fast path of a node with no local tier. Nothing keeps what it reads, so it compares tokens
-//! and decodes, and builds no stamp or entry.
+//! and decodes, and builds no stamp or entry. Concurrent reads of single keys share all that work.
 
-use smallvec::SmallVec;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
 
-use super::Read;
+use foldhash::fast::RandomState;
+use futures_util::future::join;
+use tokio::time::Instant;
+
 use super::batch::Wanted;
 use super::tiers::decode;
+use super::{LARGEST_BATCH, Partial, Read, Values};
+use crate::batcher::{Batcher, Work};
 use crate::codec::Value;
+use crate::engine::Engine;
 use crate::entry::digest_of;
 use crate::guard::{Guards, NAMESPACE};
 use crate::key::KeyText;
 use crate::observe::Origin;
 use crate::policy::EarlyRefresh;
 use crate::space::Space;
-use crate::stats::Event;
-use crate::store::{Found, Names};
+use crate::stats::{Event, Tally};
+use crate::store::{Fault, Found, Names};
 use crate::wire::{self, Now};
 
-/// One for each key. `None` is "not found", or no answer yet.
-pub type Values = SmallVec<[Option<Value>; 1]>;
+/// So many keys travel in halves: one is decoded while Redis looks up the other.
+const HALVE_FROM: usize = 80;
 
-/// What [`Read::skim`] is to ask Redis.
-#[derive(Debug)]
-pub struct Question {
-    names: Names,
-    /// How many guards all the keys share. Any others are one for each key.
-    common: usize,
-    early_refresh: EarlyRefresh,
+/// The error is why the key must be loaded, or `None` if the whole read path should look.
+type Skimmed = Result<Option<Value>, Option<Event>>;
+
+/// Reads the entries of one space from Redis. See [`Read::skim`].
+#[derive(Clone)]
+pub struct Skimmer(Arc<Batcher<Trips>>);
+
+struct Trips {
+    engine: Arc<Engine>,
+    space: &'static Space,
+    guards: Guards,
+    /// `None` if the policy is wrong, which the whole read path reports.
+    early_refresh: Option<EarlyRefresh>,
+    tally: Arc<Tally>,
 }
 
-/// The answers that a read has so far.
-#[allow(missing_debug_implementations, reason = "it holds cached values")]
-pub struct Partial {
-    pub(super) values: Values,
-    pub(super) open: Vec<Wanted>,
-}
-
-impl Partial {
-    /// No answers yet for these keys.
-    pub fn new(keys: impl IntoIterator<Item = KeyText>) -> Self {
-        let open: Vec<Wanted> =
-            keys.into_iter().enumerate().map(|(at, key)| Wanted::new(at, key)).collect();
-        Self { values: smallvec::smallvec![None; open.len()], open }
-    }
-
-    /// The values, if every key has its answer.
-    pub fn take_if_whole(&mut self) -> Option<Values> {
-        self.open.is_empty().then(|| std::mem::take(&mut self.values))
+impl Skimmer {
+    /// For entries that carry these guards.
+    pub fn new(engine: &Arc<Engine>, space: &'static Space, guards: Guards) -> Self {
+        let rules = engine.policy(None, &space.policy).rules();
+        let trips = Trips {
+            engine: engine.clone(),
+            space,
+            guards,
+            early_refresh: rules.ok().map(|rules| rules.early_refresh),
+            tally: engine.tallies.of(space.label),
+        };
+        Self(Batcher::new(trips, engine.runtime.clone()))
     }
 }
 
 impl Read<'_> {
-    /// Whether [`question`](Self::question) is worth asking for.
+    /// Whether [`skim`](Self::skim) may answer this read.
     #[inline]
     pub fn may_skim(&self) -> bool {
         self.engine.local.is_none() && self.is_plain()
     }
 
-    /// `None` if these keys need the whole read path.
-    pub fn question(&self, space: &Space, guards: &Guards, keys: &[KeyText]) -> Option<Question> {
-        if !self.may_skim() || keys.len() > super::LARGEST_BATCH {
-            return None;
+    /// Answers the keys whose entries in Redis are valid and need no further thought.
+    pub async fn skim(&self, Skimmer(batcher): Skimmer, keys: &[KeyText]) -> Partial {
+        match keys {
+            [key] if batcher.admit().is_ok() => {
+                let skimmed = batcher.call(key.clone(), 1).await.unwrap_or(Err(None));
+                self.take_skimmed(&batcher.work, keys, [skimmed])
+            }
+            _ => {
+                let skimmed = Box::pin(batcher.work.skim_many(keys)).await;
+                self.take_skimmed(&batcher.work, keys, skimmed)
+            }
         }
-        let early_refresh = self.engine.policy(None, &space.policy).rules().ok()?.early_refresh;
-        let mut names = Names::default();
-        keys.iter().for_each(|key| names.add_entry(|out| space.spell_entry(key, out)));
-        names.add_guard(|out| out.push_str(NAMESPACE));
-        guards.common.iter().for_each(|guard| names.add_guard(|out| out.push_str(guard.name())));
-        if let Some(by_key) = &guards.by_key {
-            keys.iter().for_each(|key| names.add_guard(|out| by_key.spell(key, out)));
-        }
-        let is_pending = names.guards().any(|name| self.engine.counters.is_pending(name));
-        (!is_pending).then_some(Question { names, common: 1 + guards.common.len(), early_refresh })
     }
 
-    /// Answers the keys whose entries in Redis are valid and need no further thought.
-    pub async fn skim(&self, question: Question, space: &Space, keys: &[KeyText]) -> Partial {
-        let engine = &**self.engine;
-        let Question { names, common, early_refresh } = question;
-        let Some(session) = engine.session() else { return Partial::new(keys.iter().cloned()) };
-        let Some(Found { entries, tokens }) =
-            engine.answer(&session, session.store.read(names).await)
-        else {
-            return Partial::new(keys.iter().cloned());
+    fn take_skimmed(
+        &self,
+        trips: &Trips,
+        keys: &[KeyText],
+        skimmed: impl IntoIterator<Item = Skimmed>,
+    ) -> Partial {
+        let mut partial = Partial { values: Values::with_capacity(keys.len()), open: Vec::new() };
+        for (at, skimmed) in skimmed.into_iter().enumerate() {
+            partial.values.push(skimmed.unwrap_or_else(|miss| {
+                let wanted = Wanted::new(at, keys[at].clone());
+                let miss_in_redis = miss.is_some();
+                partial.open.push(Wanted { miss: miss.or(wanted.miss), miss_in_redis, ..wanted });
+                None
+            }));
+        }
+        let hits = keys.len() - partial.open.len();
+        if hits > 0 {
+            trips.tally.redis_hits(hits);
+            tracing::trace!(cache = trips.space.label, origin = ?Origin::Redis, keys = hits, "answered");
+            if let Some(observer) = &self.observer {
+                observer.note(Origin::Redis, false);
+            }
+        }
+        partial
+    }
+}
+
+impl Work for Trips {
+    type Call = KeyText;
+    type Answer = Skimmed;
+
+    /// A popular key is read and decoded once.
+    async fn run(&self, keys: Vec<KeyText>, _: Instant) -> Result<Vec<Skimmed>, Fault> {
+        if keys.len() == 1 {
+            return Ok(self.skim(&keys).await);
+        }
+        let mut distinct = Vec::with_capacity(keys.len());
+        let mut seen = HashMap::with_capacity_and_hasher(keys.len(), RandomState::default());
+        let places = Vec::from_iter(keys.iter().map(|key| {
+            *seen.entry(key.as_bytes()).or_insert_with(|| {
+                distinct.push(key.clone());
+                distinct.len() - 1
+            })
+        }));
+        let skimmed = self.skim(&distinct).await;
+        Ok(places.into_iter().map(|place| skimmed[place].clone()).collect())
+    }
+}
+
+impl Trips {
+    async fn skim_many(&self, keys: &[KeyText]) -> Vec<Skimmed> {
+        if keys.len() > LARGEST_BATCH {
+            return vec![Err(None); keys.len()];
+        } else if keys.len() < HALVE_FROM {
+            return self.skim(keys).await;
+        }
+        let (first, second) = keys.split_at(keys.len() / 2);
+        let second = async {
+            // Lets the first half leave, or Redis would answer both at once.
+            tokio::task::yield_now().await;
+            self.skim(second).await
         };
-        let now = Now::on(&engine.clock);
-        // The error is why the key must be loaded, or `None` if the whole read path should look.
-        let open = |at: usize| -> Result<Option<Value>, Option<Event>> {
+        let (mut first, second) = join(self.skim(first), second).await;
+        first.extend(second);
+        first
+    }
+
+    /// One answer for each key.
+    async fn skim(&self, keys: &[KeyText]) -> Vec<Skimmed> {
+        let Some((Found { entries, tokens }, early_refresh)) =
+            self.read(keys).await.zip(self.early_refresh)
+        else {
+            return vec![Err(None); keys.len()];
+        };
+        // The namespace's guard and the common ones come first, then one for each key.
+        let common = 1 + self.guards.common.len();
+        let now = Now::on(&self.engine.clock);
+        let open = |at: usize| -> Skimmed {
             let bytes = entries.get(at).and_then(Option::as_ref).ok_or(Event::Absent)?;
             let parsed = wire::parse(bytes, now).ok_or(Event::Corrupt)?;
             let own = tokens.iter().take(common).chain(tokens.get(common + at));
@@ -98,25 +169,32 @@ impl Read<'_> {
             {
                 return Err(None);
             }
-            Ok(decode(space, &parsed).ok_or(Event::Corrupt)?.0)
+            Ok(decode(self.space, &parsed).ok_or(Event::Corrupt)?.0)
         };
-        let mut partial = Partial { values: Values::with_capacity(keys.len()), open: Vec::new() };
-        for (at, key) in keys.iter().enumerate() {
-            partial.values.push(open(at).unwrap_or_else(|miss| {
-                let wanted = Wanted::new(at, key.clone());
-                let miss_in_redis = miss.is_some();
-                partial.open.push(Wanted { miss: miss.or(wanted.miss), miss_in_redis, ..wanted });
-                None
-            }));
+        (0..keys.len()).map(open).collect()
+    }
+
+    async fn read(&self, keys: &[KeyText]) -> Option<Found> {
+        let Self { engine, space, guards, .. } = self;
+        let mut names = Names::with_capacity(2 * keys.len() + 1 + guards.common.len());
+        keys.iter().for_each(|key| names.add_entry(|out| space.spell_entry(key, out)));
+        names.add_guard(|out| out.extend(NAMESPACE.as_bytes()));
+        for guard in guards.common.iter() {
+            names.add_guard(|out| out.extend(guard.name().as_bytes()));
         }
-        let hits = keys.len() - partial.open.len();
-        if hits > 0 {
-            engine.tallies.with(space.label, |tally| tally.redis_hits(hits));
-            tracing::trace!(cache = space.label, origin = ?Origin::Redis, keys = hits, "answered");
-            if let Some(observer) = &self.observer {
-                (0..hits).for_each(|_| observer.note(Origin::Redis, false));
-            }
+        if let Some(by_key) = &guards.by_key {
+            keys.iter().for_each(|key| names.add_guard(|out| by_key.spell(key, out)));
         }
-        partial
+        if names.guards().any(|name| engine.counters.is_pending(name)) {
+            return None;
+        }
+        let session = engine.session().filter(|_| engine.gate.is_open())?;
+        engine.answer(&session, session.store.read(names).await)
+    }
+}
+
+impl fmt::Debug for Skimmer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Skimmer").field(&self.0.work.space.label).finish()
     }
 }

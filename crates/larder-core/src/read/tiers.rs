@@ -25,7 +25,7 @@ impl Batch {
         began: Moment,
         progress: &mut Progress,
     ) -> Vec<Wanted> {
-        let engine = &*self.engine;
+        let engine = &self.engine;
         let Some(local) = engine.local.as_ref().filter(|_| engine.gate.is_open()) else {
             return open;
         };
@@ -129,15 +129,7 @@ impl Batch {
             );
         }
         let (value, bytes) = decode(self.space(), &parsed).ok_or(Event::Corrupt)?;
-        let entry = Arc::new(Entry {
-            value,
-            carefree_until: life.earliest_renewal(self.rules.early_refresh),
-            stamp,
-            life,
-            has_stale_parts: false,
-            tally: self.tally.clone(),
-            bytes,
-        });
+        let entry = Arc::new(Entry { value, stamp, life, has_stale_parts: false, bytes });
         self.keep_locally(key, &entry);
         Ok(entry)
     }

@@ -1,15 +1,17 @@
 //! When the local tier may be believed: a probe sent at `t` vouches for reads that begin before
 //! `t + trust`.
 
+use std::future::poll_fn;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicI64, AtomicUsize};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 
 use crate::clock::{Moment, nanos};
 use crate::engine::Engine;
@@ -17,6 +19,9 @@ use crate::gate::Closure;
 
 /// With one, a reader that just missed a probe would wait for two round trips.
 pub(crate) const PROBERS: usize = 2;
+
+/// This many readers get their probe at once, so that it travels while the next ones gather.
+const FULL: usize = 32;
 
 pub(crate) struct Trust {
     until: AtomicI64,
@@ -28,11 +33,24 @@ pub(crate) struct Trust {
 
 #[derive(Default)]
 struct Demand {
-    /// How many readers wait for any probe.
-    readers: AtomicUsize,
-    /// Those that wait for the next one. Dropping a sender wakes its reader.
-    queue: Mutex<Vec<oneshot::Sender<()>>>,
+    queue: Mutex<Queue>,
     prober: Notify,
+}
+
+/// The readers that wait for a probe which has not been sent yet. Each takes one place, and a
+/// probe ends by Redis's deadline.
+#[derive(Default)]
+struct Queue {
+    readers: Vec<Waker>,
+    /// How often the readers have been taken.
+    round: u64,
+    probes_under_way: usize,
+}
+
+/// A probe under way. Its readers wake when it is dropped, however it ended.
+struct Probing<'a> {
+    trust: &'a Trust,
+    readers: Vec<Waker>,
 }
 
 impl Trust {
@@ -66,49 +84,77 @@ impl Trust {
 
     /// Call it after closing the gate.
     pub fn wake_readers(&self) {
-        drop(self.take_queue());
+        drop(self.probe_for_queue());
     }
 
-    fn take_queue(&self) -> Vec<oneshot::Sender<()>> {
+    fn probe_for_queue(&self) -> Probing<'_> {
         let mut queue = self.demand.queue.lock();
-        let room = Vec::with_capacity(queue.len());
-        mem::replace(&mut queue, room)
-    }
-
-    /// Resolves when a probe that has not been sent yet has ended, however it did.
-    fn next_probe(&self) -> oneshot::Receiver<()> {
-        let (wake, woken) = oneshot::channel();
-        let mut queue = self.demand.queue.lock();
-        queue.push(wake);
-        let is_first = queue.len() == 1;
-        drop(queue);
-        if is_first {
-            self.demand.prober.notify_one();
-        }
-        woken
+        queue.round += 1;
+        queue.probes_under_way += 1;
+        let room = Vec::with_capacity(queue.readers.len());
+        Probing { trust: self, readers: mem::replace(&mut queue.readers, room) }
     }
 }
 
 impl Engine {
     /// Waits until trust covers the read. False if it will not.
-    pub(crate) async fn earn_trust(&self, began: Moment) -> bool {
+    pub(crate) async fn earn_trust(self: &Arc<Self>, began: Moment) -> bool {
         let trust = &self.trust;
         if trust.covers(began) {
             return true;
         }
-        let is_alone = trust.demand.readers.fetch_add(1, Relaxed) == 0;
-        let _waiting = Waiting(&trust.demand.readers);
-        if is_alone {
+        let mut place = None;
+        let mut turn = |context: &mut Context<'_>| self.take_turn(began, &mut place, context);
+        while let Some(_probing) = poll_fn(&mut turn).await {
             // That is quicker than a prober. Nobody shares it, so the reader may be dropped.
-            Box::pin(self.probe()).await;
+            if !Box::pin(self.probe()).await {
+                return false;
+            }
         }
-        while !trust.covers(began) {
-            let probed = self.gate.is_open().then(|| trust.next_probe());
-            // Asked again, since whoever closed the gate meanwhile may have woken the others only.
-            let Some(probed) = probed.filter(|_| self.gate.is_open()) else { return false };
-            let _ = probed.await;
+        trust.covers(began)
+    }
+
+    /// Waits in the queue, where `place` is the reader's round and position. Gives a reader that is
+    /// alone a probe to send by itself, and `None` once trust covers it or the gate has closed.
+    #[inline]
+    fn take_turn(
+        self: &Arc<Self>,
+        began: Moment,
+        place: &mut Option<(u64, usize)>,
+        context: &Context<'_>,
+    ) -> Poll<Option<Probing<'_>>> {
+        let trust = &self.trust;
+        if trust.covers(began) {
+            return Poll::Ready(None);
         }
-        true
+        let mut queue = trust.demand.queue.lock();
+        // Under the lock, so that whoever closes the gate later finds this reader.
+        if !self.gate.is_open() {
+            return Poll::Ready(None);
+        }
+        match *place {
+            Some((round, at)) if round == queue.round => {
+                queue.readers[at].clone_from(context.waker())
+            }
+            _ if queue.readers.is_empty() && queue.probes_under_way == 0 => {
+                queue.probes_under_way = 1;
+                return Poll::Ready(Some(Probing { trust, readers: Vec::new() }));
+            }
+            _ => {
+                let at = queue.readers.len();
+                *place = Some((queue.round, at));
+                queue.readers.push(context.waker().clone());
+                let is_full = at + 1 == FULL && queue.probes_under_way <= PROBERS;
+                drop(queue);
+                if at == 0 {
+                    trust.demand.prober.notify_one();
+                } else if is_full {
+                    let engine = self.clone();
+                    self.runtime.spawn(async move { engine.probe_for_readers().await });
+                }
+            }
+        }
+        Poll::Pending
     }
 
     pub(crate) async fn probe_on_demand(self: Arc<Self>) {
@@ -117,30 +163,39 @@ impl Engine {
             self.trust.demand.prober.notified().await;
             // Lets the readers that are ready to run share this probe.
             tokio::task::yield_now().await;
-            let _readers = self.trust.take_queue();
+            self.probe_for_readers().await;
+        }
+    }
+
+    async fn probe_for_readers(&self) {
+        let probing = self.trust.probe_for_queue();
+        // Trust that lasts is also renewed while nobody waits.
+        if !probing.readers.is_empty() || self.trust.length > 0 {
             self.probe().await;
         }
     }
 
-    async fn probe(&self) {
+    /// False if it proved nothing.
+    async fn probe(&self) -> bool {
         let (trust, sent) = (&self.trust, self.clock.real());
-        let Some(session) = self.session() else { return };
+        let Some(session) = self.session() else { return false };
         let result = session.store.probe().await;
         // An answer that follows an unsubscription proves nothing.
-        if self.vital_answer(&session, result) && !session.is_lost() {
-            trust.until.fetch_max(sent + trust.length, SeqCst);
-            if trust.length > 0 {
-                trust.renew_at.store(sent + trust.length / 2, Relaxed);
-            }
+        if !self.vital_answer(&session, result) || session.is_lost() {
+            return false;
         }
+        trust.until.fetch_max(sent + trust.length, SeqCst);
+        if trust.length > 0 {
+            trust.renew_at.store(sent + trust.length / 2, Relaxed);
+        }
+        true
     }
 }
 
-struct Waiting<'a>(&'a AtomicUsize);
-
-impl Drop for Waiting<'_> {
+impl Drop for Probing<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.trust.demand.queue.lock().probes_under_way -= 1;
+        self.readers.drain(..).for_each(Waker::wake);
     }
 }
 

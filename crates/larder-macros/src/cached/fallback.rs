@@ -51,7 +51,7 @@ pub(super) fn stubs(input: &DeriveInput) -> TokenStream {
 
         #[automatically_derived]
         impl #stored_parameters ::larder::Stored<__DB> for #name #arguments #stored_bounds {
-            type Repo = ::larder::Repo<Self, __DB>;
+            type Repo = ::std::boxed::Box<::larder::Repo<Self, __DB>>;
 
             fn bind_column(&self, _: #position, _: &mut __DB::Arguments)
                 -> #result<(), #private::BoxDynError>

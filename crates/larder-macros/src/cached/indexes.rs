@@ -13,7 +13,19 @@ use crate::errors::{Errors, refusal};
 use crate::types::MOST_PARTS;
 
 /// The methods that every repository has.
-const RESERVED: &[&str] = &["get", "get_many", "insert", "update", "delete", "invalidate", "clone"];
+const RESERVED: &[&str] = &[
+    "get",
+    "get_many",
+    "insert",
+    "update",
+    "delete",
+    "invalidate",
+    "modify",
+    "upsert",
+    "explain",
+    "explain_lookup",
+    "clone",
+];
 
 pub(super) fn index(given: &parse::Index, model: &Model<'_>, errors: &mut Errors) -> Option<Index> {
     let columns = errors.keep(columns(given, model))?;

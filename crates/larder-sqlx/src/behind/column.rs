@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use larder_core::buffer::{Field, Write};
 use larder_core::codec::decode;
 use larder_core::model::Model;
-use larder_core::{Error, Key, KeyText, Result, inventory};
+use larder_core::{Error, KeyText, Result, inventory};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::dialect::Dialect;
@@ -65,7 +65,7 @@ impl<M: Stored<DB>, T: 'static, DB: Dialect> Column<DB> for Field<M, T> {
     }
 
     fn spell(&self, id: &[u8]) -> Option<KeyText> {
-        decode::<M::Id>(id).map(|id| KeyText::spelled(|out| id.spell_parts(out)))
+        decode::<M::Id>(id).map(|id| KeyText::of(&id))
     }
 
     async fn apply(&self, tx: &mut Tx<'_, DB>, id: &[u8], write: &Write) -> Result<Result<()>> {

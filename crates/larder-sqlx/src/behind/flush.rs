@@ -12,6 +12,7 @@ use super::Buffer;
 use super::apply::Flush;
 use crate::db::Db;
 use crate::dialect::Dialect;
+use crate::telemetry::without_values;
 
 /// A node that has written nothing looks this seldom for what a dead one has left.
 const INTERVALS_PER_SWEEP: u64 = 30;
@@ -47,7 +48,10 @@ impl<DB: Dialect> Db<DB> {
         }
         match flushed {
             Err(error) if self.shared.engine.uses_redis() => {
-                tracing::warn!(%error, "buffered writes are left in Redis for another node");
+                tracing::warn!(
+                    error = without_values(&error),
+                    "buffered writes are left in Redis for another node"
+                );
                 Ok(())
             }
             flushed => flushed.map_err(|error| {
@@ -80,7 +84,11 @@ impl<DB: Dialect> Db<DB> {
                     let flushed = db.flush_buffer(buffer, when).await;
                     if let (Err(error), false) = (&flushed, failing) {
                         let cache = buffer.column.name();
-                        tracing::warn!(cache, %error, "a flush failed; it is tried again");
+                        tracing::warn!(
+                            cache,
+                            error = without_values(error),
+                            "a flush failed; it is tried again"
+                        );
                     }
                     failing = flushed.is_err();
                 }

@@ -11,7 +11,7 @@ use crate::stored::Stored;
 
 impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     #[doc(hidden)]
-    pub async fn with_pending<T>(
+    pub async fn __with_pending<T>(
         &self,
         field: &'static Field<M, T>,
         id: impl AsKey<M::Id>,

@@ -22,7 +22,7 @@ const MOST_VALUE_BYTES: usize = 64 << 10;
 
 impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     #[doc(hidden)]
-    pub async fn add_behind<T>(
+    pub async fn __add_behind<T>(
         &self,
         field: &'static Field<M, T>,
         id: impl AsKey<M::Id>,
@@ -33,7 +33,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     }
 
     #[doc(hidden)]
-    pub async fn set_behind<T>(
+    pub async fn __set_behind<T>(
         &self,
         field: &'static Field<M, T>,
         id: impl AsKey<M::Id>,

@@ -1,5 +1,6 @@
 //! Everything that differs between databases.
 
+mod driver;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -9,57 +10,28 @@ mod sqlite;
 
 use async_trait::async_trait;
 use larder_core::Result;
-use sqlx::error::BoxDynError;
+use sqlx::error::{BoxDynError, DatabaseError};
 use sqlx::{Database, Pool};
 
+use self::driver::driver;
+pub use self::driver::{Driver, Executed};
 use crate::outbox::Record;
 use crate::schema::{Catalog, CatalogColumn, Table, TableName};
 use crate::sql::Sql;
 use crate::tx::Isolation;
 
 /// A database that Larder supports: `sqlx::Postgres`, `sqlx::MySql` or `sqlx::Sqlite`.
+///
+/// It is sealed, and only the items of [`sqlx::Database`] are promised to stay.
 #[diagnostic::on_unimplemented(
     message = "Larder has no dialect for `{Self}`",
     note = "turn on the larder feature `postgres`, `mysql` or `sqlite`; `sqlx::Any` is not supported"
 )]
-pub trait Dialect: Syntax {}
-
-impl<DB: Syntax> Dialect for DB {}
-
-/// Calls into sqlx whose bounds generic code would otherwise have to repeat.
-#[async_trait]
-pub trait Driver: Database {
-    async fn fetch(connection: &mut Self::Connection, sql: Sql<Self>) -> Result<Vec<Self::Row>>;
-
-    async fn fetch_first(
-        connection: &mut Self::Connection,
-        sql: Sql<Self>,
-    ) -> Result<Option<Self::Row>>;
-
-    async fn execute(connection: &mut Self::Connection, sql: Sql<Self>) -> Result<Executed>;
-
-    /// Runs statements that have no arguments.
-    async fn script(connection: &mut Self::Connection, sql: String) -> Result<()>;
-
-    fn text(row: &Self::Row, column: usize) -> Result<Option<String>>;
-
-    fn integer(row: &Self::Row, column: usize) -> Result<i64>;
-
-    fn add_text(arguments: &mut Self::Arguments, text: &str) -> Result<(), BoxDynError>;
-
-    fn add_integer(arguments: &mut Self::Arguments, integer: i64) -> Result<(), BoxDynError>;
-}
-
-#[derive(Debug)]
-pub struct Executed {
-    pub rows: u64,
-    /// The id that an INSERT generated, where the database reports it.
-    pub inserted_id: Option<i64>,
-}
+pub trait Dialect: Database + Syntax {}
 
 /// What a transaction leaves in the outbox.
 #[derive(Debug, Default)]
-pub struct Sealed {
+pub struct Saved {
     /// Its rows, to remove once they are invalidated.
     pub ids: Vec<i64>,
     /// What triggers wrote among them.
@@ -95,6 +67,9 @@ pub trait Syntax: Driver {
 
     /// Whether an UPDATE can join the row as it was under its lock, and return from that.
     const RETURNS_OLD_ROW: bool = false;
+
+    /// Whether a statement can also insert a row elsewhere, in a WITH whose placeholders come later.
+    const INSERTS_IN_WITH: bool = false;
 
     /// Whether the rows that a foreign key changes fire their triggers.
     const CASCADES_FIRE_TRIGGERS: bool = true;
@@ -168,10 +143,15 @@ pub trait Syntax: Driver {
     }
 
     /// Text that [`Catalog::capture_source`] holds if no write escapes the triggers.
-    fn capture_marks(catalog: &Catalog) -> Vec<String>;
+    fn capture_signs(catalog: &Catalog) -> Vec<String>;
+
+    /// Whether the triggers' text holds `member`, the part of an image that reports this column.
+    fn captures(catalog: &Catalog, _column: &str, member: &str) -> bool {
+        catalog.capture_has(member)
+    }
 
     /// Removes and returns what triggers wrote to the outbox in this transaction, unless
-    /// [`seal`](Self::seal) reports that.
+    /// [`save_to_outbox`](Self::save_to_outbox) reports that.
     async fn take_captured(
         _connection: &mut Self::Connection,
         _outbox: &str,
@@ -186,84 +166,24 @@ pub trait Syntax: Driver {
 
     /// The last step before COMMIT. Writes `guards` to the outbox, and fails with
     /// `ErrorKind::Aborted` if COMMIT would report success for a transaction that has ended.
-    async fn seal(
+    async fn save_to_outbox(
         connection: &mut Self::Connection,
         outbox: Option<&str>,
         guards: Option<&str>,
-    ) -> Result<Sealed>;
+    ) -> Result<Saved>;
 
     /// Whether this error from COMMIT proves that nothing was committed.
     fn refused_commit(error: &sqlx::Error) -> bool;
+
+    /// Whether an error of no [`kind`](DatabaseError::kind) is the fault of the values written.
+    fn blames_data(error: &dyn DatabaseError) -> bool {
+        is_of_bad_data_class(error)
+    }
 }
 
-/// Implements [`Driver`], which reads the same for every database.
-macro_rules! driver {
-    ($database:ty, inserted_id: $inserted_id:expr) => {
-        #[async_trait::async_trait]
-        impl $crate::dialect::Driver for $database {
-            async fn fetch(
-                connection: &mut Self::Connection,
-                sql: Sql<Self>,
-            ) -> Result<Vec<Self::Row>> {
-                Ok(sqlx::query_with(sqlx::AssertSqlSafe(sql.text), sql.arguments)
-                    .fetch_all(connection)
-                    .await?)
-            }
-
-            async fn fetch_first(
-                connection: &mut Self::Connection,
-                sql: Sql<Self>,
-            ) -> Result<Option<Self::Row>> {
-                Ok(sqlx::query_with(sqlx::AssertSqlSafe(sql.text), sql.arguments)
-                    .fetch_optional(connection)
-                    .await?)
-            }
-
-            async fn execute(
-                connection: &mut Self::Connection,
-                sql: Sql<Self>,
-            ) -> Result<$crate::dialect::Executed> {
-                let done = sqlx::query_with(sqlx::AssertSqlSafe(sql.text), sql.arguments)
-                    .execute(connection)
-                    .await?;
-                let inserted_id: fn(&Self::QueryResult) -> Option<i64> = $inserted_id;
-                Ok($crate::dialect::Executed {
-                    rows: done.rows_affected(),
-                    inserted_id: inserted_id(&done),
-                })
-            }
-
-            async fn script(connection: &mut Self::Connection, sql: String) -> Result<()> {
-                sqlx::Executor::execute(connection, sqlx::raw_sql(sqlx::AssertSqlSafe(sql)))
-                    .await?;
-                Ok(())
-            }
-
-            fn text(row: &Self::Row, column: usize) -> Result<Option<String>> {
-                // As bytes: one outbox row that is not UTF-8 must not stop the relay.
-                let bytes: Option<Vec<u8>> = sqlx::Row::try_get_unchecked(row, column)?;
-                Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
-            }
-
-            fn integer(row: &Self::Row, column: usize) -> Result<i64> {
-                Ok(sqlx::Row::try_get_unchecked(row, column)?)
-            }
-
-            fn add_text(
-                arguments: &mut Self::Arguments,
-                text: &str,
-            ) -> Result<(), sqlx::error::BoxDynError> {
-                sqlx::Arguments::add(arguments, text)
-            }
-
-            fn add_integer(
-                arguments: &mut Self::Arguments,
-                integer: i64,
-            ) -> Result<(), sqlx::error::BoxDynError> {
-                sqlx::Arguments::add(arguments, integer)
-            }
-        }
-    };
+fn is_of_bad_data_class(error: &dyn DatabaseError) -> bool {
+    // SQLSTATEs of truncation, a trigger (09, 27, 45 and P0), a bad value, a constraint, a view's
+    // check and a value too large to index.
+    let classes = ["01", "09", "27", "45", "P0", "22", "23", "44", "54"];
+    error.code().is_some_and(|code| classes.iter().any(|class| code.starts_with(class)))
 }
-
-use driver;

@@ -86,10 +86,9 @@ macro_rules! declarations {
         }
 
         /// Any write to a row that has or gets this index value invalidates it, as in
-        /// `depends_on_rows(ProductByCategoryId(7))`.
-        pub fn depends_on_rows<L: larder_core::Lookup>(self, lookup: L) -> $declared {
-            let key =
-                KeyText::spelled(|out| larder_core::Key::spell_parts(&lookup.into_key(), out));
+        /// `depends_on_lookup(ProductByCategoryId(7))`.
+        pub fn depends_on_lookup<L: larder_core::Lookup>(self, lookup: L) -> $declared {
+            let key = KeyText::of(&lookup.into_key());
             self.depend(Dependency::Rows(
                 <L::Model as larder_core::Cached>::model(),
                 Some(L::INDEX),

@@ -19,6 +19,21 @@ impl<DB: Dialect> Db<DB> {
     /// reads through [`entry`](Self::entry). An error is not cached.
     ///
     /// The loader owns what it captures, since early refresh may run it after this call returns.
+    ///
+    /// ```
+    /// # #[derive(sqlx::FromRow, larder::Cached)]
+    /// # #[cache(table = "products")]
+    /// # struct Product { #[cache(id)] id: i64, name: String, price_cents: i64 }
+    /// # async fn example(db: larder::Db<sqlx::Postgres>) -> larder::Result<()> {
+    /// larder::cache_key! { Heading(id: i64) -> Option<String> = "product:{id}:heading"; }
+    ///
+    /// // A write to the product invalidates the heading.
+    /// let heading = db.fetch(Heading(42), |cx| async move {
+    ///     let product = cx.repo::<Product>().get(42).await?;
+    ///     Ok(product.map(|product| product.name.to_uppercase()))
+    /// }).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn fetch<K, F, Fut>(&self, key: K, loader: F) -> Result<Arc<K::Value>>
     where
         K: CacheKey,

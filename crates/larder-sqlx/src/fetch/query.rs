@@ -22,6 +22,20 @@ impl<DB: Dialect> Db<DB> {
     ///
     /// Before it can be fetched it must say what it depends on, or that it relies on its TTL alone.
     /// Its rows travel through Redis by their own `Serialize` and `Deserialize`.
+    ///
+    /// ```
+    /// # #[derive(sqlx::FromRow, larder::Cached)]
+    /// # #[cache(table = "products")]
+    /// # struct Product { #[cache(id)] id: i64, name: String, price_cents: i64 }
+    /// # async fn example(db: larder::Db<sqlx::Postgres>) -> larder::Result<()> {
+    /// let cheap = db
+    ///     .query_as::<(i64, String)>("SELECT id, name FROM products WHERE price_cents < $1")
+    ///     .bind(500_i64)
+    ///     .depends_on::<Product>()
+    ///     .fetch_all()
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
     pub fn query_as<T>(&self, sql: impl SqlSafeStr) -> Query<'_, T, DB> {
         let sql = sql.into_sql_str();
         let key = KeyText::spelled(|out| out.text(sql.as_str()));

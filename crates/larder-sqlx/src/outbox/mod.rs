@@ -1,12 +1,15 @@
 //! The outbox: a table of what has been committed and perhaps not yet invalidated.
 
-mod ledger;
 mod record;
 mod relay;
+mod removal;
 mod tables;
+mod tracker;
 
 pub use self::record::Record;
-pub(crate) use self::record::{FORMAT, RECORD_COLUMNS, guards_payload, insert_guards, with_ids};
+pub(crate) use self::record::{
+    FORMAT, RECORD_COLUMNS, guards_payload, insert_guards, push_insert_guards, with_ids,
+};
 pub(crate) use self::relay::Relay;
 pub use self::tables::migrate;
 pub(crate) use self::tables::{Tables, run_setup};

@@ -59,9 +59,19 @@ pub(crate) fn guards_payload(guards: &[Guard]) -> String {
 }
 
 pub(crate) fn insert_guards<DB: Driver>(outbox: &str, payload: &str) -> Result<Sql<DB>> {
-    let mut sql = Sql::new(format!("INSERT INTO {outbox} (format, payload) VALUES ({FORMAT}, "));
-    sql.bind_text(payload)?.push(")");
+    let mut sql = Sql::new("");
+    push_insert_guards(&mut sql, outbox, payload)?;
     Ok(sql)
+}
+
+pub(crate) fn push_insert_guards<DB: Driver>(
+    sql: &mut Sql<DB>,
+    outbox: &str,
+    payload: &str,
+) -> Result<()> {
+    sql.push(&format!("INSERT INTO {outbox} (format, payload) VALUES ({FORMAT}, "));
+    sql.bind_text(payload)?.push(")");
+    Ok(())
 }
 
 /// Ends a statement on the outbox with the condition that picks these rows.

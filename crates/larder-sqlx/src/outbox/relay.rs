@@ -1,4 +1,4 @@
-//! Invalidates what a writer left in the outbox, and removes the rows that have been dealt with.
+//! Invalidates what a writer left in the outbox.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use sqlx::Pool;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::ledger::{Ledger, Rows};
+use super::tracker::{Rows, Tracker};
 use super::{IDS_PER_STATEMENT, RECORD_COLUMNS, Record, Tables, insert_guards, with_ids};
 use crate::changes::Changes;
 use crate::dialect::Dialect;
@@ -32,9 +32,6 @@ const POLLS_PER_OWNER_CHECK: u64 = 5;
 /// A backlog that fills a page collapses into the namespace's guard.
 const PAGE: usize = 10_000;
 
-/// How much of a collapsed backlog one tick removes, so that writers get their turns.
-const SLICE: i64 = 20_000;
-
 /// A connection that takes longer is given up, in case the network has swallowed it.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -46,7 +43,7 @@ pub(crate) struct Relay<DB: Dialect> {
     pool: Pool<DB>,
     /// Not the pool's, so that a busy application cannot hold up the relay.
     connection: tokio::sync::Mutex<Option<DB::Connection>>,
-    ledger: Arc<Mutex<Ledger>>,
+    pub(super) tracker: Arc<Mutex<Tracker>>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,8 +62,8 @@ impl<DB: Dialect> Relay<DB> {
         schema: Arc<Schema>,
         pool: Pool<DB>,
     ) -> Result<Arc<Self>> {
-        let (connection, ledger) = Default::default();
-        let relay = Arc::new(Self { tables, owner, engine, schema, pool, connection, ledger });
+        let (connection, tracker) = Default::default();
+        let relay = Arc::new(Self { tables, owner, engine, schema, pool, connection, tracker });
         let weak = Arc::downgrade(&relay);
         relay.engine.drain_with(Box::new(move || {
             let relay = weak.upgrade();
@@ -83,16 +80,16 @@ impl<DB: Dialect> Relay<DB> {
 
     /// Hands over rows whose guards Redis has deleted.
     pub fn finish(&self, ids: impl IntoIterator<Item = i64>) {
-        self.ledger.lock().finish(ids);
+        self.tracker.lock().finish(ids);
     }
 
     /// How many rows wait, and how long the oldest has.
     pub fn backlog(&self) -> (usize, Duration) {
-        self.ledger.lock().backlog()
+        self.tracker.lock().backlog()
     }
 
     pub async fn remove_finished(&self) -> Result<()> {
-        if self.ledger.lock().has_finished_rows() { self.run(Job::Remove).await } else { Ok(()) }
+        if self.tracker.lock().has_finished_rows() { self.run(Job::Remove).await } else { Ok(()) }
     }
 
     async fn follow(self: Arc<Self>) {
@@ -159,19 +156,18 @@ impl<DB: Dialect> Relay<DB> {
     async fn poll(&self, connection: &mut DB::Connection, check_owner: bool) -> Result<()> {
         let ids = self.page(connection).await?;
         let is_backlog = ids.len() == PAGE;
-        let overdue = self.ledger.lock().note(&ids);
+        let overdue = self.tracker.lock().note(&ids);
         if (check_owner || is_backlog || !overdue.is_empty()) && !self.is_owner(connection).await? {
             return Ok(());
         }
         if is_backlog {
-            self.collapse(connection, ids).await
-        } else if self.engine.can_invalidate() {
+            return self.collapse(connection, ids).await;
+        }
+        if !overdue.is_empty() && self.engine.can_invalidate() {
             let guards = self.guards_in(connection, &overdue).await?;
             self.relay(guards, Rows::Listed(overdue)).await;
-            Ok(())
-        } else {
-            Ok(())
         }
+        Ok(())
     }
 
     /// In two passes, since a row may be replaced before the first has read it: by a node that
@@ -185,7 +181,7 @@ impl<DB: Dialect> Relay<DB> {
             if ids.len() == PAGE {
                 return self.invalidate(&[Guard::namespace()]).await;
             }
-            let unfinished = self.ledger.lock().unfinished(&ids);
+            let unfinished = self.tracker.lock().unfinished(&ids);
             self.invalidate(&self.guards_in(connection, &unfinished).await?).await?;
             self.finish(unfinished);
         }
@@ -195,17 +191,11 @@ impl<DB: Dialect> Relay<DB> {
     /// From the start every time: where ids commit out of order, there can be no cursor.
     async fn page(&self, connection: &mut DB::Connection) -> Result<Vec<i64>> {
         let mut page = Sql::new(format!("SELECT id FROM {}", self.tables.outbox));
-        if let Some(last) = self.ledger.lock().finished_through {
+        if let Some(last) = self.tracker.lock().finished_through {
             page.push(" WHERE id > ").bind(|arguments| DB::add_integer(arguments, last))?;
         }
         page.push(&format!(" ORDER BY id LIMIT {PAGE}"));
         DB::fetch(connection, page).await?.iter().map(|row| DB::integer(row, 0)).collect()
-    }
-
-    /// The `min` or `max` of the ids, or 0.
-    async fn end(&self, connection: &mut DB::Connection, which: &str) -> Result<i64> {
-        let end = format!("SELECT coalesce({which}(id), 0) FROM {}", self.tables.outbox);
-        DB::fetch_first(connection, Sql::new(end)).await?.map_or(Ok(0), |row| DB::integer(&row, 0))
     }
 
     async fn is_owner(&self, connection: &mut DB::Connection) -> Result<bool> {
@@ -239,13 +229,13 @@ impl<DB: Dialect> Relay<DB> {
         let (engine, deleted) = (self.engine.clone(), guards.clone());
         let mut delivery = Box::pin(async move { engine.try_invalidate(&deleted).await });
         if let Ok(delivered) = tokio::time::timeout(SLOW, &mut delivery).await {
-            return self.ledger.lock().end_delivery(rows, delivered);
+            return self.tracker.lock().end_delivery(rows, delivered);
         }
-        let (pending, ledger) = (self.engine.hold(guards), self.ledger.clone());
-        ledger.lock().begin_delivery(&rows);
+        let (pending, tracker) = (self.engine.hold(guards), self.tracker.clone());
+        tracker.lock().begin_delivery(&rows);
         self.engine.spawn_service(async move {
             let delivered = delivery.await;
-            ledger.lock().end_delivery(rows, delivered);
+            tracker.lock().end_delivery(rows, delivered);
             drop(pending);
         });
     }
@@ -263,7 +253,7 @@ impl<DB: Dialect> Relay<DB> {
             self.relay(vec![everything], rows).await;
         } else {
             DB::execute(connection, insert_guards(&self.tables.outbox, everything.name())?).await?;
-            self.ledger.lock().end_delivery(rows, true);
+            self.tracker.lock().end_delivery(rows, true);
         }
         Ok(())
     }
@@ -275,33 +265,5 @@ impl<DB: Dialect> Relay<DB> {
         } else {
             Err(ErrorKind::Other.error("Redis did not acknowledge an invalidation"))
         }
-    }
-
-    /// By exact id, which takes no range lock and spares rows that have committed since.
-    async fn remove(&self, connection: &mut DB::Connection) -> Result<()> {
-        let mut ids: Vec<i64> = self.ledger.lock().finished.iter().copied().collect();
-        // In one order on every node, so that two relays do not deadlock.
-        ids.sort_unstable();
-        for ids in ids.chunks(IDS_PER_STATEMENT) {
-            DB::execute(connection, DB::delete_by_id(&self.tables.outbox, ids)?).await?;
-            let mut ledger = self.ledger.lock();
-            for id in ids {
-                ledger.finished.remove(id);
-            }
-        }
-        self.remove_slice(connection).await
-    }
-
-    async fn remove_slice(&self, connection: &mut DB::Connection) -> Result<()> {
-        let Some(last) = self.ledger.lock().finished_through else { return Ok(()) };
-        let first = self.end(connection, "min").await?;
-        let through = if first == 0 { last } else { last.min(first.saturating_add(SLICE)) };
-        let mut delete = Sql::new(format!("DELETE FROM {} WHERE id <= ", self.tables.outbox));
-        delete.bind(|arguments| DB::add_integer(arguments, through))?;
-        DB::execute(connection, delete).await?;
-        if through == last {
-            self.ledger.lock().finished_through = None;
-        }
-        Ok(())
     }
 }

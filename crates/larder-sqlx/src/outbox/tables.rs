@@ -92,7 +92,7 @@ impl Tables {
         if owner != ours {
             return Err(ErrorKind::Setup.error(format!(
                 "this database serves the cache `{owner}`, which writes through `{ours}` would leave stale; \
-                 use that cache, or stop its nodes and start once with `Db::builder(..).take_over()`"
+                 use that cache, or stop its nodes and start once with `Db::builder(..).take_over(true)`"
             )));
         }
         Ok(ours)

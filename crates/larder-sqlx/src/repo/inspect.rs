@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use larder_core::read::Source;
-use larder_core::{AsKey, Explanation, Key, KeyText, Result};
+use larder_core::{AsKey, Explanation, KeyText, Result};
 
 use super::Repo;
 use crate::dialect::Dialect;
@@ -13,7 +13,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     /// What is cached for a row, where, and whether it counts. It loads and changes nothing.
     pub async fn explain(&self, id: impl AsKey<M::Id>) -> Result<Explanation> {
         let id = id.into_key();
-        let text = spell(&id);
+        let text = KeyText::of(&id);
         self.db.read().explain(Arc::new(self.row_source(vec![id]).await?), &text).await
     }
 
@@ -23,7 +23,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         lookup: L,
     ) -> Result<Explanation> {
         let key = lookup.into_key();
-        let text = spell(&key);
+        let text = KeyText::of(&key);
         self.db.read().explain(Arc::new(self.index_source::<L>(vec![key]).await?), &text).await
     }
 
@@ -37,7 +37,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         let repo = self.clone();
         self.db.audit::<M>(
             M::model().name,
-            spell(&id),
+            KeyText::of(&id),
             Box::pin(
                 async move { Ok(Arc::new(repo.row_source(vec![id]).await?) as Arc<dyn Source>) },
             ),
@@ -49,14 +49,10 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         let repo = self.clone();
         self.db.audit::<M>(
             M::model().indexes[L::INDEX].name,
-            spell(&key),
+            KeyText::of(&key),
             Box::pin(async move {
                 Ok(Arc::new(repo.index_source::<L>(vec![key]).await?) as Arc<dyn Source>)
             }),
         );
     }
-}
-
-fn spell(key: &impl Key) -> KeyText {
-    KeyText::spelled(|out| key.spell_parts(out))
 }

@@ -1,9 +1,11 @@
-//! Cached reads of a model's rows, by id and by index.
+//! A model's repository, and its cached reads by id.
 
 mod convoy;
+mod find;
 mod inspect;
 mod select;
 mod sources;
+mod write;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -12,17 +14,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use larder_core::codec::Value;
-use larder_core::model::{Member, index_digest, index_space, row_space};
-use larder_core::read::{Mode, Partial, Read, Values};
-use larder_core::{AsKey, CachedRepository, ErrorKind, Key, KeyText, Result};
+use larder_core::model::row_space;
+use larder_core::read::{Partial, Read, Skimmer, Values};
+use larder_core::{AsKey, CachedRepository, KeyText, Result};
 
 pub(crate) use self::convoy::Forming;
 pub(crate) use self::select::{Keys, select};
-use self::sources::{IndexSource, RowSource};
-use crate::db::Db;
+use self::sources::RowSource;
+use crate::db::{Db, Shared};
 use crate::dialect::Dialect;
 use crate::schema::Plan;
-use crate::stored::{Stored, StoredLookup};
+use crate::stored::Stored;
 
 /// The repository of any model. [`Db::repo`] returns a type that adds the model's finders and
 /// dereferences to this.
@@ -71,69 +73,6 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         }
     }
 
-    /// Inserts a row. See [`Tx::insert`](crate::Tx::insert).
-    pub async fn insert(&self, row: &M) -> Result<M> {
-        let mut tx = self.db.begin().await?;
-        let stored = tx.insert(row).await;
-        tx.end_with(stored).await
-    }
-
-    /// Overwrites a row. See [`Tx::update`](crate::Tx::update).
-    pub async fn update(&self, row: &M) -> Result<M> {
-        let mut tx = self.db.begin().await?;
-        let stored = tx.update(row).await;
-        tx.end_with(stored).await
-    }
-
-    /// Changes a row under its lock. See [`Tx::modify`](crate::Tx::modify).
-    pub async fn modify(
-        &self,
-        id: impl AsKey<M::Id>,
-        change: impl FnOnce(&mut M) + Send,
-    ) -> Result<M> {
-        let mut tx = self.db.begin().await?;
-        let stored = tx.modify(id, change).await;
-        tx.end_with(stored).await
-    }
-
-    /// Overwrites or inserts a row. See [`Tx::upsert`](crate::Tx::upsert).
-    pub async fn upsert(&self, row: &M) -> Result<M> {
-        let mut tx = self.db.begin().await?;
-        let stored = tx.upsert(row).await;
-        tx.end_with(stored).await
-    }
-
-    /// Deletes a row, and says whether there was one.
-    pub async fn delete(&self, id: impl AsKey<M::Id>) -> Result<bool> {
-        let mut tx = self.db.begin().await?;
-        let deleted = tx.delete::<M>(id).await;
-        tx.end_with(deleted).await
-    }
-
-    /// Invalidates a row that was changed by other means. See
-    /// [`Tx::invalidate_row`](crate::Tx::invalidate_row).
-    pub async fn invalidate(&self, id: impl AsKey<M::Id>) -> Result<()> {
-        self.db.invalidate_now(|work| work.invalidate_row::<M>(id)).await.map(drop)
-    }
-
-    #[doc(hidden)]
-    pub async fn find_by<L: StoredLookup<DB, Model = M>>(
-        &self,
-        key: impl AsKey<L::Key>,
-    ) -> Result<L::Found<Arc<M>>> {
-        let mut found = self.find::<L>(vec![key.into_key()]).await?;
-        Ok(L::found(found.pop().unwrap_or_default()))
-    }
-
-    #[doc(hidden)]
-    pub fn find_many_by<L: StoredLookup<DB, Model = M>>(
-        &self,
-        keys: impl IntoIterator<Item: AsKey<L::Key>>,
-    ) -> impl Future<Output = Result<Vec<L::Found<Arc<M>>>>> + Send {
-        let keys: Vec<L::Key> = keys.into_iter().map(AsKey::into_key).collect();
-        async move { Ok(self.find::<L>(keys).await?.into_iter().map(L::found).collect()) }
-    }
-
     async fn plan(&self) -> Result<Arc<Plan>> {
         self.db.shared.schema.plan(self.db.pool(), M::model()).await
     }
@@ -142,7 +81,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         if self.db.audit_is_due() {
             self.audit_row(fastrand::choice(&ids));
         }
-        let texts = spell_all(&ids);
+        let texts = Vec::from_iter(ids.iter().map(KeyText::of));
         let mut rows = read.local_hits(row_space::<M>(), &texts).await;
         if rows.len() < ids.len() {
             let (ids, texts) = (ids.split_off(rows.len()), &texts[rows.len()..]);
@@ -158,13 +97,10 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         ids: impl Into<Vec<M::Id>>,
         texts: &[KeyText],
     ) -> Result<Values> {
-        let (schema, space) = (&self.db.shared.schema, row_space::<M>());
-        let question = |plan: &Arc<Plan>| read.question(space, &plan.by_id.guards, texts);
-        let mut partial =
-            match read.may_skim().then(|| schema.with_known_plan(M::model(), question)) {
-                Some(Some(question)) => read.skim(question, space, texts).await,
-                _ => Partial::new(texts.iter().cloned()),
-            };
+        let mut partial = match read.may_skim().then(|| self.skimmer()).flatten() {
+            Some(skimmer) => read.skim(skimmer, texts).await,
+            None => Partial::new(texts.iter().cloned()),
+        };
         if let Some(values) = partial.take_if_whole() {
             return Ok(values);
         }
@@ -172,89 +108,18 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         Box::pin(read.many(Arc::new(source), partial)).await
     }
 
+    /// `None` until the table has been described.
+    fn skimmer(&self) -> Option<Skimmer> {
+        let Shared { schema, engine, .. } = &*self.db.shared;
+        schema.with_known_plan(M::model(), |plan| {
+            let new = || Skimmer::new(engine, row_space::<M>(), plan.by_id.guards.clone());
+            Some(plan.skimmer.get_or_init(new).clone())
+        })
+    }
+
     async fn row_source(&self, ids: Vec<M::Id>) -> Result<RowSource<M, DB>> {
         Ok(RowSource { pool: self.db.pool().clone(), plan: self.plan().await?, ids })
     }
-
-    /// An index entry holds ids. The rows come from their own entries, which have their own stamps.
-    async fn find<L: StoredLookup<DB, Model = M>>(
-        &self,
-        keys: Vec<L::Key>,
-    ) -> Result<Vec<Vec<Arc<M>>>> {
-        let read = self.db.read();
-        let index = &M::model().indexes[L::INDEX];
-        let mut found: Vec<Option<Vec<Arc<M>>>> = vec![None; keys.len()];
-        if read.mode() != Mode::Bypass {
-            let lists = self.members::<L>(&read, &keys).await?;
-            let ids = lists.iter().flat_map(|list| list.iter().map(|(id, _)| id.clone())).collect();
-            let mut rows = self.rows(&read, ids).await?.into_iter();
-            for (list, found) in lists.iter().zip(&mut found) {
-                let still_listed = |((_, digest), row): (&Member<M>, Option<Arc<M>>)| {
-                    row.filter(|row| index_digest(&**row, index) == *digest)
-                };
-                let listed: Vec<_> = list.iter().zip(&mut rows).filter_map(still_listed).collect();
-                *found = (listed.len() == list.len()).then_some(listed);
-            }
-        }
-        if found.iter().any(Option::is_none) {
-            Box::pin(self.find_directly::<L>(&read, keys, &mut found)).await?;
-        }
-        read.done();
-        Ok(found.into_iter().map(Option::unwrap_or_default).collect())
-    }
-
-    async fn members<L: StoredLookup<DB, Model = M>>(
-        &self,
-        read: &Read<'_>,
-        keys: &[L::Key],
-    ) -> Result<Vec<Arc<Vec<Member<M>>>>> {
-        if self.db.audit_is_due() {
-            self.audit_index::<L>(fastrand::choice(keys));
-        }
-        let mut texts = spell_all(keys);
-        let mut lists =
-            read.local_hits(index_space::<M>(&M::model().indexes[L::INDEX]), &texts).await;
-        if lists.len() < keys.len() {
-            let (keys, texts) = (keys[lists.len()..].to_vec(), texts.split_off(lists.len()));
-            let rest = Box::pin(async {
-                read.many(Arc::new(self.index_source::<L>(keys).await?), Partial::new(texts)).await
-            });
-            lists.extend(rest.await?);
-        }
-        Ok(lists.into_iter().map(|list| downcast(list).unwrap_or_default()).collect())
-    }
-
-    /// A row has left its list since that was read, so a commit is under way. Dropping the row
-    /// could give a list that never existed; one query cannot.
-    async fn find_directly<L: StoredLookup<DB, Model = M>>(
-        &self,
-        read: &Read<'_>,
-        keys: Vec<L::Key>,
-        found: &mut [Option<Vec<Arc<M>>>],
-    ) -> Result<()> {
-        if read.mode() == Mode::CachedOnly {
-            return Err(ErrorKind::NotCached
-                .error(format!("`{}` is not cached", M::model().indexes[L::INDEX].name)));
-        }
-        read.went_around();
-        let wanted: Vec<usize> = (0..found.len()).filter(|&at| found[at].is_none()).collect();
-        let lists = self.index_source::<L>(keys).await?.select(&wanted).await?;
-        for (at, rows) in wanted.into_iter().zip(lists) {
-            found[at] = Some(rows.into_iter().map(Arc::new).collect());
-        }
-        Ok(())
-    }
-
-    async fn index_source<L: StoredLookup<DB, Model = M>>(
-        &self,
-        keys: Vec<L::Key>,
-    ) -> Result<IndexSource<L, DB>> {
-        Ok(IndexSource { pool: self.db.pool().clone(), plan: self.plan().await?, keys })
-    }
-}
-
-fn spell_all(keys: &[impl Key]) -> Vec<KeyText> {
-    keys.iter().map(|key| KeyText::spelled(|out| key.spell_parts(out))).collect()
 }
 
 /// A space holds one type, so this fails only for "not found".
@@ -286,7 +151,7 @@ impl<M: Stored<DB>, DB: Dialect> CachedRepository<M> for Repo<M, DB> {
     }
 
     async fn invalidate(&self, id: M::Id) -> Result<()> {
-        Self::invalidate(self, &id).await
+        Self::invalidate(self, &id).await.map(drop)
     }
 }
 

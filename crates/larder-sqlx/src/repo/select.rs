@@ -37,7 +37,7 @@ impl<'a, DB: Dialect> Keys<'a, DB> {
     pub fn new<K: Key>(keys: impl IntoIterator<Item = &'a K>, bind: BindPart<K, DB>) -> Self {
         let keys: Vec<&K> = keys.into_iter().collect();
         Self {
-            texts: keys.iter().map(|key| KeyText::spelled(|out| key.spell_parts(out))).collect(),
+            texts: keys.iter().map(|&key| KeyText::of(key)).collect(),
             bind: Box::new(move |key, part, arguments| bind(keys[key], part, arguments)),
         }
     }

@@ -7,7 +7,7 @@ use larder_core::KeyKind;
 use larder_core::guard::{Guard, TableGuards};
 use larder_core::model::Model;
 
-use crate::capture::{MARK, marked_families};
+use super::signature::{SIGNATURE, signed_families};
 use crate::dialect::Syntax;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,6 +62,8 @@ pub struct Catalog {
     pub has_other_triggers: bool,
     /// On Postgres, whether one of them may wait for COMMIT.
     pub has_deferred_triggers: bool,
+    /// On Postgres, whether a rule may turn one statement into several.
+    pub has_rules: bool,
     /// The text of those triggers, and of the routines that they call.
     pub other_trigger_source: Vec<String>,
     /// On SQLite, whether a constraint makes room for a row by deleting others.
@@ -194,7 +196,7 @@ impl Catalog {
 
     /// The families that only the program which generated the triggers declares.
     pub fn foreign_families(&self) -> impl Iterator<Item = Guard> {
-        marked_families(self).filter(|family| self.declared_families().all(|own| own != *family))
+        signed_families(self).filter(|family| self.declared_families().all(|own| own != *family))
     }
 
     pub fn capture_has(&self, text: &str) -> bool {
@@ -203,7 +205,8 @@ impl Catalog {
 
     /// Whether triggers report every write.
     pub fn is_captured<DB: Syntax>(&self) -> bool {
-        self.capture_has(MARK) && DB::capture_marks(self).iter().all(|mark| self.capture_has(mark))
+        self.capture_has(SIGNATURE)
+            && DB::capture_signs(self).iter().all(|sign| self.capture_has(sign))
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod cascade;
 mod catalog;
+mod forecast;
 mod plan;
+pub(crate) mod signature;
 mod table;
 mod triggers;
 

@@ -1,13 +1,15 @@
 //! A model fitted to its table: checked against the catalogue, with its SQL and guards chosen.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use larder_core::guard::{Guard, Guards};
 use larder_core::model::{Model, Order, Role};
+use larder_core::read::Skimmer;
 use larder_core::{ErrorKind, KeyText, Result};
 use sqlx::error::BoxDynError;
 
 use super::catalog::Unique;
+use super::forecast::Forecast;
 use super::table::Table;
 use crate::dialect::Dialect;
 use crate::repo::Forming;
@@ -28,7 +30,10 @@ pub(crate) struct Plan {
     pub live: Option<String>,
     pub by_id: Access,
     pub indexes: Vec<Access>,
+    pub forecast: Option<Forecast>,
     pub convoy: Forming,
+    /// Made by the first read that needs it.
+    pub skimmer: OnceLock<Skimmer>,
 }
 
 /// A way to look rows up: by id, or by an index.
@@ -52,7 +57,7 @@ impl Plan {
         let mut select_list = Vec::new();
         // SQLite takes a bare name in quotes for a string, once a migration has renamed its column.
         let qualifier = DB::quote(&catalog.name);
-        for (position, column) in model.columns.iter().enumerate() {
+        for column in model.columns {
             let quoted = catalog
                 .find::<DB>(column.name)
                 .map(|found| DB::quote(&catalog.columns[found].name));
@@ -60,7 +65,7 @@ impl Plan {
                 Some(quoted) => {
                     select_list.push(format!("{qualifier}.{quoted} AS {}", DB::quote(column.name)))
                 }
-                None if may_lack(model, position) => {}
+                None if column.optional => {}
                 None => return Err(missing_column(model, &table, column.name)),
             }
             columns.push(quoted);
@@ -88,8 +93,10 @@ impl Plan {
                 .iter()
                 .map(|index| access(index.columns, index.unique, Some(index.order)))
                 .collect::<Result<_>>()?,
+            forecast: Forecast::new::<DB>(model, &table),
             table,
             convoy: Forming::default(),
+            skimmer: OnceLock::new(),
         })
     }
 
@@ -240,17 +247,6 @@ fn enforces(index: &Unique, columns: &[&str], model: &Model) -> bool {
     };
     (live_only.is_some() || index.predicate.as_ref().is_none_or(skips_nulls))
         && index.columns.iter().all(is_given)
-}
-
-fn may_lack(model: &Model, column: usize) -> bool {
-    let in_index = |index: &larder_core::model::Index| {
-        index.columns.contains(&column) || index.order.iter().any(|order| order.column == column)
-    };
-    let described = &model.columns[column];
-    described.optional
-        && described.role == Role::Plain
-        && !model.id.contains(&column)
-        && !model.indexes.iter().any(in_index)
 }
 
 fn missing_column(model: &Model, table: &Table, column: &str) -> larder_core::Error {

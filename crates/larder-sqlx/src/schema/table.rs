@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::cascade::{SideEffects, wide_guards};
 use super::catalog::Catalog;
-use crate::capture::marked_families;
+use super::signature::signed_families;
 use crate::dialect::Syntax;
 
 /// The watched columns of a row, by name.
@@ -31,19 +31,19 @@ pub struct Table {
     pub whole: Guard,
     pub any_change: Guard,
     /// The positions of the columns that an image holds.
-    watched: BTreeSet<usize>,
+    pub(super) watched: BTreeSet<usize>,
     /// Deleted by any write of a row: its values in every id and index, and its declared keys.
-    by_row: Vec<ByValue>,
-    always: Vec<Guard>,
+    pub(super) by_row: Vec<ByValue>,
+    pub(super) always: Vec<Guard>,
     indexes: Vec<Index>,
     side_effects: SideEffects,
 }
 
 /// Guards that are named by the values of some columns.
 #[derive(Debug, PartialEq)]
-struct ByValue {
-    columns: Vec<usize>,
-    guards: GuardsByKey,
+pub(super) struct ByValue {
+    pub columns: Vec<usize>,
+    pub guards: GuardsByKey,
 }
 
 #[derive(Debug)]
@@ -196,17 +196,13 @@ impl Table {
         if !self.catalog.is_captured::<DB>() {
             return Some("the capture triggers are incomplete, disabled or out of date".into());
         }
-        let marked: Vec<Guard> = marked_families(&self.catalog).collect();
-        if self.catalog.declared_families().any(|family| !marked.contains(&family)) {
+        let signed: Vec<Guard> = signed_families(&self.catalog).collect();
+        if self.catalog.declared_families().any(|family| !signed.contains(&family)) {
             return Some("the capture triggers are out of date: they lack a declared key".into());
         }
         let mut members = self.watched.iter().zip(self.image_members::<DB>("NEW."));
-        let is_reported = |column: usize, member: &str| match &self.catalog.columns[column].name {
-            // MySQL's catalogue garbles such a name in the text of a trigger.
-            name if name.contains('`') => {
-                member.split(DB::quote(name).as_str()).all(|part| self.catalog.capture_has(part))
-            }
-            _ => self.catalog.capture_has(member),
+        let is_reported = |column: usize, member: &str| {
+            DB::captures(&self.catalog, &self.catalog.columns[column].name, member)
         };
         let (&lacking, _) = members.find(|(column, member)| !is_reported(**column, member))?;
         Some(format!(

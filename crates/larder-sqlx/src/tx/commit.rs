@@ -10,6 +10,7 @@ use sqlx::Transaction;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
+use super::save::save;
 use super::work::Work;
 use crate::db::{Db, Shared};
 use crate::dialect::Dialect;
@@ -28,7 +29,7 @@ pub struct Committed {
 
 impl Committed {
     /// Whether Redis was out of reach. The commit stands: this node sees it at once, and the
-    /// others within a second.
+    /// others within a second, unless the [outbox](crate::DbBuilder::outbox) is off.
     pub fn is_deferred(&self) -> bool {
         self.deferred
     }
@@ -53,7 +54,8 @@ pub(super) fn measured<DB: Dialect>(
 ) -> impl Future<Output = Result<Committed>> {
     let namespace = db.shared.engine.label();
     let commit = async move {
-        let committed = run(db, transaction, work).await;
+        // Boxed, since spawning copies the future several times.
+        let committed = Box::pin(run(db, transaction, work)).await;
         telemetry::count_commit(namespace, &committed);
         committed
     };
@@ -66,9 +68,9 @@ async fn run<DB: Dialect>(
     mut work: Work<DB>,
 ) -> Result<Committed> {
     let shared = &*db.shared;
-    let sealed = seal(shared, &mut transaction, &mut work).await;
+    let saved = save(shared, &mut transaction, &mut work).await;
     let guards = work.changes.guards();
-    let outcome = match sealed {
+    let outcome = match saved {
         Ok(outbox_ids) => {
             transaction.commit().await.map(|()| outbox_ids).map_err(commit_error::<DB>)
         }
@@ -112,32 +114,6 @@ async fn run<DB: Dialect>(
         }
     }
     Ok(committed)
-}
-
-/// Completes `work.changes` and saves them to the outbox. Returns the transaction's rows there.
-async fn seal<DB: Dialect>(
-    shared: &Shared<DB>,
-    connection: &mut DB::Connection,
-    work: &mut Work<DB>,
-) -> Result<Vec<i64>> {
-    // Named in any case, since raw SQL that followed a rollback has committed by itself.
-    let named = work.name_guards(&shared.schema, connection).await;
-    work.check_open(connection).await?;
-    named?;
-    let outbox = shared.relay.as_ref().map(|relay| relay.tables.outbox.as_str());
-    // The rows of a retired node may be meant for another cache, so it leaves them in place.
-    let retired = shared.engine.gate().has(Closure::Retired);
-    if let Some(outbox) = outbox.filter(|_| !retired) {
-        let captured = DB::take_captured(connection, outbox).await?;
-        work.changes.add_records::<DB>(captured, &shared.schema, connection).await?;
-    }
-    // An in-process cache dies with its writer, and has nothing to catch up on.
-    let guards =
-        if shared.engine.uses_redis() || retired { work.changes.guards() } else { Vec::new() };
-    let payload = (!guards.is_empty()).then(|| guards_payload(&guards));
-    let sealed = DB::seal(connection, outbox, payload.as_deref()).await?;
-    work.changes.add_records::<DB>(sealed.captured, &shared.schema, connection).await?;
-    Ok(sealed.ids)
 }
 
 fn commit_error<DB: Dialect>(error: sqlx::Error) -> Error {

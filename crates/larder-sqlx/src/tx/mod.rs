@@ -2,7 +2,9 @@
 
 mod commit;
 mod read;
+mod save;
 mod statements;
+mod update;
 mod work;
 mod write;
 
@@ -15,6 +17,7 @@ use larder_core::{AsKey, Cached, ErrorKind, Result, Tag};
 use sqlx::{Connection, Transaction};
 
 pub use self::commit::Committed;
+use self::save::EarlySave;
 pub(crate) use self::work::Work;
 use crate::db::Db;
 use crate::dialect::Dialect;
@@ -38,6 +41,19 @@ pub enum Isolation {
 /// is never cached. It dereferences to that connection, so `query.execute(&mut *tx)` works; such a
 /// write is seen if its table is captured, and must otherwise be declared with an `invalidate*`
 /// method.
+///
+/// ```
+/// # #[derive(sqlx::FromRow, larder::Cached)]
+/// # #[cache(table = "products")]
+/// # struct Product { #[cache(id)] id: i64, name: String, price_cents: i64 }
+/// # async fn example(db: larder::Db<sqlx::Postgres>) -> larder::Result<()> {
+/// let mut tx = db.begin().await?;
+/// tx.modify::<Product>(42, |product| product.price_cents = 990).await?;
+/// sqlx::query("UPDATE products SET name = trim(name) WHERE id = 7").execute(&mut *tx).await?;
+/// tx.invalidate_row::<Product>(7);
+/// tx.commit().await?;
+/// # Ok(()) }
+/// ```
 pub struct Tx<'c, DB: Dialect> {
     db: Db<DB>,
     level: Level<'c, DB>,
@@ -54,10 +70,18 @@ impl<DB: Dialect> Tx<'static, DB> {
         let pool = db.pool().clone();
         // In a task, since a BEGIN that is dropped halfway can leave a pooled connection inside a
         // transaction, whose snapshot later loads would cache.
-        let begun = tokio::spawn(async move { pool.begin_with(DB::begin(isolation)).await });
+        let begun =
+            tokio::spawn(async move { Box::pin(pool.begin_with(DB::begin(isolation))).await });
         let transaction = begun.await.map_err(larder_core::Error::other)??;
         let db = db.with_call(Call { mode: Mode::Aside, ..db.call.clone() });
         Ok(Self { db, level: Level::Outermost(transaction), work: Work::default() })
+    }
+
+    /// The caller makes one typed write and then calls [`end_with`](Self::end_with).
+    pub(crate) async fn for_one_write(db: &Db<DB>) -> Result<Self> {
+        let mut tx = Self::begin(db, None).await?;
+        tx.work.early_save = EarlySave::Allowed;
+        Ok(tx)
     }
 
     /// Commits after a success and rolls back after a failure.
@@ -89,6 +113,9 @@ impl<DB: Dialect> Tx<'_, DB> {
     ///
     /// Once polled, it runs to its end even if it is dropped. On a savepoint it only hands the
     /// work to the enclosing transaction.
+    ///
+    /// Fails with `is_aborted` if an earlier failure has ended the transaction, and with
+    /// `is_unknown_commit` if the connection died during COMMIT.
     pub async fn commit(self) -> Result<Committed> {
         match self.level {
             Level::Outermost(transaction) => {

@@ -4,8 +4,15 @@ use larder_core::Result;
 use larder_core::model::Role;
 
 use crate::dialect::Dialect;
+use crate::outbox::push_insert_guards;
 use crate::schema::Plan;
 use crate::sql::{Binder, Sql};
+
+/// What [`update_unlocked`] can return, unless an image holds nothing but the id.
+pub(super) const OLD_IMAGE: &str = "larder_old";
+
+/// What a statement can return after [`save_guards`].
+pub(super) const SAVED_ID: &str = "(SELECT id FROM larder_saved) AS larder_saved_id";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Among {
@@ -16,7 +23,9 @@ pub(super) enum Among {
 
 /// Locks a row and reads it.
 pub(super) fn lock<DB: Dialect>(plan: &Plan, id: Binder<'_, DB>, among: Among) -> Result<Sql<DB>> {
-    let mut sql = Sql::new(format!("SELECT {} FROM {}", row_and_image(plan), plan.quoted_table));
+    let mut sql = Sql::new("SELECT ");
+    push_row(&mut sql, plan, &[]);
+    sql.push(" FROM ").push(&plan.quoted_table);
     push_where_id(&mut sql, plan, id)?;
     if let Some(live) = plan.live.as_ref().filter(|_| among == Among::Live) {
         sql.push(" AND ").push(live);
@@ -63,8 +72,8 @@ pub(super) fn update<DB: Dialect>(
     Ok(Some(sql))
 }
 
-/// Overwrites a live row of the given version that has not been locked yet. Its old image comes
-/// before the new one, unless that holds nothing but the id. `None` if one statement will not do.
+/// Overwrites a live row of the given version that has not been locked yet. `None` if one
+/// statement will not do.
 pub(super) fn update_unlocked<DB: Dialect>(
     plan: &Plan,
     id: Binder<'_, DB>,
@@ -79,7 +88,10 @@ pub(super) fn update_unlocked<DB: Dialect>(
     let Some(mut sql) = update_set(plan, row, columns)? else { return Ok(None) };
     if !plan.image_is_id {
         // The lock makes this the latest version, not that of the statement's snapshot.
-        sql.push(&format!(" FROM (SELECT {} AS larder_old FROM {}", plan.image, plan.quoted_table));
+        sql.push(&format!(
+            " FROM (SELECT {} AS {OLD_IMAGE} FROM {}",
+            plan.image, plan.quoted_table
+        ));
         push_where_id(&mut sql, plan, id)?;
         sql.push(DB::FOR_UPDATE).push(") AS larder_before");
     }
@@ -90,9 +102,6 @@ pub(super) fn update_unlocked<DB: Dialect>(
     for version in plan.columns_where(|role| role == Role::Version) {
         plan.push_equals(sql.push(" AND "), version, |arguments| row(version, arguments))?;
     }
-    sql.push(" RETURNING ").push(&plan.select_list);
-    sql.push(if plan.image_is_id { ", " } else { ", larder_old, " });
-    sql.push(&plan.image).push(" AS larder_image");
     Ok(Some(sql))
 }
 
@@ -140,8 +149,28 @@ pub(super) fn delete<DB: Dialect>(plan: &Plan, id: Binder<'_, DB>) -> Result<Sql
     Ok(sql)
 }
 
-pub(super) fn row_and_image(plan: &Plan) -> String {
-    format!("{}, {} AS larder_image", plan.select_list, plan.image)
+/// Makes a write also insert an outbox row.
+pub(super) fn save_guards<DB: Dialect>(
+    sql: &mut Sql<DB>,
+    outbox: &str,
+    payload: &str,
+) -> Result<()> {
+    let write = std::mem::replace(&mut sql.text, "WITH larder_saved AS (".into());
+    push_insert_guards(sql, outbox, payload)?;
+    sql.push(" RETURNING id) ").push(&write);
+    Ok(())
+}
+
+pub(super) fn push_returning<DB: Dialect>(sql: &mut Sql<DB>, plan: &Plan, also: &[&str]) {
+    push_row(sql.push(" RETURNING "), plan, also);
+}
+
+fn push_row<DB: Dialect>(sql: &mut Sql<DB>, plan: &Plan, also: &[&str]) {
+    sql.push(&plan.select_list);
+    for term in also {
+        sql.push(", ").push(term);
+    }
+    sql.push(", ").push(&plan.image).push(" AS larder_image");
 }
 
 fn next_version(plan: &Plan) -> Option<String> {

@@ -10,6 +10,7 @@ use larder_core::guard::Guard;
 use larder_core::model::Model;
 use larder_core::{AsKey, Cached, KeyText, Result, Tag};
 
+use super::save::EarlySave;
 use crate::changes::{Changes, MOST_ROWS};
 use crate::db::Db;
 use crate::dialect::Dialect;
@@ -30,12 +31,23 @@ pub(crate) struct Work<DB: Dialect> {
     pub(super) hooks: Vec<Hook>,
     /// Set while a savepoint begins or ends, and for good if that does not finish.
     pub(super) interrupted: bool,
+    pub(super) early_save: EarlySave,
 }
 
 impl<DB: Dialect> Default for Work<DB> {
     fn default() -> Self {
-        let (changes, unfinished, rows, tables, write_through, hooks) = Default::default();
-        Self { changes, unfinished, rows, tables, write_through, hooks, interrupted: false }
+        let (changes, unfinished, rows, tables, write_through, hooks, early_save) =
+            Default::default();
+        Self {
+            changes,
+            unfinished,
+            rows,
+            tables,
+            write_through,
+            hooks,
+            interrupted: false,
+            early_save,
+        }
     }
 }
 
@@ -101,7 +113,8 @@ impl<DB: Dialect> Work<DB> {
             self.changes.add_within(&plan.table, || Some(plan.guards_of_unseen_change(id)));
         }
         for table in &self.tables {
-            self.changes.add(schema.table_on::<DB>(connection, table).await?.wide_guards());
+            let table = Box::pin(schema.table_on::<DB>(connection, table)).await?;
+            self.changes.add(table.wide_guards());
         }
         Ok(())
     }

@@ -1,9 +1,8 @@
 //! Typed writes. The old values of a row come from the database under its lock, never from the
 //! caller's struct, which may be out of date.
 
-use larder_core::codec::{encode_column, encode_columns};
 use larder_core::model::Role;
-use larder_core::{AsKey, Error, ErrorKind, Key, KeyText, Result};
+use larder_core::{AsKey, Error, ErrorKind, Result};
 use sqlx::Row;
 
 use super::Tx;
@@ -17,13 +16,13 @@ use crate::stored::Stored;
 const UPSERT_TRIES: usize = 4;
 
 /// A row as the database holds it.
-struct Held<M> {
-    row: M,
-    image: Image,
+pub(super) struct Held<M> {
+    pub row: M,
+    pub image: Image,
 }
 
 impl<M> Held<M> {
-    fn decode<DB: Dialect>(rows: &[DB::Row]) -> Result<Option<Self>>
+    pub fn decode<DB: Dialect>(rows: &[DB::Row]) -> Result<Option<Self>>
     where
         M: Stored<DB>,
     {
@@ -39,7 +38,7 @@ impl<M> Held<M> {
 }
 
 /// An image that does not parse lacks its columns, which invalidates the whole table.
-fn image_at<DB: Dialect>(row: &DB::Row, column: usize) -> Result<Image> {
+pub(super) fn image_at<DB: Dialect>(row: &DB::Row, column: usize) -> Result<Image> {
     Ok(DB::text(row, column)?.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default())
 }
 
@@ -48,66 +47,6 @@ impl<DB: Dialect> Tx<'_, DB> {
     pub async fn insert<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
         let plan = self.plan::<M>().await?;
         self.try_insert(&plan, row, false).await?.ok_or_else(|| not_written(&plan))
-    }
-
-    /// Overwrites the row that has this one's id, and returns it as stored. Its `generated` and
-    /// write-behind fields are ignored.
-    ///
-    /// Fails with `is_not_found` if there is no such row, and with `is_conflict` if the model has
-    /// a `version` field and the row's has moved on.
-    pub async fn update<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
-        let plan = self.plan::<M>().await?;
-        if let Some(stored) = self.update_unlocked(&plan, row).await? {
-            return Ok(stored);
-        }
-        let old =
-            self.lock::<M>(&plan, &row.id(), Among::Live).await?.ok_or_else(|| not_found(&plan))?;
-        let mut version = plan.columns_where(|role| role == Role::Version);
-        if version.any(|column| encode_column(row, column) != encode_column(&old.row, column)) {
-            let name = plan.model.name;
-            return Err(ErrorKind::Conflict.error(format!(
-                "this `{name}` has been changed since it was read; read it again"
-            )));
-        }
-        self.overwrite(&plan, old, row).await
-    }
-
-    /// Reads a row under its lock, lets `change` edit it, and writes the fields that differ. If
-    /// none does, nothing is written or invalidated. Returns the row as stored.
-    ///
-    /// Fails with `is_not_found` if there is no such row.
-    pub async fn modify<M: Stored<DB>>(
-        &mut self,
-        id: impl AsKey<M::Id>,
-        change: impl FnOnce(&mut M) + Send,
-    ) -> Result<M> {
-        self.try_modify(id, |row: &mut M| {
-            change(row);
-            Ok::<(), Error>(())
-        })
-        .await
-    }
-
-    /// Like [`modify`](Self::modify), but `change` may refuse, and then nothing is written.
-    pub async fn try_modify<M: Stored<DB>, E: From<Error>>(
-        &mut self,
-        id: impl AsKey<M::Id>,
-        change: impl FnOnce(&mut M) -> Result<(), E> + Send,
-    ) -> Result<M, E> {
-        let (plan, id) = (self.plan::<M>().await?, id.into_key());
-        let Held { mut row, image } =
-            self.lock::<M>(&plan, &id, Among::Live).await?.ok_or_else(|| not_found(&plan))?;
-        let before = encode_columns(&row);
-        change(&mut row)?;
-        let differs = |&column: &usize| {
-            before[column].is_none() || before[column] != encode_column(&row, column)
-        };
-        let columns: Vec<usize> =
-            plan.columns_where(|role| role != Role::Version).filter(differs).collect();
-        if columns.is_empty() {
-            return Ok(row);
-        }
-        Ok(self.set(&plan, &id, image, &row, &columns).await?.unwrap_or(row))
     }
 
     /// Overwrites the row that has this one's id, whatever its version, or inserts it if there is
@@ -147,7 +86,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         Ok(deleted)
     }
 
-    async fn lock<M: Stored<DB>>(
+    pub(super) async fn lock<M: Stored<DB>>(
         &mut self,
         plan: &Plan,
         id: &M::Id,
@@ -182,68 +121,8 @@ impl<DB: Dialect> Tx<'_, DB> {
         self.write(plan, sql, None, row, unless_taken).await
     }
 
-    /// Saves a round trip. `None` if nothing was written, and only the row's lock can tell why.
-    async fn update_unlocked<M: Stored<DB>>(&mut self, plan: &Plan, row: &M) -> Result<Option<M>> {
-        let id = row.id();
-        let Some(sql) = statements::update_unlocked(
-            plan,
-            &|part, arguments| M::bind_id(&id, part, arguments),
-            &|column, arguments| row.bind_column(column, arguments),
-            &overwritten_columns(plan),
-        )?
-        else {
-            return Ok(None);
-        };
-        self.work.unfinished.push(plan.table.clone());
-        let rows = DB::fetch(self, sql).await?;
-        let Some((new, returned)) = Held::<M>::decode::<DB>(&rows)?.zip(rows.first()) else {
-            self.work.unfinished.pop();
-            return Ok(None);
-        };
-        let spell = |id: &M::Id| KeyText::spelled(|out| id.spell_parts(out));
-        let old = if !plan.image_is_id {
-            image_at::<DB>(returned, returned.len() - 2)?
-        } else if spell(&id) == spell(&new.row.id()) {
-            new.image.clone()
-        } else {
-            // The database computes the id from other columns.
-            Image::default()
-        };
-        Ok(Some(self.finish_write(plan, Some(old), new)))
-    }
-
-    async fn overwrite<M: Stored<DB>>(&mut self, plan: &Plan, old: Held<M>, row: &M) -> Result<M> {
-        let columns = overwritten_columns(plan);
-        Ok(self.set(plan, &row.id(), old.image, row, &columns).await?.unwrap_or(old.row))
-    }
-
-    /// `None` if there is nothing to set.
-    async fn set<M: Stored<DB>>(
-        &mut self,
-        plan: &Plan,
-        id: &M::Id,
-        old: Image,
-        row: &M,
-        columns: &[usize],
-    ) -> Result<Option<M>> {
-        let by_id: Binder<'_, DB> = &|part, arguments| M::bind_id(id, part, arguments);
-        let Some(sql) = statements::update(
-            plan,
-            by_id,
-            &|column, arguments| row.bind_column(column, arguments),
-            columns,
-        )?
-        else {
-            return Ok(None);
-        };
-        self.write(plan, sql, Some(old), row, false)
-            .await?
-            .ok_or_else(|| not_written(plan))
-            .map(Some)
-    }
-
     /// Runs an INSERT or, given the old image, an UPDATE. Returns the row as stored, if it was.
-    async fn write<M: Stored<DB>>(
+    pub(super) async fn write<M: Stored<DB>>(
         &mut self,
         plan: &Plan,
         mut sql: Sql<DB>,
@@ -253,7 +132,7 @@ impl<DB: Dialect> Tx<'_, DB> {
     ) -> Result<Option<M>> {
         self.work.unfinished.push(plan.table.clone());
         let new: Option<Held<M>> = if DB::RETURNING {
-            sql.push(" RETURNING ").push(&statements::row_and_image(plan));
+            statements::push_returning(&mut sql, plan, &[]);
             match Held::<M>::decode::<DB>(&DB::fetch(self, sql).await?)? {
                 Some(new) if plan.table.catalog.has_other_triggers => {
                     self.lock(plan, &new.row.id(), Among::All).await?
@@ -280,7 +159,12 @@ impl<DB: Dialect> Tx<'_, DB> {
         Ok(new.map(|new| self.finish_write(plan, old, new)))
     }
 
-    fn finish_write<M: Stored<DB>>(&mut self, plan: &Plan, old: Option<Image>, new: Held<M>) -> M {
+    pub(super) fn finish_write<M: Stored<DB>>(
+        &mut self,
+        plan: &Plan,
+        old: Option<Image>,
+        new: Held<M>,
+    ) -> M {
         self.finish(plan, Change { old, new: Some(new.image) });
         let of_call = self.db.call.policy.as_deref();
         if self.db.shared.engine.policy(of_call, &plan.model.policy).writes_through() {
@@ -293,11 +177,6 @@ impl<DB: Dialect> Tx<'_, DB> {
         self.work.changes.add_row(&plan.table, &change);
         self.work.unfinished.pop();
     }
-}
-
-fn overwritten_columns(plan: &Plan) -> Vec<usize> {
-    let is_ours = |role: Role| !matches!(role, Role::Generated | Role::Version | Role::Buffered);
-    plan.columns_where(is_ours).filter(|column| !plan.model.id.contains(column)).collect()
 }
 
 /// Without RETURNING, an inserted row can be read back only by an id that is known.
@@ -314,11 +193,7 @@ fn check_id_is_reported<DB: Dialect>(plan: &Plan) -> Result<()> {
     }
 }
 
-fn not_found(plan: &Plan) -> Error {
-    ErrorKind::NotFound.error(format!("there is no `{}` with that id", plan.model.name))
-}
-
-fn not_written(plan: &Plan) -> Error {
+pub(super) fn not_written(plan: &Plan) -> Error {
     ErrorKind::Other.error(format!(
         "the database gave no `{}` back; a trigger or a policy may have dropped the write",
         plan.model.name

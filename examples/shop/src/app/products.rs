@@ -7,7 +7,7 @@ use axum::response::{Html, IntoResponse};
 use serde::Deserialize;
 
 use super::Db;
-use crate::error::{ApiError, Result, is_foreign_key_violation};
+use crate::error::{ApiError, Result};
 use crate::headers::Invalidated;
 use crate::input::{Cents, IdList, Name, Sku, Stock};
 use crate::models::{Category, Product, ProductPage, Review};
@@ -141,7 +141,7 @@ pub async fn delete(State(db): State<Db>, Path(id): Path<i64>) -> Result<impl In
 fn refusal(error: larder::Error) -> ApiError {
     if error.is_unique_violation() {
         ApiError::new(StatusCode::CONFLICT, "another product has that `sku`")
-    } else if is_foreign_key_violation(&error) {
+    } else if error.is_foreign_key_violation() {
         ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "`category_id` names no category")
     } else {
         error.into()

@@ -5,7 +5,7 @@ use axum::response::IntoResponse;
 use serde::Deserialize;
 
 use super::Db;
-use crate::error::{ApiError, Result, is_foreign_key_violation};
+use crate::error::{ApiError, Result};
 use crate::headers::Invalidated;
 use crate::input::{Rating, ReviewBody};
 use crate::models::Review;
@@ -26,7 +26,7 @@ pub async fn create(
     let mut tx = db.begin().await?;
     match tx.insert(&review).await {
         Ok(review) => Ok((StatusCode::CREATED, Invalidated(tx.commit().await?), Json(review))),
-        Err(error) if is_foreign_key_violation(&error) => {
+        Err(error) if error.is_foreign_key_violation() => {
             Err(ApiError::not_found("product", product_id))
         }
         Err(error) => Err(error.into()),

@@ -32,8 +32,8 @@ fn field(model: &Model<'_>, position: usize, column: &Column<'_>, kind: Behind) 
     let [writer, reader] = kind.methods(field);
     let field_name = field.unraw();
     let (action, parameter, parameter_type, call) = match kind {
-        Behind::Add => ("Adds to", quote!(amount), quote!(::core::primitive::i64), "add_behind"),
-        Behind::Set => ("Sets", quote!(value), quote!(#ty), "set_behind"),
+        Behind::Add => ("Adds to", quote!(amount), quote!(::core::primitive::i64), "__add_behind"),
+        Behind::Set => ("Sets", quote!(value), quote!(#ty), "__set_behind"),
     };
     let call = format_ident!("{call}");
     let writer_doc = format!(" {action} `{field_name}` at the next flush.");
@@ -54,7 +54,8 @@ fn field(model: &Model<'_>, position: usize, column: &Column<'_>, kind: Behind) 
         impl<DB: ::larder::Dialect> #repo<DB> where #name: ::larder::Stored<DB> {
             #[doc = #writer_doc]
             ///
-            /// Fails with `is_overloaded` if the buffer is full.
+            /// Fails with `is_overloaded` if the buffer is full, and with `is_unknown_commit` if
+            /// Redis was lost while it may have taken the write.
             #[inline]
             pub fn #writer(&self, id: impl #id, #parameter: #parameter_type) -> #done {
                 self.0.#call(&#described, id, #parameter)
@@ -63,7 +64,7 @@ fn field(model: &Model<'_>, position: usize, column: &Column<'_>, kind: Behind) 
             #[doc = #reader_doc]
             #[inline]
             pub fn #reader(&self, id: impl #id) -> #found {
-                self.0.with_pending(&#described, id)
+                self.0.__with_pending(&#described, id)
             }
         }
     }

@@ -44,6 +44,9 @@ pub(super) fn repo(model: &Model<'_>) -> TokenStream {
         }
 
         #[automatically_derived]
+        impl<DB: ::larder::Dialect> ::larder::__private::Forwards for #repo<DB> {}
+
+        #[automatically_derived]
         impl<DB: ::larder::Dialect> ::core::clone::Clone for #repo<DB> {
             fn clone(&self) -> Self {
                 Self(::core::clone::Clone::clone(&self.0))
@@ -72,7 +75,7 @@ fn forwarders(model: &Model<'_>) -> TokenStream {
     let all_found = future_of(quote!(::std::vec::Vec<#row>));
     let stored = future_of(name);
     let existed = future_of(quote!(::core::primitive::bool));
-    let done = future_of(quote!(()));
+    let done = future_of(quote!(::larder::Committed));
     quote! {
         /// The row with this id.
         #[inline]
@@ -143,7 +146,7 @@ fn finders(model: &Model<'_>, index: &Index) -> TokenStream {
         where
             #lookup: ::larder::StoredLookup<DB>,
         {
-            self.0.find_by::<#lookup>(#key)
+            self.0.__find_by::<#lookup>(#key)
         }
 
         #[doc = #batch_doc]
@@ -155,7 +158,7 @@ fn finders(model: &Model<'_>, index: &Index) -> TokenStream {
         where
             #lookup: ::larder::StoredLookup<DB>,
         {
-            self.0.find_many_by::<#lookup>(keys)
+            self.0.__find_many_by::<#lookup>(keys)
         }
     }
 }

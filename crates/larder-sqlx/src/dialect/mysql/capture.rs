@@ -7,10 +7,10 @@ use larder_core::Result;
 use sqlx::{MySql, MySqlConnection};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::capture::{mark, object_name};
 use crate::changes::MOST_ROWS;
-use crate::dialect::{Driver, Sealed, Syntax};
+use crate::dialect::{Driver, Saved, Syntax};
 use crate::outbox::{FORMAT, IDS_PER_STATEMENT, RECORD_COLUMNS, Record};
+use crate::schema::signature::{object_name, signature};
 use crate::schema::{Catalog, Table};
 use crate::sql::Sql;
 
@@ -55,14 +55,14 @@ pub(super) fn triggers(table: &Table, outbox: &str) -> String {
 /// a rollback, so the count starts again with each statement, which its start time tells from the
 /// last. A time in whole seconds has been fixed by `SET timestamp`, and tells nothing.
 ///
-/// The mark is no comment, since clients strip those.
+/// The signature is no comment, since clients strip those.
 fn body(catalog: &Catalog, outbox: &str, images: &str) -> String {
     let state = format!("@{}", object_name(catalog));
-    let (mark, source) = (mark(catalog), source(catalog));
+    let (signature, source) = (signature(catalog), source(catalog));
     let table = format!("CONCAT(' ', HEX(DATABASE()), '.{} ')", hex::encode(&catalog.name));
     format!(
         "BEGIN
-    DO '{mark}';
+    DO '{signature}';
     SET {state}_rows = IF({state}_of <=> CONCAT(DATABASE(), NOW(6)) AND MICROSECOND(NOW(6)) > 0, {state}_rows + 1, 0);
     SET {state}_of = CONCAT(DATABASE(), NOW(6));
     IF {state}_rows <= {MOST_ROWS} THEN
@@ -87,27 +87,27 @@ pub(super) fn trigger_for(event: &str) -> String {
     format!("AFTER {event};")
 }
 
-pub(super) fn marks(catalog: &Catalog) -> Vec<String> {
+pub(super) fn signs(catalog: &Catalog) -> Vec<String> {
     // A renamed table keeps triggers that report its old name.
     EVENTS.into_iter().map(trigger_for).chain([source(catalog)]).collect()
 }
 
 /// What triggers have written to the outbox in this transaction.
-pub(super) async fn collect(connection: &mut MySqlConnection, outbox: &str) -> Result<Sealed> {
+pub(super) async fn collect(connection: &mut MySqlConnection, outbox: &str) -> Result<Saved> {
     let rows = MySql::fetch(connection, Sql::new("SELECT CAST(@larder_captured AS CHAR)")).await?;
     let list = rows.first().map(|row| MySql::text(row, 0)).transpose()?.flatten();
     let list = list.unwrap_or_default();
     let ids: Vec<i64> = list.split(' ').filter_map(|id| id.parse().ok()).collect();
-    let mut sealed =
-        Sealed { ids: Vec::new(), captured: list.split(' ').filter_map(whole_table).collect() };
+    let mut saved =
+        Saved { ids: Vec::new(), captured: list.split(' ').filter_map(whole_table).collect() };
     for ids in ids.chunks(IDS_PER_STATEMENT) {
         let select = on_rows(&format!("SELECT {RECORD_COLUMNS}, id"), outbox, ids)?;
         for row in MySql::fetch(connection, select).await? {
-            sealed.captured.push(Record::from_row::<MySql>(&row)?);
-            sealed.ids.push(MySql::integer(&row, 4)?);
+            saved.captured.push(Record::from_row::<MySql>(&row)?);
+            saved.ids.push(MySql::integer(&row, 4)?);
         }
     }
-    Ok(sealed)
+    Ok(saved)
 }
 
 /// Ends a statement with a join that reaches only these rows. For `id IN (..)` MariaDB scans a small

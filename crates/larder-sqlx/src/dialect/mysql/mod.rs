@@ -3,16 +3,17 @@ mod catalog;
 
 use async_trait::async_trait;
 use larder_core::{KeyKind, Result};
-use sqlx::error::BoxDynError;
+use sqlx::error::{BoxDynError, DatabaseError};
 use sqlx::mysql::{MySqlArguments, MySqlDatabaseError};
 use sqlx::{Arguments, MySql, MySqlConnection, MySqlPool};
 
-use super::{Driver, Sealed, Syntax, driver};
+use super::{Driver, Saved, Syntax, driver};
 use crate::outbox::insert_guards;
 use crate::schema::{Catalog, CatalogColumn, Table, TableName};
 use crate::sql::Sql;
 use crate::tx::Isolation;
 
+const INCORRECT_STRING: u16 = 1366;
 const NO_SUCH_SAVEPOINT: u16 = 1305;
 
 /// Where MariaDB's `IF NOT EXISTS` does nothing, MySQL's fails.
@@ -127,36 +128,49 @@ impl Syntax for MySql {
         number(error) == Some(TRIGGER_ON_OTHER_TABLE)
     }
 
-    fn capture_marks(catalog: &Catalog) -> Vec<String> {
-        capture::marks(catalog)
+    fn capture_signs(catalog: &Catalog) -> Vec<String> {
+        capture::signs(catalog)
+    }
+
+    /// The catalogue garbles a name with a backtick in the text of a trigger.
+    fn captures(catalog: &Catalog, column: &str, member: &str) -> bool {
+        if !column.contains('`') {
+            return catalog.capture_has(member);
+        }
+        member.split(Self::quote(column).as_str()).all(|part| catalog.capture_has(part))
     }
 
     /// A deadlock does that, and DDL commits. Outside a transaction, SAVEPOINT makes none.
     async fn has_rolled_back(connection: &mut MySqlConnection) -> Result<bool> {
-        let probe = sqlx::raw_sql("SAVEPOINT larder_probe; RELEASE SAVEPOINT larder_probe");
-        match probe.execute(connection).await {
+        let check = sqlx::raw_sql("SAVEPOINT larder_check; RELEASE SAVEPOINT larder_check");
+        match check.execute(connection).await {
             Ok(_) => Ok(false),
             Err(error) if number(&error) == Some(NO_SUCH_SAVEPOINT) => Ok(true),
             Err(error) => Err(error.into()),
         }
     }
 
-    async fn seal(
+    async fn save_to_outbox(
         connection: &mut MySqlConnection,
         outbox: Option<&str>,
         guards: Option<&str>,
-    ) -> Result<Sealed> {
-        let Some(outbox) = outbox else { return Ok(Sealed::default()) };
-        let mut sealed = capture::collect(connection, outbox).await?;
+    ) -> Result<Saved> {
+        let Some(outbox) = outbox else { return Ok(Saved::default()) };
+        let mut saved = capture::collect(connection, outbox).await?;
         if let Some(guards) = guards {
             let inserted = Self::execute(connection, insert_guards(outbox, guards)?).await?;
-            sealed.ids.extend(inserted.inserted_id);
+            saved.ids.extend(inserted.inserted_id);
         }
-        Ok(sealed)
+        Ok(saved)
     }
 
     fn refused_commit(error: &sqlx::Error) -> bool {
         number(error).is_some_and(|number| REFUSALS.contains(&number))
+    }
+
+    fn blames_data(error: &dyn DatabaseError) -> bool {
+        let number = error.try_downcast_ref().map(MySqlDatabaseError::number);
+        number == Some(INCORRECT_STRING) || super::is_of_bad_data_class(error)
     }
 }
 

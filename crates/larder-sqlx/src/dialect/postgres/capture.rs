@@ -7,9 +7,9 @@
 use larder_core::Result;
 use sqlx::Postgres;
 
-use crate::capture::{mark, object_name};
-use crate::dialect::{Sealed, Syntax};
+use crate::dialect::{Saved, Syntax};
 use crate::outbox::{FORMAT, Record};
+use crate::schema::signature::{object_name, signature};
 use crate::schema::{Catalog, Table};
 
 pub(super) const READ_LOG: &str = "current_setting('larder.captured', true)";
@@ -22,7 +22,7 @@ const TRUNCATE: &str = "larder_capture_truncate";
 
 pub(super) fn triggers(table: &Table, outbox: &str) -> String {
     let catalog = &table.catalog;
-    let (name, mark) = (object_name(catalog), mark(catalog));
+    let (name, signature) = (object_name(catalog), signature(catalog));
     // Tables of one name in two schemas must not share the setting.
     let setting = format!(
         "larder.{name}_{:08x}",
@@ -34,7 +34,7 @@ pub(super) fn triggers(table: &Table, outbox: &str) -> String {
     let (old, new) = (table.image_sql::<Postgres>("OLD."), table.image_sql::<Postgres>("NEW."));
     let body = format!(
         "
--- {mark}
+-- {signature}
 DECLARE
     captured text;
     change text;
@@ -99,26 +99,26 @@ pub(super) fn trigger_on(trigger: &str, table: &str) -> String {
     format!("{trigger} ON {table};")
 }
 
-pub(super) fn marks(catalog: &Catalog) -> Vec<String> {
-    let mut marks: Vec<String> =
+pub(super) fn signs(catalog: &Catalog) -> Vec<String> {
+    let mut signs: Vec<String> =
         needed(catalog).iter().map(|(trigger, on)| trigger_on(trigger, on)).collect();
     // A renamed table keeps triggers that report its old name.
-    marks.push(format!(
+    signs.push(format!(
         "{}, {}",
         Postgres::literal(&catalog.schema),
         Postgres::literal(&catalog.name)
     ));
-    marks
+    signs
 }
 
-pub(super) fn read_log(log: &str, sealed: &mut Sealed) {
+pub(super) fn read_log(log: &str, saved: &mut Saved) {
     type Line = (i64, i64, String, String, Option<String>);
     for line in log.lines() {
         let parsed: Result<Line, _> = serde_json::from_str(line);
-        sealed.captured.push(parsed.map_or(
+        saved.captured.push(parsed.map_or(
             Record::Unknown,
             |(id, format, schema, table, payload)| {
-                sealed.ids.push(id);
+                saved.ids.push(id);
                 Record::parse(format, Some(schema), Some(table), payload)
             },
         ));

@@ -7,7 +7,7 @@ use crate::schema::{Action, Catalog, CatalogColumn, Referrer, TableName, Unique}
 /// Not `to_regclass`, which fails for a schema that the user may not enter. A foreign key or a
 /// trigger can lead there.
 const TABLE: &str = "
-SELECT c.oid, n.nspname::text, c.relname::text, c.relkind IN ('r', 'p')
+SELECT c.oid, n.nspname::text, c.relname::text, c.relkind IN ('r', 'p'), c.relhasrules
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relname = $1::name AND coalesce(n.nspname = $2::name, pg_table_is_visible(c.oid))";
 
@@ -83,14 +83,15 @@ pub(super) async fn describe(
     connection: &mut PgConnection,
     table: &TableName,
 ) -> Result<Option<Catalog>> {
-    let found: Option<(Oid, String, String, bool)> = sqlx::query_as(TABLE)
+    let found: Option<(Oid, String, String, bool, bool)> = sqlx::query_as(TABLE)
         .bind(&table.name)
         .bind(&table.schema)
         .fetch_optional(&mut *connection)
         .await?;
-    let Some((oid, schema, name, is_table)) = found else { return Ok(None) };
+    let Some((oid, schema, name, is_table, has_rules)) = found else { return Ok(None) };
     let mut catalog = Catalog::new(schema, name);
     catalog.is_view = !is_table;
+    catalog.has_rules = has_rules;
 
     let parents: Vec<(String, String)> =
         sqlx::query_as(PARENTS).bind(oid).fetch_all(&mut *connection).await?;

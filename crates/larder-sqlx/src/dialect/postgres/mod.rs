@@ -4,9 +4,9 @@ mod pooler;
 
 use async_trait::async_trait;
 use larder_core::{ErrorKind, KeyKind, Result};
-use sqlx::{PgConnection, PgPool, Postgres};
+use sqlx::{Arguments, PgConnection, PgPool, Postgres};
 
-use super::{Driver, Sealed, Syntax, driver};
+use super::{Driver, Saved, Syntax, driver};
 use crate::outbox::insert_guards;
 use crate::schema::{Catalog, CatalogColumn, Table, TableName};
 use crate::sql::Sql;
@@ -24,6 +24,7 @@ impl Syntax for Postgres {
     // Unlike FOR UPDATE, this lets others insert rows that refer to the locked one.
     const FOR_UPDATE: &'static str = " FOR NO KEY UPDATE";
     const RETURNS_OLD_ROW: bool = true;
+    const INSERTS_IN_WITH: bool = true;
     const FOLDS_CASE: bool = false;
     const JSON_OBJECT: &'static str = "json_build_object";
 
@@ -49,6 +50,12 @@ impl Syntax for Postgres {
         format!("{json}::text")
     }
 
+    fn delete_by_id(outbox: &str, ids: &[i64]) -> Result<Sql<Self>> {
+        let mut sql = Sql::<Self>::new(format!("DELETE FROM {outbox} WHERE id = ANY("));
+        sql.bind(|arguments| arguments.add(ids))?.push(")");
+        Ok(sql)
+    }
+
     async fn check_pool(pool: &PgPool) -> Result<()> {
         pooler::check(pool).await
     }
@@ -61,15 +68,15 @@ impl Syntax for Postgres {
         capture::triggers(table, outbox)
     }
 
-    fn capture_marks(catalog: &Catalog) -> Vec<String> {
-        capture::marks(catalog)
+    fn capture_signs(catalog: &Catalog) -> Vec<String> {
+        capture::signs(catalog)
     }
 
-    async fn seal(
+    async fn save_to_outbox(
         connection: &mut PgConnection,
         outbox: Option<&str>,
         guards: Option<&str>,
-    ) -> Result<Sealed> {
+    ) -> Result<Saved> {
         let mut sql = match outbox.zip(guards) {
             Some((outbox, guards)) => insert_guards::<Self>(outbox, guards)?,
             None => Sql::new(""),
@@ -87,16 +94,16 @@ impl Syntax for Postgres {
                 error
             }
         })?;
-        let mut sealed = Sealed::default();
+        let mut saved = Saved::default();
         for row in &rows {
             if outbox.is_some() {
-                capture::read_log(&Self::text(row, 1)?.unwrap_or_default(), &mut sealed);
+                capture::read_log(&Self::text(row, 1)?.unwrap_or_default(), &mut saved);
             }
             if wrote_row {
-                sealed.ids.push(Self::integer(row, 0)?);
+                saved.ids.push(Self::integer(row, 0)?);
             }
         }
-        Ok(sealed)
+        Ok(saved)
     }
 
     fn refused_commit(error: &sqlx::Error) -> bool {

@@ -5,9 +5,9 @@
 
 use sqlx::Sqlite;
 
-use crate::capture::{mark, object_name};
 use crate::dialect::Syntax;
 use crate::outbox::FORMAT;
+use crate::schema::signature::{object_name, signature};
 use crate::schema::{Catalog, Table};
 
 const EVENTS: [&str; 5] =
@@ -15,7 +15,7 @@ const EVENTS: [&str; 5] =
 
 pub(super) fn triggers(table: &Table) -> String {
     let catalog = &table.catalog;
-    let (on, mark) = (Sqlite::quote(&catalog.name), mark(catalog));
+    let (on, signature) = (Sqlite::quote(&catalog.name), signature(catalog));
     let (old, new) = (table.image_sql::<Sqlite>("OLD."), table.image_sql::<Sqlite>("NEW."));
     let in_the_way = |condition: &str| match conflict(catalog) {
         Some(rows) => {
@@ -38,7 +38,7 @@ pub(super) fn triggers(table: &Table) -> String {
         sql += &format!(
             "DROP TRIGGER IF EXISTS {trigger};\n\
              CREATE TRIGGER {trigger} {event} ON {on} BEGIN\n    \
-                 -- {mark}\n    \
+                 -- {signature}\n    \
                  INSERT INTO larder_outbox (format, table_schema, table_name, payload)\n    \
                  SELECT {FORMAT}, {}, {}, {payload};\n\
              END;\n",
@@ -84,8 +84,8 @@ fn same_row(catalog: &Catalog) -> String {
     if columns.is_empty() { "0".to_owned() } else { columns.join(" AND ") }
 }
 
-pub(super) fn marks(catalog: &Catalog) -> Vec<String> {
-    let mut marks: Vec<String> = EVENTS.iter().map(|event| trigger_name(catalog, event)).collect();
-    marks.push(conflict(catalog).unwrap_or_else(|| ", NULL;".to_owned()));
-    marks
+pub(super) fn signs(catalog: &Catalog) -> Vec<String> {
+    let mut signs: Vec<String> = EVENTS.iter().map(|event| trigger_name(catalog, event)).collect();
+    signs.push(conflict(catalog).unwrap_or_else(|| ", NULL;".to_owned()));
+    signs
 }

@@ -3,9 +3,10 @@ mod catalog;
 
 use async_trait::async_trait;
 use larder_core::Result;
+use sqlx::error::DatabaseError;
 use sqlx::{Sqlite, SqliteConnection};
 
-use super::{Driver, Sealed, Syntax, driver};
+use super::{Driver, Saved, Syntax, driver};
 use crate::changes::MOST_ROWS;
 use crate::outbox::{RECORD_COLUMNS, Record, insert_guards};
 use crate::schema::{Catalog, CatalogColumn, Table, TableName};
@@ -54,8 +55,8 @@ impl Syntax for Sqlite {
         capture::triggers(table)
     }
 
-    fn capture_marks(catalog: &Catalog) -> Vec<String> {
-        capture::marks(catalog)
+    fn capture_signs(catalog: &Catalog) -> Vec<String> {
+        capture::signs(catalog)
     }
 
     /// There is one writer at a time, so each captured row is this transaction's or committed.
@@ -85,21 +86,27 @@ impl Syntax for Sqlite {
         }
     }
 
-    async fn seal(
+    async fn save_to_outbox(
         connection: &mut SqliteConnection,
         outbox: Option<&str>,
         guards: Option<&str>,
-    ) -> Result<Sealed> {
-        let mut sealed = Sealed::default();
+    ) -> Result<Saved> {
+        let mut saved = Saved::default();
         if let Some((outbox, guards)) = outbox.zip(guards) {
-            sealed.ids.extend(
+            saved.ids.extend(
                 Self::execute(connection, insert_guards(outbox, guards)?).await?.inserted_id,
             );
         }
-        Ok(sealed)
+        Ok(saved)
     }
 
     fn refused_commit(error: &sqlx::Error) -> bool {
         error.as_database_error().is_some()
+    }
+
+    fn blames_data(error: &dyn DatabaseError) -> bool {
+        const TOOBIG_CONSTRAINT_MISMATCH: [u32; 3] = [18, 19, 20];
+        let code = error.code().and_then(|code| code.parse::<u32>().ok());
+        code.is_some_and(|code| TOOBIG_CONSTRAINT_MISMATCH.contains(&(code & 0xff)))
     }
 }

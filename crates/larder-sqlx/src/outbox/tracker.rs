@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 const MOST_FINISHED: usize = 100_000;
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Tracker {
     /// Rows that have been invalidated and are still to be removed.
     pub finished: HashSet<i64>,
     /// So are all rows up to this id. Set only where ids commit in order.
@@ -24,7 +24,7 @@ pub(super) enum Rows {
     Through(i64),
 }
 
-impl Ledger {
+impl Tracker {
     pub fn finish(&mut self, ids: impl IntoIterator<Item = i64>) {
         let room = MOST_FINISHED.saturating_sub(self.finished.len());
         self.finished.extend(ids.into_iter().take(room));

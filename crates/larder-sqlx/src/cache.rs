@@ -8,7 +8,7 @@ use larder_redis::{RedisConnector, Topology};
 
 /// A cache that is ready to be given to one [`Db`](crate::Db).
 #[derive(Debug)]
-pub struct Cache(Running);
+pub struct Cache(pub(crate) Running);
 
 impl Cache {
     /// Starts setting up a cache. Without Redis it lives in this process, which must then be the
@@ -25,10 +25,11 @@ impl Cache {
     }
 }
 
+/// For tests that put a store of their own behind the engine.
 #[doc(hidden)]
-impl From<Cache> for Running {
-    fn from(cache: Cache) -> Self {
-        cache.0
+impl From<Running> for Cache {
+    fn from(engine: Running) -> Self {
+        Self(engine)
     }
 }
 
@@ -56,6 +57,8 @@ pub struct CacheBuilder {
 
 impl CacheBuilder {
     /// Shares the cache through the Redis at a `redis://` or `rediss://` URL.
+    ///
+    /// It needs the feature `redis`, and for TLS `redis-tls-rustls` or `redis-tls-native-tls`.
     #[cfg(feature = "redis")]
     pub fn redis(mut self, url: impl Into<String>) -> Self {
         self.redis = Some(Topology::Single { url: url.into() });
@@ -64,6 +67,8 @@ impl CacheBuilder {
 
     /// Shares the cache through the primary that these sentinels name. `primary` is the service's
     /// name, or a URL with that name as its host, such as `rediss://user:password@mymaster`.
+    ///
+    /// It needs the feature `redis-sentinel`.
     #[cfg(feature = "redis-sentinel")]
     pub fn redis_sentinel(
         mut self,
@@ -78,6 +83,8 @@ impl CacheBuilder {
     }
 
     /// Shares the cache through the Redis Cluster that has nodes at these URLs.
+    ///
+    /// It needs the feature `redis-cluster`.
     #[cfg(feature = "redis-cluster")]
     pub fn redis_cluster(mut self, nodes: impl IntoIterator<Item: Into<String>>) -> Self {
         self.redis = Some(Topology::Cluster { nodes: nodes.into_iter().map(Into::into).collect() });
@@ -102,7 +109,7 @@ impl CacheBuilder {
         self
     }
 
-    /// The memory of the local tier, in bytes. Zero turns it off. Default: 128 MiB.
+    /// The memory of the local tier, in bytes. With Redis, zero turns it off. Default: 128 MiB.
     pub fn local_capacity(mut self, bytes: usize) -> Self {
         self.settings.local_capacity = bytes;
         self

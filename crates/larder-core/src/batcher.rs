@@ -1,30 +1,41 @@
 //! Lets concurrent calls share a round trip.
 //!
-//! A call that finds no other under way makes its own trip. Any other joins a queue, which is
-//! sent as soon as the tasks that are ready have had their turn. No batch waits for an earlier one.
+//! A call that is large, or finds no other under way, makes its own trip. Any other joins a queue,
+//! which is sent once it is full or the tasks that are ready have had their turn. No batch waits
+//! for an earlier one.
 
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::join_all;
-use larder_core::store::Fault;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::fault::{self, Outcome};
+use crate::store::Fault;
+
+type Outcome<T> = Result<T, Fault>;
 
 /// The weight of one round trip. A unit is about one key, or a kilobyte of values.
-pub(crate) const TRIP_WEIGHT: usize = 1024;
+pub const TRIP_WEIGHT: usize = 1024;
+
+/// Waiting for company would cost a call of this weight more than it saves.
+const OWN_TRIP_WEIGHT: usize = 16;
+
+/// This many calls leave at once, so that Redis works on them while the next ones gather.
+const FULL: usize = 32;
 
 /// The weight that may be queued or in flight before further calls are refused.
 const MAX_WEIGHT: usize = 64 * TRIP_WEIGHT;
 
 /// Calls that can be merged.
-pub(crate) trait Work: Send + Sync + 'static {
+pub trait Work: Send + Sync + 'static {
+    /// What one caller asks.
     type Call: Send + 'static;
+
+    /// What it is told.
     type Answer: Send + 'static;
 
     /// One answer for each call. The oldest call began at `since`.
@@ -35,7 +46,10 @@ pub(crate) trait Work: Send + Sync + 'static {
     ) -> impl Future<Output = Outcome<Vec<Self::Answer>>> + Send;
 }
 
-pub(crate) struct Batcher<W: Work> {
+/// Merges the calls of some work.
+#[allow(missing_debug_implementations, reason = "it holds cached values")]
+pub struct Batcher<W: Work> {
+    /// What runs the calls.
     pub work: W,
     /// The weight of the calls that are queued or in flight.
     load: AtomicUsize,
@@ -52,9 +66,10 @@ struct Job<W: Work> {
 }
 
 impl<W: Work> Batcher<W> {
-    pub fn new(work: W) -> Arc<Self> {
+    /// Its trips run on `runtime`.
+    pub fn new(work: W, runtime: Handle) -> Arc<Self> {
         let (load, queue) = Default::default();
-        Arc::new(Self { work, load, queue, runtime: Handle::current() })
+        Arc::new(Self { work, load, queue, runtime })
     }
 
     /// Refuses if too much is waiting already.
@@ -65,24 +80,35 @@ impl<W: Work> Batcher<W> {
         Err(Fault::Refused("too many calls are waiting for Redis".into()))
     }
 
+    /// The answer to one call, however it travelled.
     pub async fn call(self: &Arc<Self>, call: W::Call, weight: usize) -> Outcome<W::Answer> {
         let since = Instant::now();
         if self.load.fetch_add(weight, Ordering::Relaxed) == 0 {
             let _load = Load(&self.load, weight);
             // Boxed, so that the future of a call that only queues stays small.
             let mut answers = Box::pin(self.work.run(vec![call], since)).await?;
-            return answers.pop().ok_or_else(fault::unexpected);
+            return answers.pop().ok_or_else(|| Fault::Lost("a call got no answer".into()));
         }
         let (caller, answer) = oneshot::channel();
-        let is_first = {
-            let mut queue = self.queue.lock();
-            queue.push(Job { call, weight, since, caller });
-            queue.len() == 1
-        };
-        if is_first {
-            self.runtime.spawn(Turn(Some(self.clone())).send());
-        }
+        self.dispatch(Job { call, weight, since, caller });
         answer.await.unwrap_or_else(|_| Err(Fault::Lost("the runtime has shut down".into())))
+    }
+
+    /// In a task, so that a trip reaches its deadline even if all its callers give up sooner.
+    fn dispatch(self: &Arc<Self>, job: Job<W>) {
+        if job.weight >= OWN_TRIP_WEIGHT {
+            let batcher = self.clone();
+            self.runtime.spawn(async move { batcher.send(vec![job]).await });
+            return;
+        }
+        let waiting = {
+            let mut queue = self.queue.lock();
+            queue.push(job);
+            queue.len()
+        };
+        if waiting == 1 || waiting == FULL {
+            self.runtime.spawn(Turn(Some(self.clone())).send(waiting == FULL));
+        }
     }
 
     async fn send(&self, jobs: Vec<Job<W>>) {
@@ -121,8 +147,10 @@ impl Drop for Load<'_> {
 struct Turn<W: Work>(Option<Arc<Batcher<W>>>);
 
 impl<W: Work> Turn<W> {
-    async fn send(mut self) {
-        tokio::task::yield_now().await;
+    async fn send(mut self, is_full: bool) {
+        if !is_full {
+            tokio::task::yield_now().await;
+        }
         let Some(batcher) = self.0.take() else { return };
         let jobs = {
             let mut queue = batcher.queue.lock();
@@ -143,10 +171,7 @@ impl<W: Work> Drop for Turn<W> {
 }
 
 /// Splits `items` into runs of about one trip, each with its weight.
-pub(crate) fn in_trips<T>(
-    items: Vec<T>,
-    weigh: fn(&T) -> usize,
-) -> impl Iterator<Item = (Vec<T>, usize)> {
+pub fn in_trips<T>(items: Vec<T>, weigh: fn(&T) -> usize) -> impl Iterator<Item = (Vec<T>, usize)> {
     let mut items = items.into_iter();
     std::iter::from_fn(move || {
         let (mut count, mut weight) = (0, 0);
@@ -186,13 +211,14 @@ mod tests {
     }
 
     fn batcher() -> Arc<Batcher<Echo>> {
-        Batcher::new(Echo { trips: Mutex::default(), gate: Semaphore::new(0) })
+        Batcher::new(Echo { trips: Mutex::default(), gate: Semaphore::new(0) }, Handle::current())
     }
 
     #[tokio::test]
     async fn concurrent_calls_share_trips_that_wait_for_no_earlier_one() {
         let batcher = batcher();
-        let calls = join_all((0..5).map(|call| batcher.call(call, TRIP_WEIGHT / 2)));
+        let weight = |call| if call == 4 { OWN_TRIP_WEIGHT } else { 1 };
+        let calls = join_all((0..5).map(|call| batcher.call(call, weight(call))));
         let release = async {
             while batcher.work.trips.lock().len() < 3 {
                 tokio::task::yield_now().await;
@@ -201,8 +227,35 @@ mod tests {
         };
         let (answers, ()) = tokio::join!(calls, release);
         assert_eq!(answers.into_iter().flatten().collect::<Vec<_>>(), [0, 1, 2, 3, 4]);
-        assert_eq!(*batcher.work.trips.lock(), [vec![0], vec![1, 2], vec![3, 4]]);
+        assert_eq!(*batcher.work.trips.lock(), [vec![0], vec![4], vec![1, 2, 3]]);
         assert_eq!(batcher.load.load(Ordering::Relaxed), 0);
+    }
+
+    #[tokio::test]
+    async fn a_batch_is_split_into_trips_by_weight() {
+        let batcher = batcher();
+        let calls = join_all((0..=200).map(|call| batcher.call(call, 8)));
+        let release = async {
+            while batcher.work.trips.lock().concat().len() <= 200 {
+                tokio::task::yield_now().await;
+            }
+            batcher.work.gate.close();
+        };
+        let (answers, ()) = tokio::join!(calls, release);
+        assert!(answers.into_iter().flatten().eq(0..=200));
+        let sizes = Vec::from_iter(batcher.work.trips.lock().iter().map(Vec::len));
+        assert_eq!(sizes, [1, TRIP_WEIGHT / 8, 200 - TRIP_WEIGHT / 8]);
+    }
+
+    #[tokio::test]
+    async fn a_heavy_call_among_others_still_travels_when_its_caller_gives_up() {
+        let batcher = batcher();
+        let mut first = Box::pin(batcher.call(0, 1));
+        assert!((&mut first).now_or_never().is_none());
+        assert!(batcher.call(1, OWN_TRIP_WEIGHT).now_or_never().is_none());
+        tokio::task::yield_now().await;
+        assert_eq!(*batcher.work.trips.lock(), [[0], [1]]);
+        assert_eq!(batcher.load.load(Ordering::Relaxed), 1 + OWN_TRIP_WEIGHT);
     }
 
     #[tokio::test]

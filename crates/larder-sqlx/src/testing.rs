@@ -2,7 +2,7 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use larder::testing::assert_loads;
+//! use larder::testing::{advance_clock, assert_loads};
 //!
 //! larder::cache_key! { Greeting -> String = "greeting", ttl = "1m"; }
 //!
@@ -14,21 +14,29 @@
 //!
 //! assert_loads(&db, 1, greet()).await?;
 //! assert_loads(&db, 0, greet()).await?;
-//! db.advance_clock(Duration::from_secs(60));
+//! advance_clock(&db, Duration::from_secs(60));
 //! assert_loads(&db, 1, greet()).await?;
 //! # Ok(()) }
 //! ```
 
+use std::time::Duration;
+
+use larder_core::{Policy, Result};
 use sqlx::Pool;
 
-use crate::{Cache, Db, Dialect, Policy, Result};
+use crate::{Cache, Db, Dialect};
 
 /// A `Db` with an in-process cache that nothing else shares. It has no jitter, so entries expire
-/// exactly when [`Db::advance_clock`] takes them past their TTL.
+/// exactly when [`advance_clock`] takes them past their TTL.
 ///
 /// It uses the outbox and capture if the test's migrations install them.
 pub async fn db<DB: Dialect>(pool: Pool<DB>) -> Result<Db<DB>> {
     Db::new(pool, Cache::builder("test").policy(Policy::new().jitter(0.0)).build().await?).await
+}
+
+/// Ages this node's entries, so that a test of expiry need not sleep.
+pub fn advance_clock<DB: Dialect>(db: &Db<DB>, duration: Duration) {
+    db.shared.engine.advance_clock(duration);
 }
 
 /// Runs a future and returns its output.

@@ -1,0 +1,111 @@
+use async_trait::async_trait;
+use larder_core::Result;
+use sqlx::Database;
+use sqlx::error::BoxDynError;
+
+use crate::sql::Sql;
+
+/// Calls into sqlx whose bounds generic code would otherwise have to repeat.
+#[async_trait]
+pub trait Driver: Database {
+    async fn fetch(connection: &mut Self::Connection, sql: Sql<Self>) -> Result<Vec<Self::Row>>;
+
+    async fn fetch_first(
+        connection: &mut Self::Connection,
+        sql: Sql<Self>,
+    ) -> Result<Option<Self::Row>>;
+
+    async fn execute(connection: &mut Self::Connection, sql: Sql<Self>) -> Result<Executed>;
+
+    /// Runs statements that have no arguments.
+    async fn script(connection: &mut Self::Connection, sql: String) -> Result<()>;
+
+    fn text(row: &Self::Row, column: usize) -> Result<Option<String>>;
+
+    fn integer(row: &Self::Row, column: usize) -> Result<i64>;
+
+    fn add_text(arguments: &mut Self::Arguments, text: &str) -> Result<(), BoxDynError>;
+
+    fn add_integer(arguments: &mut Self::Arguments, integer: i64) -> Result<(), BoxDynError>;
+}
+
+#[derive(Debug)]
+pub struct Executed {
+    pub rows: u64,
+    /// The id that an INSERT generated, where the database reports it.
+    pub inserted_id: Option<i64>,
+}
+
+/// Implements `Dialect` and [`Driver`], which read the same for every database.
+macro_rules! driver {
+    ($database:ty, inserted_id: $inserted_id:expr) => {
+        impl $crate::dialect::Dialect for $database {}
+
+        #[async_trait::async_trait]
+        impl $crate::dialect::Driver for $database {
+            async fn fetch(
+                connection: &mut Self::Connection,
+                sql: Sql<Self>,
+            ) -> Result<Vec<Self::Row>> {
+                Ok(sqlx::query_with(sqlx::AssertSqlSafe(sql.text), sql.arguments)
+                    .fetch_all(connection)
+                    .await?)
+            }
+
+            async fn fetch_first(
+                connection: &mut Self::Connection,
+                sql: Sql<Self>,
+            ) -> Result<Option<Self::Row>> {
+                Ok(sqlx::query_with(sqlx::AssertSqlSafe(sql.text), sql.arguments)
+                    .fetch_optional(connection)
+                    .await?)
+            }
+
+            async fn execute(
+                connection: &mut Self::Connection,
+                sql: Sql<Self>,
+            ) -> Result<$crate::dialect::Executed> {
+                let done = sqlx::query_with(sqlx::AssertSqlSafe(sql.text), sql.arguments)
+                    .execute(connection)
+                    .await?;
+                let inserted_id: fn(&Self::QueryResult) -> Option<i64> = $inserted_id;
+                Ok($crate::dialect::Executed {
+                    rows: done.rows_affected(),
+                    inserted_id: inserted_id(&done),
+                })
+            }
+
+            async fn script(connection: &mut Self::Connection, sql: String) -> Result<()> {
+                sqlx::Executor::execute(connection, sqlx::raw_sql(sqlx::AssertSqlSafe(sql)))
+                    .await?;
+                Ok(())
+            }
+
+            fn text(row: &Self::Row, column: usize) -> Result<Option<String>> {
+                // As bytes: one outbox row that is not UTF-8 must not stop the relay.
+                let bytes: Option<Vec<u8>> = sqlx::Row::try_get_unchecked(row, column)?;
+                Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+            }
+
+            fn integer(row: &Self::Row, column: usize) -> Result<i64> {
+                Ok(sqlx::Row::try_get_unchecked(row, column)?)
+            }
+
+            fn add_text(
+                arguments: &mut Self::Arguments,
+                text: &str,
+            ) -> Result<(), sqlx::error::BoxDynError> {
+                sqlx::Arguments::add(arguments, text)
+            }
+
+            fn add_integer(
+                arguments: &mut Self::Arguments,
+                integer: i64,
+            ) -> Result<(), sqlx::error::BoxDynError> {
+                sqlx::Arguments::add(arguments, integer)
+            }
+        }
+    };
+}
+
+pub(super) use driver;

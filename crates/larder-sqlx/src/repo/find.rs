@@ -1,0 +1,108 @@
+//! Cached reads by index.
+
+use std::sync::Arc;
+
+use larder_core::model::{Member, index_digest, index_space};
+use larder_core::read::{Mode, Partial, Read};
+use larder_core::{AsKey, ErrorKind, KeyText, Result};
+
+use super::sources::IndexSource;
+use super::{Repo, downcast};
+use crate::dialect::Dialect;
+use crate::stored::{Stored, StoredLookup};
+
+impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
+    #[doc(hidden)]
+    pub async fn __find_by<L: StoredLookup<DB, Model = M>>(
+        &self,
+        key: impl AsKey<L::Key>,
+    ) -> Result<L::Found<Arc<M>>> {
+        let mut found = self.find::<L>(vec![key.into_key()]).await?;
+        Ok(L::found(found.pop().unwrap_or_default()))
+    }
+
+    #[doc(hidden)]
+    pub fn __find_many_by<L: StoredLookup<DB, Model = M>>(
+        &self,
+        keys: impl IntoIterator<Item: AsKey<L::Key>>,
+    ) -> impl Future<Output = Result<Vec<L::Found<Arc<M>>>>> + Send {
+        let keys: Vec<L::Key> = keys.into_iter().map(AsKey::into_key).collect();
+        async move { Ok(self.find::<L>(keys).await?.into_iter().map(L::found).collect()) }
+    }
+
+    /// An index entry holds ids. The rows come from their own entries, which have their own stamps.
+    async fn find<L: StoredLookup<DB, Model = M>>(
+        &self,
+        keys: Vec<L::Key>,
+    ) -> Result<Vec<Vec<Arc<M>>>> {
+        let read = self.db.read();
+        let index = &M::model().indexes[L::INDEX];
+        let mut found: Vec<Option<Vec<Arc<M>>>> = vec![None; keys.len()];
+        if read.mode() != Mode::Bypass {
+            let lists = self.members::<L>(&read, &keys).await?;
+            let ids = lists.iter().flat_map(|list| list.iter().map(|(id, _)| id.clone())).collect();
+            let mut rows = self.rows(&read, ids).await?.into_iter();
+            for (list, found) in lists.iter().zip(&mut found) {
+                let still_listed = |((_, digest), row): (&Member<M>, Option<Arc<M>>)| {
+                    row.filter(|row| index_digest(&**row, index) == *digest)
+                };
+                let listed: Vec<_> = list.iter().zip(&mut rows).filter_map(still_listed).collect();
+                *found = (listed.len() == list.len()).then_some(listed);
+            }
+        }
+        if found.iter().any(Option::is_none) {
+            Box::pin(self.find_directly::<L>(&read, keys, &mut found)).await?;
+        }
+        read.done();
+        Ok(found.into_iter().map(Option::unwrap_or_default).collect())
+    }
+
+    async fn members<L: StoredLookup<DB, Model = M>>(
+        &self,
+        read: &Read<'_>,
+        keys: &[L::Key],
+    ) -> Result<Vec<Arc<Vec<Member<M>>>>> {
+        if self.db.audit_is_due() {
+            self.audit_index::<L>(fastrand::choice(keys));
+        }
+        let mut texts = Vec::from_iter(keys.iter().map(KeyText::of));
+        let mut lists =
+            read.local_hits(index_space::<M>(&M::model().indexes[L::INDEX]), &texts).await;
+        if lists.len() < keys.len() {
+            let (keys, texts) = (keys[lists.len()..].to_vec(), texts.split_off(lists.len()));
+            let rest = Box::pin(async {
+                read.many(Arc::new(self.index_source::<L>(keys).await?), Partial::new(texts)).await
+            });
+            lists.extend(rest.await?);
+        }
+        Ok(lists.into_iter().map(|list| downcast(list).unwrap_or_default()).collect())
+    }
+
+    /// A row has left its list since that was read, so a commit is under way. Dropping the row
+    /// could give a list that never existed; one query cannot.
+    async fn find_directly<L: StoredLookup<DB, Model = M>>(
+        &self,
+        read: &Read<'_>,
+        keys: Vec<L::Key>,
+        found: &mut [Option<Vec<Arc<M>>>],
+    ) -> Result<()> {
+        if read.mode() == Mode::CachedOnly {
+            return Err(ErrorKind::NotCached
+                .error(format!("`{}` is not cached", M::model().indexes[L::INDEX].name)));
+        }
+        read.went_around();
+        let wanted: Vec<usize> = (0..found.len()).filter(|&at| found[at].is_none()).collect();
+        let lists = self.index_source::<L>(keys).await?.select(&wanted).await?;
+        for (at, rows) in wanted.into_iter().zip(lists) {
+            found[at] = Some(rows.into_iter().map(Arc::new).collect());
+        }
+        Ok(())
+    }
+
+    pub(super) async fn index_source<L: StoredLookup<DB, Model = M>>(
+        &self,
+        keys: Vec<L::Key>,
+    ) -> Result<IndexSource<L, DB>> {
+        Ok(IndexSource { pool: self.db.pool().clone(), plan: self.plan().await?, keys })
+    }
+}

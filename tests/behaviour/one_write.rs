@@ -1,0 +1,105 @@
+//! On Postgres, a repository's update saves its outbox row within its own statement.
+
+use larder::{Capture, Db};
+use larder_tests::Proxy;
+use larder_tests::world::{Product, World};
+use sqlx::Postgres;
+
+use crate::faults::scene::{Captured, Shop, View, cache_at, outbox_empties, outbox_rows, proxied};
+
+fn first(sku: &str, price: i64) -> Product {
+    Product { id: 1, ..Product::new(sku, 1, price) }
+}
+
+async fn watched(world: &World<Postgres>) -> (Db<Postgres>, Proxy) {
+    let proxy = world.database.proxy().await;
+    let pool = world.database.pool_through(&proxy, 1).await;
+    (World::node_on(pool, cache_at(&world.redis.url())).await, proxy)
+}
+
+#[tokio::test]
+async fn only_a_write_that_changes_a_key_takes_a_statement_for_the_outbox() {
+    let world = World::<Postgres>::new().await;
+    let ((writer, proxy), reader) = (watched(&world).await, world.node().await);
+    let products = writer.repo::<Product>();
+    let inserts = async |write: &(dyn Fn(&mut Product) + Sync), whole: bool| {
+        Shop.warm(&reader).await;
+        proxy.clear_recording();
+        let mut row = Product::clone(&reader.repo::<Product>().get(1).await.unwrap().unwrap());
+        write(&mut row);
+        let stored =
+            if whole { products.update(&row).await } else { products.modify(1, write).await };
+        assert_eq!(stored.unwrap(), row);
+        Shop.assert_fresh(&reader).await;
+        outbox_empties(&reader).await;
+        proxy.replies("INSERT 0 1")
+    };
+    for whole in [true, false] {
+        assert_eq!(inserts(&|product| product.price += 1, whole).await, 0);
+        assert_eq!(inserts(&|product| product.sku.push('x'), whole).await, 1);
+    }
+}
+
+#[tokio::test]
+async fn the_outbox_holds_every_guard_whether_or_not_the_forecast_was_right() {
+    for row in [first("a", 1), first("z", 100)] {
+        let world = World::<Postgres>::new().await;
+        let (writer, link) = proxied(&world).await;
+        let reader = world.node_with(cache_at(&world.redis.url())).await;
+        let before = Shop.warm(&reader).await;
+        link.refuse();
+        writer.repo::<Product>().update(&row).await.unwrap();
+        assert_ne!(Shop.truth(&reader).await, before);
+        Shop.becomes_fresh(&reader).await;
+        outbox_empties(&reader).await;
+    }
+}
+
+#[tokio::test]
+async fn the_writer_knows_all_its_outbox_rows_with_and_without_capture() {
+    let world = World::<Postgres>::new().await;
+    Capture::new().model::<Product>().install(&world.database.pool(1).await).await.unwrap();
+    let uncaptured = World::<Postgres>::new().await;
+    for world in [world, uncaptured] {
+        let writer = world.node().await;
+        outbox_empties(&writer).await;
+        for row in [first("a", 1), first("z", 1)] {
+            writer.repo::<Product>().update(&row).await.unwrap();
+        }
+        // That stops the relay, which would otherwise remove what the writer forgot.
+        writer.shutdown().await.unwrap();
+        assert_eq!(outbox_rows(&writer).await, 0);
+    }
+}
+
+#[derive(Debug, PartialEq, sqlx::FromRow, larder::Cached)]
+#[cache(table = "labels")]
+struct Label {
+    #[cache(id)]
+    id: i64,
+    sku: String,
+}
+
+#[tokio::test]
+async fn what_else_an_update_writes_is_collected_before_the_commit_returns() {
+    // The price is no key of any model, so these updates are otherwise as forecast.
+    let cascade =
+        "ALTER TABLE products ADD COLUMN tag TEXT GENERATED ALWAYS AS (price::text) STORED UNIQUE;
+        ALTER TABLE labels ADD FOREIGN KEY (sku) REFERENCES products (tag) ON UPDATE CASCADE";
+    let rule = "CREATE RULE relabel AS ON UPDATE TO products
+        DO ALSO UPDATE labels SET sku = NEW.price::text";
+    let trigger = "CREATE FUNCTION relabel() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN UPDATE labels SET sku = NEW.price::text; RETURN NULL; END';
+        CREATE TRIGGER relabel AFTER UPDATE ON products FOR EACH ROW EXECUTE FUNCTION relabel()";
+    for link in [cascade, rule, trigger] {
+        let setup = format!(
+            "CREATE TABLE labels (id BIGINT PRIMARY KEY, sku TEXT NOT NULL);
+            INSERT INTO labels VALUES (1, '100'); {link}"
+        );
+        let site = Captured::<Postgres>::new(&setup, Capture::new().model::<Label>()).await;
+        let label = async || site.reader.repo::<Label>().get(1).await.unwrap().unwrap().sku.clone();
+        assert_eq!(label().await, "100");
+        site.writer.repo::<Product>().modify(1, |product| product.price = 7).await.unwrap();
+        assert_eq!(label().await, "7", "{link}");
+    }
+}
