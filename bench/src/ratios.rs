@@ -7,13 +7,22 @@ use anyhow::{Context, Result, ensure};
 use larder::Freshness;
 
 use crate::contenders::{Contender, HandWritten, Larder};
-use crate::load::{Call, Ids, Reads, Revisions, call, median, read_each_once, throughput};
+use crate::load::{
+    Call, Ids, Reads, Revisions, call, median, quantile, read_each_once, throughput,
+};
 use crate::product::{Product, TTL};
 use crate::report::{Ratio, Report, Table, count};
 use crate::rig::{ROWS, Rig};
 
-const REPEATS: usize = 9;
-const TURN: Duration = Duration::from_millis(400);
+/// How many pairs of turns, and how long each is.
+type Pace = (usize, Duration);
+
+/// The shorter the turns, the more of the machine's noise both sides share.
+const READS: Pace = (61, Duration::from_millis(50));
+
+/// The relay works for up to 50 ms into the peer's turn, so these must be much longer.
+const WRITES: Pace = (9, Duration::from_millis(400));
+
 const BATCH: usize = 100;
 
 #[derive(Clone, Copy)]
@@ -25,6 +34,7 @@ enum Kind {
     Batch,
     Miss,
     Commit,
+    CommitInTx,
     Modify,
     Mixed,
 }
@@ -48,7 +58,7 @@ const fn scenario(
     Scenario { name, peer, floor, kind, tasks }
 }
 
-pub static SCENARIOS: [Scenario; 12] = [
+pub static SCENARIOS: [Scenario; 13] = [
     scenario("leased_hit_1", Kind::LeasedHit, 1, "moka", Some(2.0)),
     scenario("leased_hit_64", Kind::LeasedHit, 64, "moka", Some(2.0)),
     scenario("checked_hit_1", Kind::CheckedHit, 1, "GET", Some(0.9)),
@@ -59,6 +69,7 @@ pub static SCENARIOS: [Scenario; 12] = [
     scenario("miss_64", Kind::Miss, 64, "GET, SELECT, SET", Some(0.7)),
     scenario("commit_64", Kind::Commit, 64, "UPDATE, DEL", Some(0.75)),
     scenario("mixed_64", Kind::Mixed, 64, "GET; UPDATE, DEL", Some(1.5)),
+    scenario("transaction_64", Kind::CommitInTx, 64, "UPDATE, DEL", None),
     scenario("modify_64", Kind::Modify, 64, "SELECT, UPDATE, DEL", None),
     scenario("bare_lookup_1", Kind::BareLookup, 1, "quick_cache", None),
 ];
@@ -76,6 +87,12 @@ call!(HandWrittenBatches(HandWritten), |peer, ids| {
     Ok(peer.read_many(&batch(ids)).await?.iter().map(|row| row.revision).sum())
 });
 call!(LarderUpdates(Larder), |larder, ids| larder.update(ids.draw()).await);
+call!(LarderTransactions(Larder), |larder, ids| {
+    let mut tx = larder.db.begin().await?;
+    let stored = tx.update(&Product::edited(ids.draw())).await?;
+    tx.commit().await?;
+    Ok(stored.revision)
+});
 call!(HandWrittenUpdates(HandWritten), |peer, ids| peer.update(ids.draw()).await);
 
 /// Distinct ids, as a page would ask for.
@@ -105,7 +122,7 @@ pub async fn run(rig: &Rig, wanted: impl Fn(&str) -> bool, report: &mut Report) 
     let ids = Ids::zipf(ROWS);
     let mut table = Table::new(
         "Throughput",
-        &["Scenario", "Peer", "Larder, calls/s", "Peer, calls/s", "Ratio", "Range", "Floor"],
+        &["Scenario", "Peer", "Larder, calls/s", "Peer, calls/s", "Ratio", "Quartiles", "Floor"],
     );
     for scenario in SCENARIOS.iter().filter(|scenario| wanted(scenario.name)) {
         rig.flush().await?;
@@ -114,8 +131,8 @@ pub async fn run(rig: &Rig, wanted: impl Fn(&str) -> bool, report: &mut Report) 
         let ratio = Ratio {
             scenario,
             median: median(ratios()),
-            least: ratios().fold(f64::MAX, f64::min),
-            most: ratios().fold(0.0, f64::max),
+            low: quantile(&mut Vec::from_iter(ratios()), 0.25),
+            high: quantile(&mut Vec::from_iter(ratios()), 0.75),
         };
         table.row([
             format!("`{}`", scenario.name),
@@ -123,7 +140,7 @@ pub async fn run(rig: &Rig, wanted: impl Fn(&str) -> bool, report: &mut Report) 
             count(median(turns.iter().map(|turn| turn.0))),
             count(median(turns.iter().map(|turn| turn.1))),
             format!("{:.2}", ratio.median),
-            format!("{:.2} to {:.2}", ratio.least, ratio.most),
+            format!("{:.2} to {:.2}", ratio.low, ratio.high),
             match scenario.floor {
                 Some(floor) if ratio.median < floor => format!("{floor}, missed"),
                 Some(floor) => floor.to_string(),
@@ -144,7 +161,9 @@ async fn measure(rig: &Rig, scenario: &Scenario, ids: &Ids) -> Result<Turns> {
     let larder = match kind {
         Kind::Miss => return misses(rig, tasks).await,
         Kind::LeasedHit | Kind::BareLookup | Kind::Mixed => rig.larder(Freshness::leased()).await?,
-        Kind::CheckedHit | Kind::Commit | Kind::Modify => rig.larder(Freshness::Checked).await?,
+        Kind::CheckedHit | Kind::Commit | Kind::CommitInTx | Kind::Modify => {
+            rig.larder(Freshness::Checked).await?
+        }
         Kind::RedisHit | Kind::Batch => rig.larder_without_local_tier().await?,
     };
     let peer = rig.hand_written().await?;
@@ -154,7 +173,12 @@ async fn measure(rig: &Rig, scenario: &Scenario, ids: &Ids) -> Result<Turns> {
     let rows = rows.map(|row| (row.id, Arc::new(Product::clone(&row))));
     peer.clone().fill(&all).await?;
 
-    let (db, duel) = (larder.db.clone(), Duel { ids, tasks });
+    let pace = if matches!(kind, Kind::Commit | Kind::CommitInTx | Kind::Modify | Kind::Mixed) {
+        WRITES
+    } else {
+        READS
+    };
+    let (db, duel) = (larder.db.clone(), Duel { ids, tasks, pace });
     let loads = db.stats().loads;
     let turns = match kind {
         Kind::LeasedHit => {
@@ -172,6 +196,7 @@ async fn measure(rig: &Rig, scenario: &Scenario, ids: &Ids) -> Result<Turns> {
         }
         Kind::Batch => duel.of(LarderBatches(larder), HandWrittenBatches(peer)).await?,
         Kind::Commit => duel.of(LarderUpdates(larder), HandWrittenUpdates(peer)).await?,
+        Kind::CommitInTx => duel.of(LarderTransactions(larder), HandWrittenUpdates(peer)).await?,
         Kind::Modify => duel.of(Revisions(larder), Revisions(peer)).await?,
         Kind::Mixed => {
             let ours = Mix(Reads(larder.clone()), LarderUpdates(larder));
@@ -187,13 +212,16 @@ async fn measure(rig: &Rig, scenario: &Scenario, ids: &Ids) -> Result<Turns> {
 struct Duel<'a> {
     ids: &'a Ids,
     tasks: usize,
+    pace: Pace,
 }
 
 impl Duel<'_> {
     async fn of(&self, ours: impl Call, theirs: impl Call) -> Result<Turns> {
+        let (repeats, turn) = self.pace;
         alternate(
-            async || throughput(&ours, self.ids, self.tasks, TURN).await,
-            async || throughput(&theirs, self.ids, self.tasks, TURN).await,
+            repeats,
+            async || throughput(&ours, self.ids, self.tasks, turn).await,
+            async || throughput(&theirs, self.ids, self.tasks, turn).await,
         )
         .await
     }
@@ -211,16 +239,17 @@ async fn misses(rig: &Rig, tasks: usize) -> Result<Turns> {
         ensure!(larder.db.stats().absent == ROWS as u64, "some reads were no plain misses");
         Ok(rate)
     };
-    alternate(ours, async || cold(rig, &rig.hand_written().await?, tasks).await).await
+    alternate(WRITES.0, ours, async || cold(rig, &rig.hand_written().await?, tasks).await).await
 }
 
 /// Who goes first alternates too, and the first pair only warms up.
 async fn alternate(
+    repeats: usize,
     ours: impl AsyncFn() -> Result<f64>,
     theirs: impl AsyncFn() -> Result<f64>,
 ) -> Result<Turns> {
     let mut turns = Vec::new();
-    for repeat in 0..=REPEATS {
+    for repeat in 0..=repeats {
         turns.push(if repeat.is_multiple_of(2) {
             (ours().await?, theirs().await?)
         } else {

@@ -15,8 +15,9 @@ pub struct Report {
 pub struct Ratio {
     pub scenario: &'static Scenario,
     pub median: f64,
-    pub least: f64,
-    pub most: f64,
+    /// The quartiles.
+    pub low: f64,
+    pub high: f64,
 }
 
 impl Report {
