@@ -14,6 +14,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use crate::own_trip::OwnTrip;
 use crate::store::Fault;
 
 type Outcome<T> = Result<T, Fault>;
@@ -83,32 +84,24 @@ impl<W: Work> Batcher<W> {
     /// The answer to one call, however it travelled.
     pub async fn call(self: &Arc<Self>, call: W::Call, weight: usize) -> Outcome<W::Answer> {
         let since = Instant::now();
-        if self.load.fetch_add(weight, Ordering::Relaxed) == 0 {
-            let _load = Load(&self.load, weight);
-            // Boxed, so that the future of a call that only queues stays small.
-            let mut answers = Box::pin(self.work.run(vec![call], since)).await?;
-            return answers.pop().ok_or_else(|| Fault::Lost("a call got no answer".into()));
+        if self.load.fetch_add(weight, Ordering::Relaxed) == 0 || weight >= OWN_TRIP_WEIGHT {
+            let batcher = self.clone();
+            let trip = OwnTrip::new(&self.runtime, async move {
+                let _load = Load(&batcher.load, weight);
+                batcher.work.run(vec![call], since).await
+            });
+            return trip.await?.pop().ok_or_else(|| Fault::Lost("a call got no answer".into()));
         }
         let (caller, answer) = oneshot::channel();
-        self.dispatch(Job { call, weight, since, caller });
-        answer.await.unwrap_or_else(|_| Err(Fault::Lost("the runtime has shut down".into())))
-    }
-
-    /// In a task, so that a trip reaches its deadline even if all its callers give up sooner.
-    fn dispatch(self: &Arc<Self>, job: Job<W>) {
-        if job.weight >= OWN_TRIP_WEIGHT {
-            let batcher = self.clone();
-            self.runtime.spawn(async move { batcher.send(vec![job]).await });
-            return;
-        }
         let waiting = {
             let mut queue = self.queue.lock();
-            queue.push(job);
+            queue.push(Job { call, weight, since, caller });
             queue.len()
         };
         if waiting == 1 || waiting == FULL {
             self.runtime.spawn(Turn(Some(self.clone())).send(waiting == FULL));
         }
+        answer.await.unwrap_or_else(|_| Err(Fault::Lost("the runtime has shut down".into())))
     }
 
     async fn send(&self, jobs: Vec<Job<W>>) {
@@ -134,7 +127,7 @@ impl<W: Work> Batcher<W> {
     }
 }
 
-/// Takes its weight off the load, also when its call is cancelled.
+/// Takes its weight off the load, however its trip ends.
 struct Load<'a>(&'a AtomicUsize, usize);
 
 impl Drop for Load<'_> {
@@ -248,23 +241,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_heavy_call_among_others_still_travels_when_its_caller_gives_up() {
+    async fn a_full_queue_refuses_until_its_trips_end_even_if_their_callers_gave_up() {
         let batcher = batcher();
-        let mut first = Box::pin(batcher.call(0, 1));
-        assert!((&mut first).now_or_never().is_none());
-        assert!(batcher.call(1, OWN_TRIP_WEIGHT).now_or_never().is_none());
+        assert!(batcher.call(0, MAX_WEIGHT).now_or_never().is_none());
         tokio::task::yield_now().await;
-        assert_eq!(*batcher.work.trips.lock(), [[0], [1]]);
-        assert_eq!(batcher.load.load(Ordering::Relaxed), 1 + OWN_TRIP_WEIGHT);
-    }
-
-    #[tokio::test]
-    async fn a_full_queue_refuses_until_its_calls_end_or_are_cancelled() {
-        let batcher = batcher();
-        let mut call = Box::pin(batcher.call(0, MAX_WEIGHT));
-        assert!((&mut call).now_or_never().is_none());
         assert!(matches!(batcher.admit(), Err(Fault::Refused(_))));
-        drop(call);
+        batcher.work.gate.close();
+        tokio::task::yield_now().await;
         assert!(batcher.admit().is_ok());
     }
 }

@@ -21,6 +21,7 @@ pub mod macro_support;
 pub mod model;
 mod names;
 mod observe;
+mod own_trip;
 mod policy;
 pub mod read;
 mod remote;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use larder::{Db, Freshness};
 use larder_tests::world::{CategoryTotal, World};
@@ -64,6 +65,22 @@ async fn outage_redis_stalls() {
     assert_deferring(&nodes).await;
     world.redis.resume();
     assert_resumed(&nodes).await;
+}
+
+#[tokio::test]
+async fn a_stall_opens_the_breaker_although_each_reader_gives_up_before_the_deadline() {
+    let world = World::<Sqlite>::new().await;
+    for local_capacity in [0, 1 << 24] {
+        let proxy = world.redis.proxy().await;
+        let cache = cache_at(&proxy.redis_url()).redis_timeout(DEADLINE);
+        let cache = cache.local_capacity(local_capacity).build().await.unwrap();
+        let node = Db::builder(world.database.pool(2).await, cache).outbox(false);
+        let node = node.build().await.unwrap();
+        Shop.warm(&node).await;
+        proxy.freeze();
+        assert!(node.price(1).now_or_never().is_none());
+        eventually("the breaker opens", async || node.health().breaker_open).await;
+    }
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use crate::clock::{Moment, nanos};
 use crate::engine::Engine;
 use crate::gate::Closure;
+use crate::own_trip::OwnTrip;
 
 /// With one, a reader that just missed a probe would wait for two round trips.
 pub(crate) const PROBERS: usize = 2;
@@ -107,7 +108,8 @@ impl Engine {
         let mut turn = |context: &mut Context<'_>| self.take_turn(began, &mut place, context);
         while let Some(_probing) = poll_fn(&mut turn).await {
             // That is quicker than a prober. Nobody shares it, so the reader may be dropped.
-            if !Box::pin(self.probe()).await {
+            let engine = self.clone();
+            if !OwnTrip::new(&self.runtime, async move { engine.probe().await }).await {
                 return false;
             }
         }
