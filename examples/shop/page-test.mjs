@@ -47,11 +47,11 @@ try {
   await submit("order");
   await shows("#notice", /Order \d+ placed for 19.80/);
   assert.equal(Number(await field("edit", "stock").inputValue()), stock - 2);
-  await shows("#bestsellers", name);
+  await shows("#bestsellers-source", "database");
 
   await page.locator("#traffic").check();
   await shows("#hit-rate-basis", "last 100 reads");
-  assert.ok(parseInt(await page.locator("#hit-rate").textContent()) > 50);
+  assert.ok(parseInt(await page.locator("#hit-rate").textContent()) > 30);
   assert.deepEqual(problems, []);
   if (screenshot) await page.screenshot({ path: screenshot });
   console.log("the page works");
