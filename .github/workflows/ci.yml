@@ -24,7 +24,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       # The oldest Rust that the crates claim to build on.
-      - run: rustup toolchain install 1.94.0 --profile default && rustup default 1.94.0
+      - run: rustup toolchain install 1.95.0 --profile default && rustup default 1.95.0
       - run: scripts/check-packages
 
   page:

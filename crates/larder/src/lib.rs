@@ -53,7 +53,7 @@
 //! traits, only [`KeyPart`](trait@KeyPart) and [`CachedRepository`] are yours to implement.
 //!
 //! Your program must use the same major versions of sqlx (0.9), serde and, to receive metrics,
-//! `metrics` (0.25). The oldest supported Rust is that of sqlx.
+//! `metrics` (0.25). It takes Rust 1.95, which a minor release may raise.
 
 #[cfg(doctest)]
 mod guides;
