@@ -73,6 +73,8 @@ async fn a_stall_opens_the_breaker_although_each_reader_gives_up_before_the_dead
     for local_capacity in [0, 1 << 24] {
         let proxy = world.redis.proxy().await;
         let cache = cache_at(&proxy.redis_url()).redis_timeout(DEADLINE);
+        // A flush would meet the deadline too.
+        let cache = cache.flush_interval(Duration::from_secs(3600));
         let cache = cache.local_capacity(local_capacity).build().await.unwrap();
         let node = Db::builder(world.database.pool(2).await, cache).outbox(false);
         let node = node.build().await.unwrap();
