@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use larder::Origin;
+use larder::{Db, Origin};
 use larder_tests::world::{Product, World};
-use larder_tests::{eventually, in_time};
+use larder_tests::{Proxy, eventually, in_time};
 use sqlx::{Postgres, Sqlite};
 
 use crate::faults::scene::more_products;
@@ -15,14 +15,20 @@ use crate::shortcuts::{price, set_price, traced, without_outbox};
 
 const PROBE: &str = "larder:test:p:";
 
-#[tokio::test]
-async fn a_reader_that_is_too_late_for_a_probe_does_not_wait_for_its_answer() {
-    let world = World::<Sqlite>::new().await;
+/// A checked node that has product 1 cached, and its proxy with nothing recorded yet.
+async fn warm_behind_proxy(world: &World<Sqlite>) -> (Db<Sqlite>, Proxy) {
     let proxy = world.redis.proxy().await;
     let cache = World::<Sqlite>::cache_at(&proxy.redis_url());
     let db = without_outbox(world.database.pool(2).await, cache).await;
     price(&db, 1).await;
     proxy.clear_recording();
+    (db, proxy)
+}
+
+#[tokio::test]
+async fn a_reader_that_is_too_late_for_a_probe_does_not_wait_for_its_answer() {
+    let world = World::<Sqlite>::new().await;
+    let (db, proxy) = warm_behind_proxy(&world).await;
     let answer = proxy.hold_reply(":0\r\n");
     let mut reads = Vec::new();
     for probes in 1..=3 {
@@ -72,11 +78,7 @@ async fn with_no_local_tier_a_batch_that_travels_in_halves_keeps_its_order() {
 #[tokio::test]
 async fn a_crowd_of_readers_outlives_the_one_that_probed_alone() {
     let world = World::<Sqlite>::new().await;
-    let proxy = world.redis.proxy().await;
-    let cache = World::<Sqlite>::cache_at(&proxy.redis_url());
-    let db = without_outbox(world.database.pool(2).await, cache).await;
-    price(&db, 1).await;
-    proxy.clear_recording();
+    let (db, proxy) = warm_behind_proxy(&world).await;
     let answer = proxy.hold_reply(":0\r\n");
     let mut alone = Box::pin(price(&db, 1));
     assert!((&mut alone).now_or_never().is_none());
