@@ -51,9 +51,10 @@ unprivileged() {
 # A server that finds its port taken exits, and is started again on another.
 random_port() { echo $((30000 + RANDOM % 2700)); }
 
-# start_postgres FOLDER: exports LARDER_TEST_POSTGRES.
+# start_postgres FOLDER [VARIABLE]: exports its URL, by default as LARDER_TEST_POSTGRES.
 start_postgres() {
-    local home=$1/postgres port
+    local variable=${2:-LARDER_TEST_POSTGRES} port
+    local home=$1/$variable
     mkdir "$home" || return 1
     if is_root; then chown nobody "$home"; fi
     if unprivileged initdb --no-sync --auth=trust --username=postgres --encoding=UTF8 --locale=C \
@@ -62,7 +63,7 @@ start_postgres() {
             port=$(random_port)
             if unprivileged env LC_ALL=C pg_ctl start --wait --silent -D "$home/data" -l "$home/log" -o \
                 "-h 127.0.0.1 -p $port -k '' -c max_connections=500 -c fsync=off -c full_page_writes=off"; then
-                export LARDER_TEST_POSTGRES="postgres://postgres@127.0.0.1:$port/postgres?sslmode=disable"
+                export "$variable=postgres://postgres@127.0.0.1:$port/postgres?sslmode=disable"
                 say "Postgres is on port $port"
                 return 0
             fi
@@ -120,9 +121,11 @@ stop_mariadb() {
 
 # stop_servers FOLDER: stops what was started in FOLDER and removes it.
 stop_servers() {
-    if [ -f "$1/postgres/data/postmaster.pid" ]; then
-        unprivileged pg_ctl stop --silent --mode=immediate -D "$1/postgres/data" || true
-    fi
+    local data
+    for data in "$1"/LARDER_TEST_POSTGRES*/data; do
+        [ -f "$data/postmaster.pid" ] || continue
+        unprivileged pg_ctl stop --silent --mode=immediate -D "$data" || true
+    done
     stop_mariadb "$1"
     rm -rf "$1"
 }
@@ -139,4 +142,34 @@ use_servers() {
     trap 'exit 143' TERM
     [ -n "${LARDER_TEST_POSTGRES:-}" ] || start_postgres "$servers_folder" || return 1
     [ -n "${LARDER_TEST_MYSQL:-}" ] || start_mariadb "$servers_folder" || return 1
+}
+
+# Prints the folder of Postgres 18's programs, installing them if need be. Few systems have them yet.
+postgres_18_folder() {
+    # Not in the home folder, which `nobody` cannot enter.
+    local own folder
+    own=/var/tmp/larder-postgres-18-$(id -u)
+    for folder in /usr/lib/postgresql/18/bin /opt/homebrew/opt/postgresql@18/bin /usr/local/opt/postgresql@18/bin; do
+        if [ -x "$folder/initdb" ]; then echo "$folder" && return 0; fi
+    done
+    if [ -O "$own" ] && [ -x "$own/bin/initdb" ]; then
+        echo "$own/bin"
+    elif have micromamba; then
+        say "installing Postgres 18 from conda-forge in $own"
+        micromamba create --yes --quiet --prefix "$own" --channel conda-forge postgresql=18 >&2 && echo "$own/bin"
+    elif have brew; then
+        say "installing with Homebrew: postgresql@18"
+        brew install postgresql@18 >&2 && echo "$(brew --prefix postgresql@18)/bin"
+    else
+        say "install Postgres 18 or micromamba, or set LARDER_TEST_POSTGRES_18, and run again"
+        return 1
+    fi
+}
+
+# After `use_servers`: starts a Postgres that has virtual generated columns, unless its URL is set.
+use_postgres_18() {
+    local folder
+    [ -z "${LARDER_TEST_POSTGRES_18:-}" ] || return 0
+    folder=$(postgres_18_folder) || return 1
+    PATH=$folder:$PATH start_postgres "$servers_folder" LARDER_TEST_POSTGRES_18
 }

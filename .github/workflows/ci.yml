@@ -16,6 +16,8 @@ jobs:
       - uses: actions/checkout@v4
       # The snapshots of compile errors quote this release's wording.
       - run: rustup toolchain install 1.95.0 --profile default && rustup default 1.95.0
+      # For Postgres 18.
+      - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run
 
   packages:

@@ -79,3 +79,17 @@ async fn a_row_that_does_not_decode_fails_its_own_load_alone() {
         in_time("all are answered", reads).await.into_iter().map(|row| Some(row.ok()??.price));
     assert_eq!(Vec::from_iter(prices), [Some(100), None, Some(300), Some(400)]);
 }
+
+#[tokio::test]
+async fn invalidating_what_is_known_takes_no_connection() {
+    let world = World::<Sqlite>::new().await;
+    let db = World::node_on(world.database.pool(1).await, world.cache()).await;
+    price(&db, 1).await;
+    let _only_connection = db.pool().acquire().await.unwrap();
+    let (products, cached) = (db.repo::<Product>(), db.cached_only().repo::<Product>());
+    products.invalidate(1).await.unwrap();
+    assert!(cached.get(1).await.unwrap_err().is_not_cached());
+    assert!(
+        db.invalidate_model::<Product>().await.unwrap().guards().any(|it| it.starts_with("T:"))
+    );
+}

@@ -3,13 +3,11 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
-use std::time::Duration;
 
 use larder::Db;
 use larder_tests::world::{Product, World};
 use larder_tests::{Backend, Proxy, each_database, in_time};
-use sqlx::mysql::MySqlPoolOptions;
-use sqlx::{Connection, Database, MySql, Pool, Postgres, Sqlite};
+use sqlx::{Database, MySql, Pool, Postgres, Sqlite};
 
 use crate::shortcuts::{hook, price, set_price, without_outbox};
 
@@ -209,28 +207,4 @@ async fn a_commit_that_is_dropped_at_any_round_trip_still_invalidates() {
         assert!(ran.await);
         assert_eq!(price(&reader, 1).await, trip);
     }
-}
-
-#[tokio::test]
-async fn a_mysql_pool_with_the_documented_check_survives_a_write_dropped_as_it_is_prepared() {
-    let world = World::<MySql>::new().await;
-    let proxy = world.database.proxy().await;
-    let options = world.database.pool_through(&proxy, 1).await.connect_options();
-    let pool = MySqlPoolOptions::new().max_connections(1).after_release(|connection, _| {
-        Box::pin(async move {
-            let ping = tokio::time::timeout(Duration::from_secs(1), connection.ping()).await;
-            ping.map_err(|_| sqlx::Error::PoolTimedOut)?.map(|()| true)
-        })
-    });
-    let db = without_outbox(pool.connect_lazy_with((*options).clone()), world.cache()).await;
-    price(&db, 1).await;
-
-    let prepare = proxy.hold_request("FOR UPDATE");
-    tokio::select! {
-        () = set_price(&db, 1, 101) => panic!("the write was not held"),
-        () = prepare.held() => {}
-    }
-    prepare.release();
-    in_time("the pool has a connection again", set_price(&db, 1, 102)).await;
-    assert_eq!(price(&db, 1).await, 102);
 }

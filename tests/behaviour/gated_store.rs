@@ -99,6 +99,10 @@ impl Store for Gated<Arc<dyn Store>> {
         self.0.lock(locks, owner, life).await
     }
 
+    async fn renew(&self, locks: Vec<String>, owner: u64, life: Duration) -> Result<(), Fault> {
+        self.0.renew(locks, owner, life).await
+    }
+
     async fn fill(&self, fill: Fill) -> Result<(), Fault> {
         self.0.fill(fill).await
     }

@@ -18,7 +18,10 @@ async fn assert_works(to: &Topology) {
     assert_eq!(client.token(&row(1)).await, Some(token));
     client.lock(vec![Lock { name: "a".into(), entry: "a".into() }], 1, LIFE).await.unwrap();
     let (entries, extend) = (vec![("a".into(), vec![1], LIFE)], vec![(row(1), LIFE)]);
-    client.fill(Fill { entries, extend, unlock: vec!["a".into()], owner: 1 }).await.unwrap();
+    client
+        .fill(Fill { entries, extend, unlock: vec!["a".into()], owner: 1, ..Fill::default() })
+        .await
+        .unwrap();
     client.delete(&row(1)).await;
     assert_eq!(client.messages().await, ["r:t:id:1"]);
 }

@@ -79,3 +79,27 @@ each_database!(
         assert_eq!(price(&db, 1).await, 101);
     }
 );
+
+#[tokio::test]
+async fn the_limit_on_rows_counts_across_savepoints_but_not_those_rolled_back() {
+    let world = World::<sqlx::Sqlite>::new().await;
+    let db = world.in_process_node().await;
+    for (kept, is_wide) in [(2, false), (3, true)] {
+        let mut tx = db.begin().await.unwrap();
+        for round in 0..4 {
+            let mut savepoint = tx.savepoint().await.unwrap();
+            for at in 0..400 {
+                savepoint
+                    .insert(&Product::new(&format!("{kept} {round} {at}"), 3, 1))
+                    .await
+                    .unwrap();
+            }
+            if round >= 4 - kept {
+                savepoint.commit().await.unwrap();
+            }
+        }
+        let committed = tx.commit().await.unwrap();
+        assert_eq!(committed.guards().any(|name| name.starts_with("T:")), is_wide);
+        assert!(committed.guards().filter(|name| name.contains(":id:")).count() <= 1_000);
+    }
+}

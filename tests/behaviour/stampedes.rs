@@ -19,7 +19,7 @@ larder::cache_key! {
 }
 
 /// No lock or wait runs out, so a test that would need one to hangs and fails.
-fn patient(cache: CacheBuilder) -> CacheBuilder {
+pub fn patient(cache: CacheBuilder) -> CacheBuilder {
     cache.lock_time(Duration::from_secs(600)).load_wait(Duration::from_secs(600))
 }
 

@@ -295,7 +295,8 @@ fn a_derived_key_part_has_its_fields_kind_only_if_transparent() {
 
 #[test]
 fn a_row_is_read_back_from_its_columns() {
-    let columns = codec::encode_columns(&Entry { scratch: Scratch(9), ..entry() });
+    let row = Entry { scratch: Scratch(9), ..entry() };
+    let columns = (0..Entry::model().columns.len()).map(|at| codec::encode_column(&row, at));
     assert_eq!(columns.len(), 8);
     // MessagePack's header for an array of eight.
     let bytes = [vec![0x98], columns.into_iter().flatten().flatten().collect()].concat();

@@ -7,12 +7,14 @@
 //! | Redis | [`RedisServer`], [`SentinelGroup`], [`RedisCluster`] |
 //! | Nodes on a database with a few products | [`world::World`] |
 //! | A slow, cut or watched link | [`Proxy`] |
+//! | What was logged | [`Log`] |
 //! | An order of events | [`Gate`], [`Hold`], [`eventually`], [`in_time`] |
 //!
 //! Everything stops and cleans up when dropped, and panics when it cannot do as asked.
 
 mod database;
 mod gate;
+mod log;
 mod port;
 mod process;
 mod proxy;
@@ -22,6 +24,7 @@ pub mod world;
 
 pub use database::{Backend, PgBouncer, PostgresServer, TestDatabase};
 pub use gate::Gate;
+pub use log::Log;
 pub use port::Port;
 pub use proxy::{Hold, Proxy};
 pub use redis_servers::{

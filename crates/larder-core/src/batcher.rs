@@ -86,11 +86,18 @@ impl<W: Work> Batcher<W> {
         let since = Instant::now();
         if self.load.fetch_add(weight, Ordering::Relaxed) == 0 || weight >= OWN_TRIP_WEIGHT {
             let batcher = self.clone();
-            let trip = OwnTrip::new(&self.runtime, async move {
+            let trip = async move {
                 let _load = Load(&batcher.load, weight);
                 batcher.work.run(vec![call], since).await
-            });
-            return trip.await?.pop().ok_or_else(|| Fault::Lost("a call got no answer".into()));
+            };
+            // A large trip takes room that others wait for, so it must end even if its caller is
+            // not polled for a while.
+            let answers = if weight >= OWN_TRIP_WEIGHT {
+                self.runtime.spawn(trip).await.map_err(|error| Fault::Lost(error.to_string()))?
+            } else {
+                OwnTrip::new(&self.runtime, trip).await
+            };
+            return answers?.pop().ok_or_else(|| Fault::Lost("a call got no answer".into()));
         }
         let (caller, answer) = oneshot::channel();
         let waiting = {

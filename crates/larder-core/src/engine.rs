@@ -1,8 +1,11 @@
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
@@ -13,7 +16,7 @@ use crate::gate::{Closure, Gate};
 use crate::guard::Guard;
 use crate::local::Local;
 use crate::policy::Policy;
-use crate::read::{Flights, Turns};
+use crate::read::{Flights, Retries, Turns};
 use crate::remote::{Drain, PROBERS, Remote, Trust};
 use crate::settings::EngineSettings;
 use crate::stats::{Stats, Tallies};
@@ -35,11 +38,17 @@ pub struct Engine {
     pub(crate) trust: Trust,
     pub(crate) local: Option<Local>,
     pub(crate) remote: Option<Remote>,
-    pub(crate) flights: Flights,
+    pub(crate) loads: Flights,
+    pub(crate) lookups: Flights,
+    pub(crate) retries: Retries,
     pub(crate) turns: Turns,
     pub(crate) tallies: Tallies,
+    /// The types that have been warned about for values that stay out of Redis.
+    pub(crate) kept_from_redis: Mutex<HashSet<&'static str>>,
     /// Where the background tasks run, which may outlive a caller's runtime.
     pub(crate) runtime: Handle,
+    /// Finishes when that runtime shuts down.
+    on_runtime: JoinHandle<()>,
     work: TaskTracker,
     stop: CancellationToken,
 }
@@ -78,10 +87,14 @@ impl Engine {
             },
             local,
             remote: connector.map(Remote::new),
-            flights: Flights::default(),
+            loads: Flights::default(),
+            lookups: Flights::default(),
+            retries: Retries::new(),
             turns: Turns::new(settings.max_loads),
             tallies: Tallies::default(),
+            kept_from_redis: Mutex::default(),
             runtime: Handle::current(),
+            on_runtime: tokio::spawn(stop.clone().cancelled_owned()),
             work: TaskTracker::new(),
             stop: stop.clone(),
             settings,
@@ -162,9 +175,12 @@ impl Engine {
         }
     }
 
-    /// Runs a task for as long as the engine lives.
+    /// Runs a task for as long as the engine lives, on its runtime: the caller's may end sooner.
     pub fn spawn_service(&self, service: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(service));
+        // An in-process cache can outlive the runtime that built it, as one that tests share does.
+        let callers = self.on_runtime.is_finished().then(Handle::try_current).and_then(Result::ok);
+        let runtime = callers.as_ref().unwrap_or(&self.runtime);
+        runtime.spawn(self.stop.clone().run_until_cancelled_owned(service));
     }
 
     /// The tasks that [`finish`](Self::finish) waits for.

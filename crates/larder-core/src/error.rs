@@ -142,10 +142,16 @@ impl Error {
         const SQLITE_BUSY: u8 = 5;
         const SQLITE_LOCKED: u8 = 6;
         let Some(error) = self.of_database() else { return false };
+        // Most of these share one SQLSTATE with unrelated errors, and messages follow `lc_messages`.
+        #[cfg(feature = "mysql")]
+        if let Some(error) = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
+            // A row that changed under a snapshot, a lock timeout, three kinds of deadlock, a
+            // conflict in group replication, and NOWAIT.
+            const CONFLICTS: [u16; 7] = [1020, 1205, 1213, 1614, 3058, 3101, 3572];
+            return CONFLICTS.contains(&error.number());
+        }
         match error.code().as_deref() {
             Some("40001" | "40P01" | "55P03") => true,
-            // MySQL has no SQLSTATE of its own for a lock timeout.
-            Some("HY000") => error.message().contains("try restarting transaction"),
             // Shorter than any SQLSTATE. The low byte is SQLite's primary code.
             Some(code) if code.len() < 5 => {
                 matches!(

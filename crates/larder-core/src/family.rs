@@ -2,11 +2,10 @@
 
 use std::sync::OnceLock;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
+use crate::codec::Comparer;
 use crate::guard::{Guard, GuardsByKey};
 use crate::key::{KeyKind, KeyText};
+use crate::macro_support::CacheValue;
 use crate::policy::Policy;
 use crate::space::Space;
 
@@ -30,8 +29,14 @@ pub trait Tag: Send + Sync + 'static {
     note = "declare it with a value type: `larder::cache_key! {{ Name -> Value = \"name\"; }}`"
 )]
 pub trait CacheKey: Tag {
-    /// What is cached under the key.
-    type Value: Serialize + DeserializeOwned + Send + Sync + 'static;
+    /// What is cached under the key. It is `Serialize + DeserializeOwned`.
+    type Value: CacheValue<Self::HasSerde> + Send + Sync + 'static;
+
+    #[doc(hidden)]
+    type HasSerde;
+
+    #[doc(hidden)]
+    const COMPARER: Comparer<Self::Value>;
 }
 
 /// All the keys of one template.

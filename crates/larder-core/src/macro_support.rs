@@ -1,11 +1,14 @@
 //! What generated code calls. Most of these traits exist so that a field of the wrong type gets
 //! a compile error that names the fix.
 
+use std::marker::PhantomData;
+
 use serde::de::{DeserializeOwned, SeqAccess};
 use serde::{Serialize, Serializer};
 
-use crate::codec::{next_column, next_nullable, serialize_nullable};
+use crate::codec::{next_column, next_nullable, serialize_column, serialize_nullable};
 use crate::family::{Family, Tag};
+use crate::key::{KeyKind, KeyPart, KeyText};
 
 type BoxDynError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -32,7 +35,7 @@ pub trait Cacheable: Sized {
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + DeserializeOwned> Cacheable for T {
     fn write<S: Serializer>(column: &Self, out: S) -> Result<S::Ok, S::Error> {
-        column.serialize(out)
+        serialize_column(column, out)
     }
 
     fn write_nullable<S: Serializer>(column: &Option<Self>, out: S) -> Result<S::Ok, S::Error> {
@@ -47,6 +50,45 @@ impl<T: Serialize + DeserializeOwned> Cacheable for T {
         next_nullable(columns)
     }
 }
+
+/// The value of a key, where `Has` says whether it implements serde's traits.
+///
+/// If it does not, no impl matches. rustc then reports this trait, and not each of those.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be cached",
+    label = "needs `serde::Serialize` and `serde::Deserialize`",
+    note = "derive both for a type of your own, or turn on the `serde` feature of its crate"
+)]
+pub trait CacheValue<Has>: Serialize + DeserializeOwned {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned> CacheValue<HasSerde<true>> for T {}
+
+/// See [`CacheValue`].
+#[derive(Debug)]
+pub struct HasSerde<const YES: bool>;
+
+/// The [`KeyPart`] of a field's type. For a type that is none, the items are those of [`NotKey`].
+#[derive(Debug)]
+pub struct KeyField<T>(PhantomData<T>);
+
+impl<T: KeyPart> KeyField<T> {
+    /// See [`KeyPart::KIND`].
+    pub const KIND: KeyKind = T::KIND;
+    /// See [`KeyPart::spell`].
+    pub const SPELL: fn(&T, &mut KeyText) = T::spell;
+}
+
+/// Never runs: the bound on the id, lookup or key has failed the build. This keeps rustc from
+/// reporting the same mistake at each use of the field.
+pub trait NotKey<T> {
+    /// A placeholder.
+    const KIND: KeyKind = KeyKind::Opaque;
+    /// A placeholder.
+    const SPELL: fn(&T, &mut KeyText) = |_, _| {};
+}
+
+impl<T> NotKey<T> for KeyField<T> {}
 
 /// A key or tag with `N` arguments, whose types are the tuple `A`.
 #[diagnostic::on_unimplemented(

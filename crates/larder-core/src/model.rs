@@ -1,6 +1,6 @@
 //! The description of a model: what `derive(Cached)` expands to.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::{DeserializeOwned, SeqAccess};
 use serde::{Serialize, Serializer};
@@ -99,6 +99,8 @@ pub struct Column {
     pub role: Role,
     /// `#[sqlx(default)]`: the table need not have it.
     pub optional: bool,
+    /// Whether the field is an `Option`.
+    pub nullable: bool,
 }
 
 /// Who writes a column.
@@ -192,6 +194,11 @@ pub fn index_space<M: Cached>(index: &'static Index) -> &'static Space {
         let shape = format!("{} {name} {columns:?} {order:?}", model.shape());
         Space::of_values::<Vec<Member<M>>>(name, &shape, model.policy)
     })
+}
+
+/// For the rows under the values of an index, where one query has to give them all.
+pub fn index_rows_space<M: Cached>(index: &'static Index) -> Space {
+    Space::uncached::<Vec<Arc<M>>>(index.name)
 }
 
 /// Spells some columns of a row as a key.

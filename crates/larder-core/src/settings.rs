@@ -89,7 +89,7 @@ pub struct EngineSettings {
     pub max_value_size: usize,
     /// Loads that run at once on this node.
     pub max_loads: usize,
-    /// How long a lock on a load lasts.
+    /// How long a load keeps renewing its lock.
     pub lock_time: Duration,
     /// How long a read waits for a load that is not its own, or for its turn to load.
     pub load_wait: Duration,
@@ -114,7 +114,7 @@ impl EngineSettings {
             max_value_size: 4 * MEBIBYTE,
             // Above the size of most pools, so it binds only when misses pile up.
             max_loads: 128,
-            // Outlasts nearly every query, yet a dead holder is not missed for long.
+            // Outlasts nearly every query, yet a load that hangs is not waited for long.
             lock_time: Duration::from_secs(3),
             // Half of sqlx's default wait for a connection.
             load_wait: Duration::from_secs(15),

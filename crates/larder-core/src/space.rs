@@ -3,24 +3,29 @@ use std::hash::{Hash, Hasher};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use crate::codec::Codec;
 use crate::key::KeyText;
 use crate::model::Cached;
 use crate::policy::Policy;
+use crate::wire;
 
 /// The entries that hold one type and are told apart by a key: the rows of a model, the values
 /// of an index, the keys of a family.
 #[derive(Clone, Debug)]
 pub struct Space {
     pub(crate) label: &'static str,
-    /// Names the space in Redis. Releases whose types differ get different ones.
+    /// Of its values, for warnings.
+    pub(crate) type_name: &'static str,
+    /// Names the space in Redis. Releases whose types or formats differ get different ones.
     fingerprint: String,
     /// Names the space in this process, where it also tells apart types of the same name.
     pub(crate) id: u64,
     pub(crate) codec: Codec,
     pub(crate) policy: Policy,
+    /// If not, its loads are still capped, shared and counted.
+    pub(crate) is_cached: bool,
 }
 
 impl Space {
@@ -36,12 +41,18 @@ impl Space {
         Self::new::<M>(label, shape, policy, Codec::of_row::<M>())
     }
 
+    pub(crate) fn uncached<T: 'static>(label: &'static str) -> Self {
+        Self { is_cached: false, ..Self::new::<T>(label, label, Policy::new(), Codec::NONE) }
+    }
+
     fn new<T: 'static>(label: &'static str, shape: &str, policy: Policy, codec: Codec) -> Self {
-        let fingerprint = xxh3_64([type_name::<T>(), " ", shape].concat().as_bytes());
+        let type_name = type_name::<T>();
+        let named = [type_name, " ", shape].concat();
+        let fingerprint = xxh3_64_with_seed(named.as_bytes(), wire::FORMAT.into());
         let mut id = Xxh3::new();
         (fingerprint, TypeId::of::<T>()).hash(&mut id);
         let fingerprint = format!("{fingerprint:016x}");
-        Self { label, fingerprint, id: id.finish(), codec, policy }
+        Self { label, type_name, fingerprint, id: id.finish(), codec, policy, is_cached: true }
     }
 
     pub(crate) fn entry_name(&self, key: &KeyText) -> String {

@@ -42,7 +42,7 @@ pub struct Stats {
     pub failed_loads: u64,
     /// Those that renewed an entry in the background.
     pub background_loads: u64,
-    /// Values returned uncached because they were too large or did not serialize.
+    /// Values that were too large to cache, or stayed out of Redis because serde might alter them.
     pub uncacheable: u64,
 }
 

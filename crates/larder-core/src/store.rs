@@ -75,6 +75,10 @@ pub struct Lock {
     pub entry: String,
 }
 
+/// Holds a lock for a moment after a load that left no entry. The next load would probably fail as
+/// well, so nodes that took turns would each add its time to the others' wait.
+pub const ABANDONED: u64 = 0;
+
 /// The answer to [`Store::lock`] for one lock.
 #[derive(Debug)]
 pub struct Claim {
@@ -93,6 +97,8 @@ pub struct Fill {
     pub extend: Vec<(Guard, Duration)>,
     /// Locks to release after the entries are stored, if `owner` still holds them.
     pub unlock: Vec<String>,
+    /// Likewise, but these pass to [`ABANDONED`].
+    pub abandon: Vec<String>,
     /// Who took those locks.
     pub owner: u64,
 }
@@ -111,6 +117,9 @@ pub trait Store: Send + Sync + 'static {
     async fn lock(&self, locks: Vec<Lock>, owner: u64, life: Duration)
     -> Result<Vec<Claim>, Fault>;
 
+    /// Makes the locks that `owner` still holds expire after `life`.
+    async fn renew(&self, locks: Vec<String>, owner: u64, life: Duration) -> Result<(), Fault>;
+
     /// Stores entries, extends guards and releases locks. Locks are released even if storing is refused.
     async fn fill(&self, fill: Fill) -> Result<(), Fault>;
 
@@ -120,7 +129,7 @@ pub trait Store: Send + Sync + 'static {
     /// Returns once every message published before the call has reached the listener.
     async fn probe(&self) -> Result<(), Fault>;
 
-    /// The address of the primary, if there is just one.
+    /// The `run_id` of the primary, if there is just one. An address may stay through a failover.
     fn primary(&self) -> Option<&str> {
         None
     }

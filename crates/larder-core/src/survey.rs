@@ -70,7 +70,7 @@ impl Walk {
 }
 
 #[derive(Debug)]
-struct Unserializable;
+pub(crate) struct Unserializable;
 
 impl fmt::Display for Unserializable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! An entry as Redis holds it, format 1. Anything that does not parse is a miss.
+//! An entry as Redis holds it, format 2. Anything that does not parse is a miss.
 
 use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
@@ -9,7 +9,7 @@ use crate::clock::{Clock, Moment, between, nanos};
 use crate::entry::{Life, Seen};
 use crate::store::Token;
 
-const FORMAT: u8 = 1;
+pub(crate) const FORMAT: u8 = 2;
 
 const NOT_FOUND: u8 = 0;
 const PLAIN: u8 = 1;

@@ -78,3 +78,22 @@ pub(crate) fn one_or_tuple(parts: impl IntoIterator<Item: ToTokens>) -> TokenStr
 pub(crate) fn blame(tokens: &impl syn::spanned::Spanned) -> Span {
     Span::call_site().located_at(tokens.span())
 }
+
+/// A `Comparer` with whichever of `PartialEq` and `Debug` the type has.
+pub(crate) fn comparer(ty: &Type) -> TokenStream {
+    quote!({
+        use ::larder::__private::WithoutTraits as _;
+        ::larder::__private::Comparer {
+            equal: ::larder::__private::Traits::<#ty>::EQUAL,
+            print_alike: ::larder::__private::Traits::<#ty>::PRINT_ALIKE,
+        }
+    })
+}
+
+/// An item of `KeyField`, which is the type's `KeyPart` without a second error if it has none.
+pub(crate) fn key_field(ty: &Type, item: TokenStream) -> TokenStream {
+    quote!({
+        use ::larder::__private::NotKey as _;
+        ::larder::__private::KeyField::<#ty>::#item
+    })
+}

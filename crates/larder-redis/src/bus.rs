@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use futures_util::future::try_join;
 use redis::{Client, ConnectionInfo, Pipeline, PushInfo, PushKind, Value};
 use tokio::time::Instant;
 
@@ -50,7 +51,16 @@ impl Bus {
         let keys = &self.generation.keys;
         let mut probe = Pipeline::with_capacity(2);
         probe.add_command(keys.probe_beside(keys.channel().as_bytes()));
-        let replies = self.link.send_checked(&mut probe, Instant::now()).await?;
+        // The bus vouches for nothing once the commands go to another server.
+        let commands = async {
+            match shards {
+                Shards::One(shard) => shard.data.keep_checked().await,
+                #[cfg(feature = "cluster")]
+                Shards::Cluster(_) => Ok(()),
+            }
+        };
+        let (replies, ()) =
+            try_join(self.link.send_checked(&mut probe, Instant::now()), commands).await?;
         if self.link.incarnation() != self.link.origin {
             return Err(self.generation.cut("Redis began a new replication history".into()));
         }

@@ -136,7 +136,7 @@ impl Connector for RedisConnector {
                 (Shards::Cluster(cluster.into()), bus)
             }
         };
-        let store = RedisStore::new(Router { generation, shards }, bus, owner)?;
+        let store = RedisStore::new(Router::new(generation, shards), bus, owner)?;
         store.rehearse().await?;
         Ok(Arc::new(store))
     }

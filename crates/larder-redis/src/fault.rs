@@ -20,12 +20,13 @@ pub(crate) fn of_client(server: &dyn std::fmt::Display, error: &RedisError) -> F
         // Its text quotes the bytes that were received.
         (ErrorKind::Parse, _) => Fault::Lost(format!("{server} does not answer as Redis does")),
         (_, Some(code)) => of_code(code, error.detail().unwrap_or_default()),
-        _ => match format!("cannot reach Redis at {server}: {error}") {
-            cause if cause.contains("certificate") || cause.contains("tls-rustls-insecure") => {
-                Fault::Unusable(cause)
-            }
-            cause => Fault::Lost(cause),
-        },
+        _ => {
+            // The client's own words decide, since the server may be named anything.
+            let error = error.to_string();
+            let is_tls = error.contains("certificate") || error.contains("tls-rustls-insecure");
+            let cause = format!("cannot reach Redis at {server}: {error}");
+            if is_tls { Fault::Unusable(cause) } else { Fault::Lost(cause) }
+        }
     }
 }
 
@@ -87,5 +88,18 @@ pub(crate) fn refused_or_lost(fault: Fault) -> Fault {
     match fault {
         Fault::Unusable(cause) => Fault::Lost(cause),
         fault => fault,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn the_name_of_a_server_does_not_make_its_absence_a_fault_of_tls() {
+        let refused = RedisError::from(io::Error::from(io::ErrorKind::ConnectionRefused));
+        assert!(matches!(of_client(&"certificate-cache:6379", &refused), Fault::Lost(_)));
     }
 }

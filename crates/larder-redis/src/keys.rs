@@ -3,7 +3,8 @@
 //! | Name | Holds |
 //! |---|---|
 //! | `larder:<namespace>:g1:<guard>` | the incarnation and the token, 8 big-endian bytes each |
-//! | `larder:<namespace>:e:<entry>` | the entry |
+//! | `larder:<namespace>:e:<entry>` | the entry, or the size of a large one |
+//! | `larder:<namespace>:b:<entry>` | a large entry |
 //! | `larder:<namespace>:l:<lock>` | its owner, 8 big-endian bytes |
 //! | `larder:<namespace>:w1:<buffer>` | the writes that wait for one column |
 //! | `larder:<namespace>:p:{<name>}` | nothing: probes delete it, in the slot of `<name>` |
@@ -20,6 +21,7 @@ use redis::{Cmd, RedisWrite, ToRedisArgs};
 pub(crate) struct Keys {
     guards: String,
     entries: String,
+    large_entries: String,
     locks: String,
     buffers: String,
     probes: String,
@@ -31,6 +33,7 @@ impl Keys {
         Self {
             guards: format!("larder:{namespace}:g1:"),
             entries: format!("larder:{namespace}:e:"),
+            large_entries: format!("larder:{namespace}:b:"),
             locks: format!("larder:{namespace}:l:"),
             buffers: format!("larder:{namespace}:w1:"),
             probes: format!("larder:{namespace}:p:"),
@@ -45,6 +48,11 @@ impl Keys {
 
     pub fn entry<'a>(&'a self, name: &'a (impl AsRef<[u8]> + ?Sized)) -> Key<'a> {
         Key { prefix: &self.entries, name: name.as_ref() }
+    }
+
+    /// Where the entry under this key is if it is large.
+    pub fn large<'a>(&'a self, entry: Key<'a>) -> Key<'a> {
+        Key { prefix: &self.large_entries, ..entry }
     }
 
     pub fn lock<'a>(&'a self, name: &'a str) -> Key<'a> {

@@ -11,14 +11,17 @@ mod fault;
 mod generation;
 mod incarnation;
 mod keys;
+mod large;
 mod link;
 mod read;
+mod reply;
 mod router;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod shard;
 mod store;
 mod url;
+mod window;
 mod write;
 
 pub use connector::{RedisConnector, Topology};

@@ -39,7 +39,8 @@ pub(crate) struct Link {
     connection: MultiplexedConnection,
     address: ConnectionAddr,
     generation: Arc<Generation>,
-    run_id: String,
+    /// The server that the connection reached when it opened, as all others of its shard did.
+    pub run_id: String,
     /// Whether the incarnation includes the cluster epoch.
     with_epoch: bool,
     incarnation: AtomicU64,
@@ -112,6 +113,12 @@ impl Link {
         Ok(replies)
     }
 
+    /// Checks a connection that has been idle, since it may have moved meanwhile.
+    pub async fn keep_checked(&self) -> Outcome<()> {
+        let checked = *self.checked.lock();
+        if checked.elapsed() > CHECK_LASTS { Box::pin(self.recheck(checked)).await } else { Ok(()) }
+    }
+
     /// Reads the incarnation again, unless that has been done after `since`.
     pub async fn recheck(&self, since: Instant) -> Outcome<()> {
         if *self.checked.lock() <= since {
@@ -126,15 +133,20 @@ impl Link {
         since: Instant,
     ) -> Outcome<Vec<Value>> {
         let asked = commands.len();
-        commands.cmd("INFO").arg("replication");
+        commands.cmd("INFO").arg("server").arg("replication");
         if self.with_epoch {
             commands.cmd("CLUSTER").arg("INFO");
         }
         let sent = Instant::now();
         let mut replies = self.send(commands, since).await?;
-        let replication = Info::new(replies.get(asked).ok_or_else(fault::unexpected)?)?;
+        let info = Info::new(replies.get(asked).ok_or_else(fault::unexpected)?)?;
+        // A proxy can move an open connection. It would then be apart from the bus or the commands.
+        if info.field("run_id")? != self.run_id {
+            let cause = format!("a connection to {} moved to another Redis server", self.address);
+            return Err(self.generation.cut(cause));
+        }
         let cluster = replies.get(asked + 1).map(Info::new).transpose()?;
-        let incarnation = Incarnation::of(&self.run_id, replication, cluster)?;
+        let incarnation = Incarnation::of(&self.run_id, info, cluster)?;
         let mut checked = self.checked.lock();
         if *checked <= sent {
             self.incarnation.store(incarnation.0, Ordering::Release);

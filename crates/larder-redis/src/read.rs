@@ -3,16 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use foldhash::fast::RandomState;
 use larder_core::batcher::{Batcher, TRIP_WEIGHT, Work};
 use larder_core::store::{Found, Names};
-use redis::Value;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use crate::fault::{self, Outcome};
 use crate::keys::Key;
+use crate::reply::{bytes_of, values_of};
 use crate::router::Router;
 use crate::shard::{Lane, Reply};
 
@@ -56,8 +55,10 @@ impl Work for Trips {
         let entry_count = keys.len();
         let guard_places = place(&reads, Names::guards, |guard| names.guard(guard), &mut keys);
 
+        let (room, since) = self.0.small_entries.enter(entry_count, since).await;
         // Unlike `GET`, this reads a key of the wrong type as missing.
         let replies = self.0.run(Lane::Read, self.0.commands_on("MGET", &keys), since).await?;
+        drop(room);
         let mut entries = Vec::with_capacity(entry_count);
         let mut tokens = Vec::with_capacity(keys.len() - entry_count);
         for Reply { value, source } in replies {
@@ -72,6 +73,7 @@ impl Work for Trips {
         if entries.len() + tokens.len() != keys.len() {
             return Err(fault::unexpected());
         }
+        self.0.fetch_large(&keys, &mut entries).await?;
 
         if reads.len() == 1 {
             return Ok(vec![Found { entries, tokens }]);
@@ -111,20 +113,4 @@ fn place<'a, Listed: ExactSizeIterator<Item = &'a [u8]>>(
         })
     }));
     places
-}
-
-/// The values in a reply to `MGET`.
-pub(crate) fn values_of(reply: Value) -> Outcome<Vec<Value>> {
-    match reply {
-        Value::Array(values) => Ok(values),
-        Value::ServerError(error) => Err(fault::of_reply(&error)),
-        _ => Err(fault::unexpected()),
-    }
-}
-
-pub(crate) fn bytes_of(value: Value) -> Option<Bytes> {
-    match value {
-        Value::BulkString(bytes) => Some(bytes.into()),
-        _ => None,
-    }
 }

@@ -11,13 +11,24 @@ use crate::fault::{self, Outcome};
 use crate::generation::Generation;
 use crate::keys::{Key, command_on};
 use crate::shard::{Lane, Reply, Shard, Source};
+use crate::window::Window;
 
 /// Redis serves nobody else while it runs a command.
 const KEYS_PER_COMMAND: usize = 512;
 
+/// Keeps a fast link busy, and crosses one of 100 Mbit/s within the default deadline.
+const LARGE_BYTES_IN_FLIGHT: u32 = 4 << 20;
+
+/// Their size is unknown until they arrive, but under [`LARGE`](crate::large::LARGE) each.
+const SMALL_ENTRIES_IN_FLIGHT: u32 = 2048;
+
 pub(crate) struct Router {
     pub generation: Arc<Generation>,
     pub shards: Shards,
+    /// For large reads and writes.
+    pub large_bytes: Window,
+    /// For the entries that reads ask for.
+    pub small_entries: Window,
 }
 
 pub(crate) enum Shards {
@@ -27,6 +38,16 @@ pub(crate) enum Shards {
 }
 
 impl Router {
+    pub fn new(generation: Arc<Generation>, shards: Shards) -> Self {
+        let large_bytes = Window::new(LARGE_BYTES_IN_FLIGHT);
+        Self {
+            generation,
+            shards,
+            large_bytes,
+            small_entries: Window::new(SMALL_ENTRIES_IN_FLIGHT),
+        }
+    }
+
     /// On a cluster a command takes keys of one slot, and commands run in no particular order.
     pub fn is_cluster(&self) -> bool {
         !matches!(self.shards, Shards::One(_))

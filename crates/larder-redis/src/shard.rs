@@ -26,7 +26,6 @@ pub(crate) enum Lane {
 }
 
 pub(crate) struct Shard {
-    pub address: String,
     pub data: Link,
     invalidations: Link,
     /// Checked out once, because each checkout costs a round trip.
@@ -61,8 +60,7 @@ impl Shard {
             Ok((link, connection))
         };
         let ((data, first), (invalidations, second)) = try_join(check_out(), check_out()).await?;
-        let address = address.to_string();
-        let shard = Self { address, data, invalidations, _pool: (pool, [first, second]) };
+        let shard = Self { data, invalidations, _pool: (pool, [first, second]) };
         shard.check_is_reached_by(&shard.invalidations)?;
         Ok(shard)
     }
@@ -83,7 +81,7 @@ impl Shard {
     ) -> Outcome<Vec<Value>> {
         match lane {
             Lane::Read | Lane::Write => self.data.send_checked(commands, since).await,
-            Lane::Invalidate => self.invalidations.send(commands, since).await,
+            Lane::Invalidate => self.invalidations.send_checked(commands, since).await,
         }
     }
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use larder_core::buffer::BufferStore;
 use larder_core::guard::Guard;
-use larder_core::store::{Claim, Fault, Fill, Found, Lock, Names, Store, Token};
+use larder_core::store::{ABANDONED, Claim, Fault, Fill, Found, Lock, Names, Store, Token};
 use parking_lot::Mutex;
 use redis::{Cmd, ToRedisArgs, Value, cmd};
 use tokio::time::Instant;
@@ -14,8 +15,10 @@ use tokio::time::Instant;
 use crate::bus::Bus;
 use crate::fault::{self, Outcome};
 use crate::generation::Owner;
-use crate::keys::{Keys, command_on};
-use crate::read::{Reads, bytes_of, values_of};
+use crate::keys::{Key, Keys, command_on};
+use crate::large::{self, LARGE};
+use crate::read::Reads;
+use crate::reply::{bytes_of, values_of};
 use crate::router::{Router, Shards};
 use crate::shard::{Lane, Reply};
 use crate::write::Writes;
@@ -23,6 +26,17 @@ use crate::write::Writes;
 /// Sent whole each time: a pipelined `EVALSHA` cannot load a script that the server has lost.
 const UNLOCK: &str = "for _, key in ipairs(KEYS) do \
     if redis.pcall('GET', key) == ARGV[1] then redis.call('DEL', key) end end";
+
+/// Gives the locks of one owner to another, or to the same for longer. A full Redis frees them.
+const PASS_ON: &str = "for _, key in ipairs(KEYS) do \
+    if redis.pcall('GET', key) == ARGV[1] and redis.pcall('SET', key, ARGV[2], 'PX', ARGV[3]).err \
+    then redis.call('DEL', key) end end";
+
+/// Many times a waiter's pause between two looks at a lock.
+const ABANDONED_FOR: Duration = Duration::from_millis(500);
+
+/// The entries of more locks are read on a trip of their own, whose size is bounded.
+const MOST_READ_WITH_LOCKS: usize = 64;
 
 /// A guard is minted, then overwritten if it is foreign, then again if its shard just changed.
 const MINT_ROUNDS: usize = 3;
@@ -138,13 +152,7 @@ impl RedisStore {
             set
         };
         let tries = locks.iter().map(|lock| take(lock).arg("NX").arg("GET").take()).collect();
-        let entries: Vec<_> = locks.iter().map(|lock| self.keys().entry(&lock.entry)).collect();
-        let reads = self.router.commands_on("MGET", &entries);
-        let mut holders = self.writes.run_in_order(tries, reads).await?;
-        let mut entries = Vec::with_capacity(locks.len());
-        for reply in holders.split_off(locks.len().min(holders.len())) {
-            entries.append(&mut values_of(reply.value)?);
-        }
+        let (holders, entries) = self.run_then_read(tries, locks).await?;
         if entries.len() != locks.len() {
             return Err(fault::unexpected());
         }
@@ -164,16 +172,46 @@ impl RedisStore {
             if holder.is_none() {
                 repairs.push(take(lock));
             }
-            claims.push(Claim { holder: holder.unwrap_or(owner), entry: bytes_of(entry) });
+            claims.push(Claim { holder: holder.unwrap_or(owner), entry });
         }
         all_accepted(&self.writes.run(repairs).await?)?;
         Ok(claims)
     }
 
+    /// Runs one command for each lock, and then reads their entries.
+    async fn run_then_read(
+        &self,
+        commands: Vec<Cmd>,
+        locks: &[Lock],
+    ) -> Outcome<(Vec<Reply>, Vec<Option<Bytes>>)> {
+        let names = || locks.iter().map(|lock| &lock.entry);
+        let read_apart = || Box::pin(self.reads.read(Names::new(names(), &[])));
+        if locks.len() > MOST_READ_WITH_LOCKS {
+            return Ok((self.writes.run(commands).await?, read_apart().await?.entries));
+        }
+        let keys: Vec<_> = names().map(|name| self.keys().entry(name)).collect();
+        let reads = self.router.commands_on("MGET", &keys);
+        let mut replies = self.writes.run_in_order(commands, reads).await?;
+        let mut entries = Vec::with_capacity(locks.len());
+        for reply in replies.split_off(locks.len().min(replies.len())) {
+            entries.extend(values_of(reply.value)?.into_iter().map(bytes_of));
+        }
+        if entries.iter().flatten().any(|entry| large::size_in(entry).is_some()) {
+            entries = read_apart().await?.entries;
+        }
+        Ok((replies, entries))
+    }
+
+    /// As few calls of a script as cover these locks.
+    fn on_locks(&self, names: &[String], script: impl Fn(&[Key<'_>]) -> Cmd) -> Vec<Cmd> {
+        let locks: Vec<_> = names.iter().map(|name| self.keys().lock(name)).collect();
+        locks.chunks(self.router.keys_per_command()).map(script).collect()
+    }
+
     async fn try_fill(&self, fill: Fill) -> Outcome<()> {
-        let locks: Vec<_> = fill.unlock.iter().map(|name| self.keys().lock(name)).collect();
-        let unlocks = locks.chunks(self.router.keys_per_command());
-        let unlocks = unlocks.map(|locks| unlock(locks, fill.owner)).collect();
+        let mut unlocks = self.on_locks(&fill.unlock, |locks| unlock(locks, fill.owner));
+        let abandon = |locks: &[Key<'_>]| pass_on(locks, fill.owner, ABANDONED, ABANDONED_FOR);
+        unlocks.extend(self.on_locks(&fill.abandon, abandon));
         if let Err(refusal) = self.writes.admit() {
             return self.writes.run(unlocks).await.and(Err(refusal));
         }
@@ -185,9 +223,12 @@ impl RedisStore {
         }
         for (name, bytes, life) in fill.entries {
             let key = self.keys().entry(&name);
-            let mut set = Cmd::with_capacity(5, key.len() + bytes.len() + 24);
-            set.arg("SET").arg(key).arg(bytes.as_slice()).arg("PX").arg(millis(life));
-            stores.push(set);
+            if bytes.len() < LARGE {
+                stores.push(set(key, &bytes, life));
+            } else {
+                stores.push(set(self.keys().large(key), &bytes, life));
+                stores.push(set(key, &large::placeholder(bytes.len()), life));
+            }
         }
         all_accepted(&self.writes.run_in_order(stores, unlocks).await?)
     }
@@ -207,6 +248,12 @@ impl Store for RedisStore {
         self.try_lock(&locks, owner, life).await.map_err(fault::refused_or_lost)
     }
 
+    async fn renew(&self, locks: Vec<String>, owner: u64, life: Duration) -> Outcome<()> {
+        let renewals = self.on_locks(&locks, |locks| pass_on(locks, owner, owner, life));
+        let replies = self.writes.run(renewals).await;
+        replies.and_then(|replies| all_accepted(&replies)).map_err(fault::refused_or_lost)
+    }
+
     async fn fill(&self, fill: Fill) -> Outcome<()> {
         self.try_fill(fill).await.map_err(fault::refused_or_lost)
     }
@@ -221,7 +268,7 @@ impl Store for RedisStore {
 
     fn primary(&self) -> Option<&str> {
         match &self.router.shards {
-            Shards::One(shard) => Some(&shard.address),
+            Shards::One(shard) => Some(&shard.data.run_id),
             #[cfg(feature = "cluster")]
             Shards::Cluster(_) => None,
         }
@@ -241,6 +288,19 @@ impl Store for RedisStore {
 
 fn unlock(locks: &[impl ToRedisArgs], owner: u64) -> Cmd {
     cmd("EVAL").arg(UNLOCK).arg(locks.len()).arg(locks).arg(&owner.to_be_bytes()[..]).take()
+}
+
+fn pass_on(locks: &[Key<'_>], from: u64, to: u64, life: Duration) -> Cmd {
+    let (from, to) = (from.to_be_bytes(), to.to_be_bytes());
+    let mut call = cmd("EVAL");
+    call.arg(PASS_ON).arg(locks.len()).arg(locks).arg(&from[..]).arg(&to[..]).arg(millis(life));
+    call
+}
+
+fn set(key: Key<'_>, value: &[u8], life: Duration) -> Cmd {
+    let mut set = Cmd::with_capacity(5, key.len() + value.len() + 24);
+    set.arg("SET").arg(key).arg(value).arg("PX").arg(millis(life));
+    set
 }
 
 fn all_accepted(replies: &[Reply]) -> Outcome<()> {

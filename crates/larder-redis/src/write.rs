@@ -8,6 +8,7 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use crate::fault::{self, Outcome};
+use crate::large::LARGE;
 use crate::router::Router;
 use crate::shard::{Lane, Reply};
 
@@ -52,9 +53,12 @@ impl Writes {
 }
 
 fn weigh(command: &Cmd) -> usize {
+    1 + command.args_iter().len() / 8 + bytes_in(command) / 1024
+}
+
+fn bytes_in(command: &Cmd) -> usize {
     let length = |arg| if let Arg::<&[u8]>::Simple(bytes) = arg { bytes.len() } else { 0 };
-    let args = command.args_iter();
-    1 + args.len() / 8 + args.map(length).sum::<usize>() / 1024
+    command.args_iter().map(length).sum()
 }
 
 impl Work for Trips {
@@ -63,7 +67,14 @@ impl Work for Trips {
 
     async fn run(&self, calls: Vec<Vec<Cmd>>, since: Instant) -> Outcome<Vec<Vec<Reply>>> {
         let counts: Vec<usize> = calls.iter().map(Vec::len).collect();
-        let replies = self.0.run(self.1, calls.into_iter().flatten().collect(), since).await?;
+        let commands: Vec<Cmd> = calls.into_iter().flatten().collect();
+        let bytes = commands.iter().map(bytes_in).sum();
+        // Invalidations have a connection of their own, and wait for nothing.
+        let (_room, since) = match self.1 {
+            Lane::Write if bytes >= LARGE => self.0.large_bytes.enter(bytes, since).await,
+            _ => (None, since),
+        };
+        let replies = self.0.run(self.1, commands, since).await?;
         for Reply { value, .. } in &replies {
             if !fault::is_error(value, "OOM") && !fault::is_error(value, "WRONGTYPE") {
                 fault::accepted(value)?;

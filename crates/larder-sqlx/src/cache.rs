@@ -127,7 +127,7 @@ impl CacheBuilder {
         self
     }
 
-    /// How long other nodes wait for one that holds the lock on a load. Default: 3 seconds.
+    /// How long other nodes wait for a live one that holds the lock on a load. Default: 3 seconds.
     pub fn lock_time(mut self, time: Duration) -> Self {
         self.settings.lock_time = time;
         self

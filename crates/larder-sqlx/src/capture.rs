@@ -60,7 +60,7 @@ impl Capture {
     /// Creates the triggers that are missing or out of date. Safe to call on every start.
     pub async fn install<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<()> {
         let mut outdated = self.describe(&Schema::new(false), pool).await?;
-        outdated.retain(|table| table.capture_gap::<DB>().is_some());
+        outdated.retain(|table| table.has_vague_capture || table.capture_gap::<DB>().is_some());
         if outdated.is_empty() {
             return Ok(());
         }

@@ -88,11 +88,18 @@ impl Changes {
         if !self.counts.contains_key(&table.whole) && table.catalog.models().next().is_none() {
             self.add([table.whole.clone()]);
         }
-        self.add_row(table, change);
+        self.add_within(table, || table.guards_of(change).filter(|_| !table.has_vague_capture));
     }
 
-    pub fn merge(&mut self, other: Self) {
-        self.add(other.guards);
+    /// For a savepoint: none of the guards, but it counts on towards the same limits.
+    pub fn branch(&self) -> Self {
+        Self { guards: HashSet::new(), counts: self.counts.clone(), everything: self.everything }
+    }
+
+    /// Takes over what was added to a [`branch`](Self::branch).
+    pub fn merge(&mut self, branch: Self) {
+        self.counts = branch.counts;
+        self.add(branch.guards);
     }
 
     pub fn are_among(&self, others: &[Guard]) -> bool {

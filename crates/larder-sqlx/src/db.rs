@@ -33,6 +33,13 @@ pub(crate) struct Shared<DB: Dialect> {
     pub _running: Running,
 }
 
+impl<DB: Dialect> Shared<DB> {
+    /// How long the application is willing to wait for a connection that works.
+    pub fn patience(&self) -> Duration {
+        self.pool.options().get_acquire_timeout()
+    }
+}
+
 impl<DB: Dialect> Db<DB> {
     /// Joins a pool and a [`Cache`]. The pool must lead to the primary, and the cache's namespace
     /// must serve no other database. With Redis, call [`migrate`](crate::migrate) first.

@@ -19,7 +19,7 @@ pub struct Health {
     pub breaker_open: bool,
     /// Guards of deferred commits that wait for Redis.
     pub pending_guards: usize,
-    /// Outbox rows that the last poll found, up to 10,000.
+    /// Outbox rows that the last poll found, up to 10,000, with any that cannot be removed.
     pub outbox_rows: usize,
     /// How long this node has seen the oldest of them. Well under a second when all is well.
     pub outbox_age: Duration,

@@ -5,9 +5,9 @@ use std::ops::Deref;
 
 use larder_core::{Cached, Lookup};
 use sqlx::error::BoxDynError;
-use sqlx::{Arguments, Database, Encode, FromRow, Type};
+use sqlx::{Arguments, Encode, FromRow, Type};
 
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, Sent};
 use crate::repo::Repo;
 
 /// A model whose fields this database can store. Name it in code that is generic over databases.
@@ -36,6 +36,18 @@ pub trait Stored<DB: Dialect>: Cached + for<'r> FromRow<'r, DB::Row> {
         part: usize,
         arguments: &mut DB::Arguments,
     ) -> Result<(), BoxDynError>;
+
+    #[doc(hidden)]
+    fn encode_column(&self, column: usize) -> Sent;
+
+    /// Of what an optional field holds while the table lacks its column.
+    #[doc(hidden)]
+    fn encode_default(column: usize) -> Sent;
+}
+
+/// Whether the database would receive the same for both. In doubt it would not.
+pub(crate) fn is_same(one: &Sent, other: &Sent) -> bool {
+    matches!((one, other), (Ok(one), Ok(other)) if one == other)
 }
 
 /// A [`Lookup`] that this database can run. Only `derive(Cached)` implements it.
@@ -49,13 +61,24 @@ pub trait StoredLookup<DB: Dialect>: Lookup<Model: Stored<DB>> {
 }
 
 /// A field that sqlx can encode.
-pub trait Bind<DB: Database> {
+pub trait Bind<DB: Dialect> {
     /// Adds the field to the arguments of a statement.
     fn bind(&self, arguments: &mut DB::Arguments) -> Result<(), BoxDynError>;
+
+    /// What the database would receive for it.
+    fn sent(&self) -> Sent;
 }
 
-impl<DB: Database, T: for<'q> Encode<'q, DB> + Type<DB>> Bind<DB> for T {
+impl<DB: Dialect, T: for<'q> Encode<'q, DB> + Type<DB>> Bind<DB> for T {
     fn bind(&self, arguments: &mut DB::Arguments) -> Result<(), BoxDynError> {
         arguments.add(self)
+    }
+
+    fn sent(&self) -> Sent {
+        let mut buffer = DB::new_buffer();
+        let is_null = self.encode_by_ref(&mut buffer)?.is_null();
+        let mut bytes = DB::buffered(buffer);
+        bytes.push(is_null.into());
+        Ok(bytes)
     }
 }

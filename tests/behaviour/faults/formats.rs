@@ -89,28 +89,47 @@ each_database!(
     }
 );
 
-#[tokio::test]
-async fn a_released_entry_is_a_hit_until_a_released_message_names_its_guard() {
-    // The value 42 under the tokens 1, 2 and 3. It lasts five minutes and ends in thousands of years.
-    const ENTRY: &[u8] = b"\x01\x01\xf1\x9a\xdc\xde\xa4\x35\x2d\x99\xe2\xaf\x00\x00\x00\x00\
-        \x00\x00\x04\x93\xe0\x00\x00\x00\x00\x00\x00\x00\x00\x2a";
-    let world = World::<Sqlite>::new().await;
+/// The value 42 under the tokens 1, 2 and 3. It lasts five minutes and ends in thousands of years.
+const ENTRY: &[u8] = b"\x01\xf1\x9a\xdc\xde\xa4\x35\x2d\x99\xe2\xaf\x00\x00\x00\x00\
+    \x00\x00\x04\x93\xe0\x00\x00\x00\x00\x00\x00\x00\x00\x2a";
+
+const OWN_GUARD: &str = "k:category%3A%7B%7D%3Atotal:1";
+
+async fn total(node: &Db<Sqlite>, category: i64) -> i64 {
+    *node.fetch(CategoryTotal(category), |_| async { Ok(7) }).await.unwrap()
+}
+
+/// A node whose Redis holds [`ENTRY`] for category 1, in this format and under this fingerprint.
+async fn with_entry(world: &World<Sqlite>, format: u8, fingerprint: &str) -> Db<Sqlite> {
     let (redis, node) = (&world.redis, world.node().await);
-    let total =
-        async |category| *node.fetch(CategoryTotal(category), |_| async { Ok(7) }).await.unwrap();
     outbox_empties(&node).await;
-    total(2).await;
+    total(&node, 2).await;
     let incarnation = redis.query::<Vec<u8>>(("GET", "larder:test:g1:N")).await[..8].to_vec();
-    let own = "k:category%3A%7B%7D%3Atotal:1";
-    for (guard, token) in ["N", "F:category%3A%7B%7D%3Atotal", own].into_iter().zip(1_u64..) {
+    for (guard, token) in ["N", "F:category%3A%7B%7D%3Atotal", OWN_GUARD].into_iter().zip(1_u64..) {
         let value = [&incarnation[..], &token.to_be_bytes()].concat();
         redis.run(("SET", format!("larder:test:g1:{guard}"), value)).await;
     }
-    redis.run(("SET", "larder:test:e:97ecca3862cb19b1:1", ENTRY)).await;
-    assert_eq!(total(1).await, 42);
+    redis.run(("SET", format!("larder:test:e:{fingerprint}:1"), [&[format], ENTRY].concat())).await;
+    node
+}
 
-    redis.run(("DEL", format!("larder:test:g1:{own}"))).await;
-    assert_eq!(total(1).await, 42);
-    redis.run(("PUBLISH", "larder:test:bus1:0", format!("1\n{own}"))).await;
-    assert_eq!(total(1).await, 7);
+/// Its value may have been altered by serde.
+#[tokio::test]
+async fn an_entry_of_format_1_is_a_miss_and_is_left_to_its_release() {
+    let world = World::<Sqlite>::new().await;
+    assert_eq!(total(&with_entry(&world, 1, "97ecca3862cb19b1").await, 1).await, 7);
+    let kept: Vec<u8> = world.redis.query(("GET", "larder:test:e:97ecca3862cb19b1:1")).await;
+    assert_eq!(kept[1..], *ENTRY);
+}
+
+#[tokio::test]
+async fn an_entry_of_format_2_is_a_hit_until_a_released_message_names_its_guard() {
+    let world = World::<Sqlite>::new().await;
+    let node = with_entry(&world, 2, "167cc3a6df69ce24").await;
+    assert_eq!(total(&node, 1).await, 42);
+
+    world.redis.run(("DEL", format!("larder:test:g1:{OWN_GUARD}"))).await;
+    assert_eq!(total(&node, 1).await, 42);
+    world.redis.run(("PUBLISH", "larder:test:bus1:0", format!("1\n{OWN_GUARD}"))).await;
+    assert_eq!(total(&node, 1).await, 7);
 }

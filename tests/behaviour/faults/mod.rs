@@ -2,10 +2,12 @@
 
 mod bulk;
 mod capture;
+mod capture_keys;
 mod capture_mysql;
 mod database;
 mod formats;
 mod outbox;
+mod outbox_upkeep;
 mod ownership;
 mod redis;
 pub mod scene;

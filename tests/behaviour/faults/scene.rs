@@ -175,7 +175,15 @@ impl<DB: Backend + Dialect> Captured<DB> {
     pub async fn new(setup: &str, capture: Capture) -> Self {
         let world = World::new().await;
         world.database.execute(setup).await;
+        Self::on(world, capture).await
+    }
+
+    pub async fn on(world: World<DB>, capture: Capture) -> Self {
         capture.install(&world.database.pool(1).await).await.unwrap();
+        Self::as_installed(world, capture).await
+    }
+
+    pub async fn as_installed(world: World<DB>, capture: Capture) -> Self {
         let node = async || {
             let cache = cache_at(&world.redis.url()).build().await.unwrap();
             let builder = Db::builder(world.database.pool(3).await, cache);

@@ -152,12 +152,12 @@ each_database!(
             home: address(),
             work: None,
             done: Percent(40),
-            not_migrated: Some(1),
+            not_migrated: None,
             scratch: vec![1],
         };
         let profiles = site.writer.repo::<Profile>();
         profiles.insert(&profile).await.unwrap();
-        (profile.not_migrated, profile.scratch) = (None, Vec::new());
+        profile.scratch = Vec::new();
         assert_eq!(through_redis!(site, Profile, u32::MAX), profile);
         let hosts = async || site.read(async |db| db.repo::<Profile>().by_kind("host").await).await;
         assert!(hosts().await.is_empty());

@@ -261,4 +261,9 @@ async fn the_backlog_and_each_outcome_show_in_the_metrics() {
         let labels = format!(r#"namespace="test",cache="Post.views",outcome="{outcome}""#);
         shows(&format!("larder_write_behind_total{{{labels}}} {count}")).await;
     }
+
+    db.repo::<Post>().add_views(1, 1).await.unwrap();
+    world.database.execute("DROP TABLE larder_flushes").await;
+    db.flush().await.unwrap_err();
+    shows(r#"larder_failed_flushes_total{namespace="test",cache="Post.views"} 1"#).await;
 }

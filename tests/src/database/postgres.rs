@@ -5,7 +5,7 @@ use std::fs;
 use sqlx::{Connection, PgConnection, PgPool, Postgres};
 use url::Url;
 
-use crate::process::{Process, UnprivilegedFolder, run};
+use crate::process::{HINT, Process, UnprivilegedFolder, run};
 use crate::{Port, TestDatabase};
 
 /// A Postgres of the test's own, which it may stop and restart.
@@ -49,6 +49,14 @@ impl PostgresServer {
         let mut process = Process::spawn(&mut command, self.folder.path(), "QUIT");
         process.ready("Postgres", async || answers(&self.url()).await).await;
         self.process = Some(process);
+    }
+}
+
+impl TestDatabase<Postgres> {
+    /// A database on the shared server of version 18 or later.
+    pub async fn on_postgres_18() -> Self {
+        let server = std::env::var("LARDER_TEST_POSTGRES_18");
+        Self::on_server(&server.unwrap_or_else(|_| panic!("there is no Postgres 18; {HINT}"))).await
     }
 }
 

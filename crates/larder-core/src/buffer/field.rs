@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Write;
-use crate::codec::{decode, encode};
+use crate::codec::{Comparer, decode, encode};
 use crate::error::{ErrorKind, Result};
 
 /// The type of a `write_behind(add)` field.
@@ -47,6 +47,8 @@ pub struct Field<M, T> {
     plus: Option<fn(&T, i64) -> Option<T>>,
     encode: fn(&T) -> Option<Vec<u8>>,
     decode: fn(&[u8]) -> Option<T>,
+    comparer: Comparer<T>,
+    is_copy: fn(&Comparer<T>, &T, &T) -> bool,
 }
 
 impl<M, T> Field<M, T> {
@@ -56,11 +58,12 @@ impl<M, T> Field<M, T> {
         column: usize,
         get: fn(&M) -> &T,
         get_mut: fn(&mut M) -> &mut T,
+        comparer: Comparer<T>,
     ) -> Self
     where
         T: Counter,
     {
-        Self { plus: Some(T::plus), ..Self::latest(name, column, get, get_mut) }
+        Self { plus: Some(T::plus), ..Self::latest(name, column, get, get_mut, comparer) }
     }
 
     /// A column in which the last write wins.
@@ -69,6 +72,7 @@ impl<M, T> Field<M, T> {
         column: usize,
         get: fn(&M) -> &T,
         get_mut: fn(&mut M) -> &mut T,
+        comparer: Comparer<T>,
     ) -> Self
     where
         T: Serialize + DeserializeOwned,
@@ -81,6 +85,8 @@ impl<M, T> Field<M, T> {
             plus: None,
             encode: |value| encode(&(value,)),
             decode: |bytes| decode(bytes).map(|(value,)| value),
+            comparer,
+            is_copy: |comparer, value, copy| comparer.check(value, copy).is_ok(),
         }
     }
 
@@ -89,14 +95,27 @@ impl<M, T> Field<M, T> {
         self.plus.is_some()
     }
 
-    /// A value as a buffer holds it.
-    pub fn encode(&self, value: &T) -> Result<Vec<u8>> {
-        (self.encode)(value).ok_or_else(|| self.misfit("does not serialize"))
+    /// A value as a buffer holds it, unless it cannot be shown to come back as it is.
+    pub fn encode(&self, value: &T) -> Option<Vec<u8>> {
+        self.round_trip(value).map(|(bytes, _)| bytes)
     }
 
-    /// A copy of a value, whose type need not be `Clone`.
-    pub fn copy(&self, value: &T) -> Result<T> {
-        self.decode(&self.encode(value)?)
+    /// A copy of a value, whose type need not be `Clone`, if serde can make one.
+    pub fn copy(&self, value: &T) -> Option<T> {
+        self.round_trip(value).map(|(_, copy)| copy)
+    }
+
+    /// The field of a row. What serde makes of it takes its place, since a model may have a `Drop`.
+    pub fn take(&self, mut row: M) -> Result<T> {
+        let bytes =
+            (self.encode)((self.get)(&row)).ok_or_else(|| self.misfit("does not serialize"))?;
+        Ok(std::mem::replace((self.get_mut)(&mut row), self.decode(&bytes)?))
+    }
+
+    fn round_trip(&self, value: &T) -> Option<(Vec<u8>, T)> {
+        let bytes = (self.encode)(value)?;
+        let copy = (self.decode)(&bytes)?;
+        (self.is_copy)(&self.comparer, value, &copy).then_some((bytes, copy))
     }
 
     /// What a write makes of a value.
@@ -126,11 +145,12 @@ impl<M, T: Serialize + DeserializeOwned> Field<M, Option<T>> {
         column: usize,
         get: fn(&M) -> &Option<T>,
         get_mut: fn(&mut M) -> &mut Option<T>,
+        comparer: Comparer<Option<T>>,
     ) -> Self {
         Self {
             encode: |value| encode(&value.as_ref().map(|value| (value,))),
             decode: |bytes| Some(decode::<Option<(T,)>>(bytes)?.map(|(value,)| value)),
-            ..Self::latest(name, column, get, get_mut)
+            ..Self::latest(name, column, get, get_mut, comparer)
         }
     }
 }

@@ -39,11 +39,14 @@ pub(super) struct Wanted {
     pub miss: Option<Event>,
     /// Whether Redis has just been asked, so that the first round need not.
     pub miss_in_redis: bool,
+    /// Whether its load should wait for one that another node has begun.
+    pub waits_for_lock: bool,
 }
 
 impl Wanted {
     pub fn new(at: usize, key: KeyText) -> Self {
-        Self { at, key, expired: None, miss: Some(Event::Absent), miss_in_redis: false }
+        let miss = Some(Event::Absent);
+        Self { at, key, expired: None, miss, miss_in_redis: false, waits_for_lock: true }
     }
 }
 
@@ -92,9 +95,11 @@ impl Batch {
         }
         // Recheck-joined: a key whose load began too early comes round again like any other.
         while !open.is_empty() {
-            open = self.try_local(open, began, &mut progress).await;
-            open = self.try_redis(open, &mut progress).await;
-            open = self.serve_while_reloading(open, &mut progress);
+            if self.space().is_cached {
+                open = self.try_local(open, began, &mut progress).await;
+                open = self.share_lookups(open, began, &mut progress).await;
+                open = self.serve_while_reloading(open, &mut progress);
+            }
             if open.is_empty() {
                 break;
             }

@@ -1,6 +1,5 @@
 //! Turning a loaded value into an entry, and storing it.
 
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,12 +7,10 @@ use super::batch::Batch;
 use super::load::Task;
 use super::scope::Gathered;
 use crate::clock::{between, nanos};
-use crate::codec::Value;
+use crate::codec::{Encoded, Fetched};
 use crate::counters::Counters;
 use crate::engine::Engine;
 use crate::entry::{Entry, Life, Stamp, digest};
-use crate::key::KeyText;
-use crate::remote::Session;
 use crate::stats::Event;
 use crate::store::Fill;
 use crate::survey::Survey;
@@ -24,12 +21,13 @@ impl Batch {
     pub fn build_entry(
         &self,
         task: &mut Task,
-        value: Option<Value>,
+        fetched: Option<Fetched>,
         gathered: &Gathered,
         load_time: Duration,
         fill: &mut Fill,
     ) -> Arc<Entry> {
-        let Engine { clock, counters, .. } = &*self.engine;
+        let Engine { clock, counters, settings, .. } = &*self.engine;
+        let (value, encode) = fetched.map(|fetched| (fetched.value, fetched.encode)).unzip();
         let own_guards = task.stamp.as_ref().map_or(0, Stamp::len);
         let stamp = task
             .stamp
@@ -54,45 +52,63 @@ impl Batch {
             has_stale_parts: gathered.has_stale_parts,
             bytes: survey.map_or(0, |survey| survey.bytes),
         });
-        if !entry.stamp.is_empty() && expires > born {
-            let survey =
-                survey.filter(|survey| survey.bytes <= self.engine.settings.max_value_size);
-            if survey
-                .and_then(|survey| self.store(&task.wanted.key, &entry, own_guards, survey, fill))
-                .is_none()
-            {
+        if entry.stamp.is_empty() || expires <= born {
+            return entry;
+        }
+        match survey {
+            None => self.keep_from_redis("its `Serialize` fails, so it is not cached at all"),
+            Some(survey) if survey.bytes > settings.max_value_size => {
                 self.tally.count(Event::Uncacheable);
+            }
+            Some(survey) => {
+                if self.engine.uses_redis() {
+                    let encoded = encode.map(|encode| encode());
+                    self.add_to_fill(task, &entry, own_guards, survey, encoded, fill);
+                }
+                self.keep_locally(&task.wanted.key, &entry);
             }
         }
         entry
     }
 
-    fn store(
+    fn add_to_fill(
         &self,
-        key: &KeyText,
-        entry: &Arc<Entry>,
+        task: &mut Task,
+        entry: &Entry,
         own_guards: usize,
         survey: Survey,
+        encoded: Option<Encoded>,
         fill: &mut Fill,
-    ) -> Option<()> {
-        if self.engine.uses_redis() {
-            let encoded = match &entry.value {
-                Some(value) => Some((self.space().codec.encode)(value)?),
-                None => None,
-            };
-            let (own, parts) = entry.stamp.split_at(own_guards);
-            let header =
-                Header { digest: digest(own), life: entry.life, structure: survey.structure };
-            let bytes = wire::write(&header, parts, encoded.as_deref(), &self.engine.clock)?;
-            let keep = between(entry.life.born, entry.life.expires) + self.rules.afterlife();
-            // Redis counts in whole milliseconds, and refuses zero.
-            let keep = keep + Duration::from_millis(1);
-            fill.entries.push((self.space().entry_name(key), bytes, keep));
-            let narrow = entry.stamp.iter().filter(|seen| !seen.guard.is_wide());
-            fill.extend.extend(narrow.map(|seen| (seen.guard.clone(), keep)));
+    ) {
+        let keep = between(entry.life.born, entry.life.expires) + self.rules.afterlife();
+        // Redis counts in whole milliseconds, and refuses zero.
+        let keep = keep + Duration::from_millis(1);
+        // Also for a value that stays local, since others may be built from it.
+        let narrow = entry.stamp.iter().filter(|seen| !seen.guard.is_wide());
+        fill.extend.extend(narrow.map(|seen| (seen.guard.clone(), keep)));
+
+        let (own, parts) = entry.stamp.split_at(own_guards);
+        let header = Header { digest: digest(own), life: entry.life, structure: survey.structure };
+        let write = |value: Option<Vec<u8>>| {
+            wire::write(&header, parts, value.as_deref(), &self.engine.clock)
+        };
+        match encoded.transpose().map(write) {
+            Ok(Some(bytes)) => {
+                fill.entries.push((self.space().entry_name(&task.wanted.key), bytes, keep));
+                task.lock = None;
+            }
+            Ok(None) => self.tally.count(Event::Uncacheable),
+            Err(why) => self.keep_from_redis(&why),
         }
-        self.keep_locally(key, entry);
-        Some(())
+    }
+
+    fn keep_from_redis(&self, why: &str) {
+        self.tally.count(Event::Uncacheable);
+        let space = self.space();
+        if self.engine.kept_from_redis.lock().insert(space.type_name) {
+            let (cache, type_name) = (space.label, space.type_name);
+            tracing::warn!(cache, "a value of `{type_name}` stays out of Redis: {why}");
+        }
     }
 }
 
@@ -117,44 +133,4 @@ fn with_parts(mut stamp: Stamp, gathered: &Gathered, counters: &Counters) -> Opt
         }
     }
     Some(stamp)
-}
-
-/// The locks that a load holds in Redis. They are released even if the load is dropped or panics.
-pub(super) struct Locks {
-    engine: Arc<Engine>,
-    session: Option<Session>,
-    pub owner: u64,
-    pub names: Vec<String>,
-}
-
-impl Locks {
-    pub fn new(engine: &Arc<Engine>, session: Option<Session>) -> Self {
-        Self { engine: engine.clone(), session, owner: 0, names: Vec::new() }
-    }
-
-    pub async fn release_with(mut self, fill: Fill) {
-        let fill = Fill { unlock: self.names.clone(), owner: self.owner, ..fill };
-        // A session that was lost meanwhile would only make the reader wait for its deadline.
-        if let Some(session) = self.session.as_ref().filter(|session| !session.is_lost())
-            && !(fill.entries.is_empty() && fill.unlock.is_empty())
-        {
-            self.engine.answer(session, session.store.fill(fill).await);
-        }
-        self.names.clear();
-    }
-}
-
-impl Drop for Locks {
-    fn drop(&mut self) {
-        if self.names.is_empty() {
-            return;
-        }
-        if let (Some(session), Ok(runtime)) =
-            (self.session.take(), tokio::runtime::Handle::try_current())
-        {
-            let fill =
-                Fill { unlock: mem::take(&mut self.names), owner: self.owner, ..Fill::default() };
-            runtime.spawn(async move { session.store.fill(fill).await });
-        }
-    }
 }

@@ -5,12 +5,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use super::batch::Batch;
-use super::fill::Locks;
 use super::load::{Loaded, Task};
+use super::locks::{Locks, lease};
+use super::pace::Pace;
 use crate::entry::digest;
 use crate::observe::Origin;
 use crate::remote::Session;
-use crate::store::Lock;
+use crate::store::{ABANDONED, Lock};
 
 /// A waiter asks again after an eighth of what it has waited, within these bounds.
 const QUICKEST_POLL: Duration = Duration::from_millis(1);
@@ -35,7 +36,7 @@ impl Batch {
     ) {
         let settings = &self.engine.settings;
         // Seeded by the system, so that no two nodes draw the same.
-        let owner = RandomState::new().hash_one(());
+        let owner = RandomState::new().hash_one(()).max(ABANDONED + 1);
         let (mut waiters, mut mine) = (Vec::with_capacity(tasks.len()), Vec::new());
         for task in tasks {
             match self.lock_for(&task) {
@@ -83,7 +84,7 @@ impl Batch {
         let wanted: Vec<Lock> = waiters.iter().map(|waiter| waiter.lock.clone()).collect();
         // Until the answer says otherwise, a dropped read has to release them all.
         locks.names = wanted.iter().map(|lock| lock.name.clone()).collect();
-        let claims = session.store.lock(wanted, locks.owner, self.engine.settings.lock_time).await;
+        let claims = session.store.lock(wanted, locks.owner, lease(&self.engine.settings)).await;
         let Some(claims) =
             self.engine.answer(session, claims).filter(|claims| claims.len() == waiters.len())
         else {
@@ -92,19 +93,26 @@ impl Batch {
         };
         let mut won = claims.iter().map(|claim| claim.holder == locks.owner);
         locks.names.retain(|_| won.next().unwrap_or(true));
-        let mut waiting = Vec::new();
+        let (mut waiting, mut pace) = (Vec::new(), Pace::default());
         for (mut waiter, claim) in waiters.into_iter().zip(claims) {
             let Task { wanted, stamp, .. } = &waiter.task;
             if let Some(bytes) = &claim.entry
                 && let Ok(entry) = self.open_entry(session, &wanted.key, bytes, stamp.clone()).await
                 && self.is_fresh(&entry, self.engine.clock.now())
             {
+                pace.after_entry(entry.bytes).await;
                 loaded.push(waiter.task.finish(Ok((entry, Origin::Redis))));
                 continue;
             }
             waiter.holders +=
                 u8::from(waiter.last_holder.replace(claim.holder) != Some(claim.holder));
-            if claim.holder == locks.owner || waiter.holders > MOST_HOLDERS {
+            if claim.holder == locks.owner {
+                waiter.task.lock = Some(waiter.lock.name);
+                mine.push(waiter.task);
+            } else if claim.holder == ABANDONED
+                || waiter.holders > MOST_HOLDERS
+                || !waiter.task.wanted.waits_for_lock
+            {
                 mine.push(waiter.task);
             } else {
                 waiting.push(waiter);

@@ -1,35 +1,54 @@
-//! The loads that are under way in this process.
+//! The work that is under way in this process for each key: its load, or its lookup in Redis.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
 use crate::clock::Moment;
-use crate::engine::Engine;
 use crate::entry::Entry;
 use crate::error::Result;
 use crate::local::EntryKey;
 
-/// The load of one key.
+/// The load or the lookup of one key.
 pub(super) struct Flight {
-    /// Its result holds every commit that had returned by then.
-    pub began: Moment,
-    /// `None` if its leader was dropped.
+    /// Its outcome holds every commit that had returned by then.
+    began: AtomicI64,
+    /// `None` if its leader was dropped, or found nothing in Redis.
     pub outcome: SetOnce<Option<Result<Arc<Entry>>>>,
 }
 
-/// Bounded by the cap on loads, since a leader takes its turn first.
-#[derive(Default)]
-pub(crate) struct Flights(Mutex<HashMap<EntryKey, Arc<Flight>>>);
+impl Flight {
+    /// Recheck-joined: whether a read that began then may take the outcome as it is.
+    pub fn began_after(&self, read: Moment) -> bool {
+        self.began.load(SeqCst) > read
+    }
+}
+
+/// Bounded by the keys of the reads that are under way.
+#[derive(Clone, Default)]
+pub(crate) struct Flights(Arc<Mutex<HashMap<EntryKey, Arc<Flight>>>>);
 
 impl Flights {
     pub(super) fn find(&self, key: &EntryKey) -> Option<Arc<Flight>> {
         self.0.lock().get(key).cloned()
     }
 
-    /// Lets later readers start a new load.
+    /// Takes the lead, or returns the flight that has it.
+    pub(super) fn lead(&self, key: EntryKey, now: Moment) -> Result<Lead, Arc<Flight>> {
+        let mut flights = self.0.lock();
+        if let Some(flight) = flights.get(&key) {
+            return Err(flight.clone());
+        }
+        let flight = Arc::new(Flight { began: now.into(), outcome: SetOnce::new() });
+        flights.insert(key.clone(), flight.clone());
+        Ok(Lead { flights: self.clone(), key, flight })
+    }
+
+    /// Lets later readers start a new flight.
     pub(super) fn forget(&self, key: &EntryKey, flight: &Arc<Flight>) {
         let mut flights = self.0.lock();
         if flights.get(key).is_some_and(|current| Arc::ptr_eq(current, flight)) {
@@ -38,27 +57,22 @@ impl Flights {
     }
 }
 
-/// The duty to load a key. Dropping it sends the waiters off to try for themselves.
+/// The duty to answer for a key. Dropping it sends the waiters off to try for themselves.
 pub(super) struct Lead {
-    engine: Arc<Engine>,
+    flights: Flights,
     key: EntryKey,
     flight: Arc<Flight>,
 }
 
 impl Lead {
-    /// Takes the lead, or returns the flight that has it.
-    pub fn take(engine: &Arc<Engine>, key: EntryKey) -> Result<Self, Arc<Flight>> {
-        let mut flights = engine.flights.0.lock();
-        if let Some(flight) = flights.get(&key) {
-            return Err(flight.clone());
-        }
-        let flight = Arc::new(Flight { began: engine.clock.real(), outcome: SetOnce::new() });
-        flights.insert(key.clone(), flight.clone());
-        Ok(Self { engine: engine.clone(), key, flight })
+    /// Says that the outcome will come from a loader which has not started by `now`. It then also
+    /// serves those who joined while this node waited for another's lock.
+    pub fn loads_after(&self, now: Moment) {
+        self.flight.began.store(now, SeqCst);
     }
 
     pub fn land(&self, outcome: Option<Result<Arc<Entry>>>) {
-        self.engine.flights.forget(&self.key, &self.flight);
+        self.flights.forget(&self.key, &self.flight);
         let _ = self.flight.outcome.set(outcome);
     }
 }

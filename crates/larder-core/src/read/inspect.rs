@@ -69,8 +69,8 @@ impl Read<'_> {
         if copies.iter().all(Option::is_none) {
             return Ok(Finding::Inconclusive);
         }
-        let truth =
-            batch.source.load(vec![0], Arc::new(Scope::new(&batch, key))).await?.pop().flatten();
+        let mut loaded = batch.source.load(vec![0], Arc::new(Scope::new(&batch, key))).await?;
+        let truth = loaded.pop().flatten().map(|fetched| fetched.value);
         let content = |value: &Option<Value>| {
             value.as_ref().map(|value| codec::canonical(&(batch.space().codec.encode)(value)?))
         };

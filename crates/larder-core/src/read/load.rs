@@ -1,13 +1,15 @@
 //! Loading keys that this reader leads: stamp, lock, load, fill.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tracing::Instrument;
 
 use super::Mode;
 use super::batch::{Batch, Wanted};
-use super::fill::Locks;
 use super::flights::Lead;
+use super::locks::Locks;
+use super::pace::Pace;
 use super::scope::Scope;
 use crate::entry::{Entry, Stamp};
 use crate::error::{ErrorKind, Result};
@@ -21,13 +23,15 @@ pub(super) struct Task {
     lead: Option<Lead>,
     /// `None` if the value will not be cached.
     pub stamp: Option<Stamp>,
+    /// The lock that it holds in Redis, until there is an entry for those who wait.
+    pub lock: Option<String>,
 }
 
 pub(super) type Loaded = (Wanted, Result<(Arc<Entry>, Origin)>);
 
 impl Task {
     pub fn new(wanted: Wanted, lead: Option<Lead>) -> Self {
-        Self { wanted, lead, stamp: None }
+        Self { wanted, lead, stamp: None, lock: None }
     }
 
     pub fn finish(self, outcome: Result<(Arc<Entry>, Origin)>) -> Loaded {
@@ -65,7 +69,7 @@ impl Batch {
     /// Stamp-first. Returns the session that gave the tokens.
     async fn stamp(&self, tasks: &mut [Task]) -> Option<Session> {
         let engine = &*self.engine;
-        if self.mode == Mode::Bypass || !engine.gate.is_open() {
+        if self.mode == Mode::Bypass || !self.space().is_cached || !engine.gate.is_open() {
             return None;
         }
         let marked = self.mark(tasks.iter().map(|task| &task.wanted.key));
@@ -112,8 +116,10 @@ impl Batch {
         loaded: &mut Vec<Loaded>,
     ) {
         let mut fill = Fill::default();
-        let entries = self.run_loader(&mut tasks, &mut fill).await;
-        locks.release_with(fill).await;
+        let entries = locks.held_during(self.run_loader(&mut tasks, &mut fill)).await;
+        let unfilled: HashSet<String> =
+            tasks.iter_mut().filter_map(|task| task.lock.take()).collect();
+        locks.release_with(fill, |lock| unfilled.contains(lock)).await;
         match entries {
             Ok(entries) => loaded.extend(
                 tasks
@@ -131,7 +137,8 @@ impl Batch {
         let Some(first) = tasks.first() else { return Ok(Vec::new()) };
         self.count_load(tasks);
         let scope = Arc::new(Scope::new(self, &first.wanted.key));
-        let started = std::time::Instant::now();
+        let (started, now) = (std::time::Instant::now(), self.engine.clock.real());
+        tasks.iter().flat_map(|task| &task.lead).for_each(|lead| lead.loads_after(now));
         let positions = tasks.iter().map(|task| task.wanted.at).collect();
         let span =
             tracing::debug_span!("larder.load", cache = self.space().label, keys = tasks.len());
@@ -144,8 +151,13 @@ impl Batch {
         let load_time = started.elapsed();
         let labels = [("namespace", self.engine.label()), ("cache", self.space().label.into())];
         metrics::histogram!("larder_load_seconds", &labels).record(load_time);
-        let build = |(task, value)| self.build_entry(task, value, &gathered, load_time, fill);
-        Ok(tasks.iter_mut().zip(values).map(build).collect())
+        let (mut entries, mut pace) = (Vec::with_capacity(tasks.len()), Pace::default());
+        for (task, value) in tasks.iter_mut().zip(values) {
+            let entry = self.build_entry(task, value, &gathered, load_time, fill);
+            pace.after_entry(entry.bytes).await;
+            entries.push(entry);
+        }
+        Ok(entries)
     }
 
     fn count_load(&self, tasks: &[Task]) {
@@ -156,6 +168,8 @@ impl Batch {
         for task in tasks {
             let reason = match task.wanted.miss {
                 Some(miss) if task.stamp.is_some() || miss == Event::Bypassed => miss,
+                // Such a value stands in for cached ones that a commit has overtaken.
+                Some(_) if !self.space().is_cached => Event::Invalidated,
                 Some(_) => Event::Unavailable,
                 None => continue,
             };

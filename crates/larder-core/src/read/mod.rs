@@ -6,8 +6,12 @@ mod fleet;
 mod flights;
 mod inspect;
 mod load;
+mod locks;
+mod lookups;
+mod pace;
 mod partial;
 mod renew;
+mod retries;
 mod scope;
 mod share;
 mod skim;
@@ -25,12 +29,14 @@ use self::batch::Batch;
 pub(crate) use self::flights::Flights;
 pub use self::inspect::Finding;
 pub use self::partial::{Partial, Values};
+pub(crate) use self::retries::Retries;
 pub(crate) use self::scope::Ambient;
 pub use self::scope::Scope;
 pub use self::skim::Skimmer;
+use self::turns::Kind;
 pub(crate) use self::turns::Turns;
 use crate::clock::Moment;
-use crate::codec::Value;
+use crate::codec::{Fetched, Value};
 use crate::engine::Engine;
 use crate::entry::Entry;
 use crate::error::Result;
@@ -39,6 +45,7 @@ use crate::key::KeyText;
 use crate::observe::{Observer, Origin};
 use crate::policy::Policy;
 use crate::space::Space;
+use crate::stats::Event;
 
 /// A larger read is split, which bounds the work of each step.
 const LARGEST_BATCH: usize = 4096;
@@ -76,12 +83,17 @@ pub trait Source: Send + Sync + 'static {
     /// What invalidates them.
     fn guards(&self) -> &Guards;
 
+    /// Whether a load runs the application's code, which may wait for other loads.
+    fn is_loader(&self) -> bool {
+        false
+    }
+
     /// One answer for each of these positions among the keys. No position is asked for twice.
     fn load(
         &self,
         wanted: Vec<usize>,
         scope: Arc<Scope>,
-    ) -> BoxFuture<'_, Result<Vec<Option<Value>>>>;
+    ) -> BoxFuture<'_, Result<Vec<Option<Fetched>>>>;
 }
 
 /// One call of the application. It may look up several entries, under one probe.
@@ -185,14 +197,23 @@ impl<'a> Read<'a> {
         Ok(values)
     }
 
-    /// Notes that part of the answer came straight from the database, with no stamp.
-    pub fn went_around(&self) {
-        if let Some(scope) = &self.scope {
-            scope.spoil();
-        }
+    /// Runs statements whose answer can be neither cached nor shared, as a load: in a turn, and
+    /// counted under `label`. It ends the read, and gives the loader which made that no stamp.
+    pub async fn load_uncached<T>(
+        self,
+        label: &'static str,
+        load: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let Engine { turns, tallies, settings, .. } = &**self.engine;
+        let lender = self.scope.as_ref().map(|scope| &scope.turn);
+        let _turn = turns.take(Kind::Statement, lender, settings.load_wait).await?;
+        let tally = tallies.of(label);
+        tally.count(Event::Load);
+        tally.count(Event::Bypassed);
         if let Some(observer) = &self.observer {
             observer.note(Origin::Load, false);
         }
+        load.await.inspect_err(|_| tally.count(Event::FailedLoad))
     }
 
     /// How this read uses the cache.

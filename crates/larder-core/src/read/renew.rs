@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::Mode;
 use super::batch::{Answer, Batch, Progress, Wanted};
-use super::flights::Lead;
 use super::load::Task;
 use crate::clock::{Moment, nanos};
+use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::local::EntryKey;
 use crate::stats::Event;
 
 impl Batch {
@@ -60,26 +61,36 @@ impl Batch {
     }
 
     /// Reloads in the background the keys that nobody is loading, if there is a turn to spare.
-    pub fn renew(&self, due: Vec<(Wanted, Moment)>) {
+    pub fn renew(&self, mut due: Vec<(Wanted, Moment)>) {
+        let engine = &self.engine;
+        due.retain(|(wanted, _)| engine.retries.allow(&self.entry_key(wanted), engine.clock.now()));
         let Some(must_outlive) = due.iter().map(|(_, moment)| *moment).max() else { return };
-        let Some(turn) = self.engine.turns.try_take() else { return };
-        let lead = |(wanted, _): (Wanted, Moment)| {
-            let lead = Lead::take(&self.engine, self.entry_key(&wanted)).ok()?;
-            Some(Task::new(Wanted { miss: None, ..wanted }, Some(lead)))
-        };
-        let tasks: Vec<Task> = due.into_iter().filter_map(lead).collect();
-        if tasks.is_empty() {
-            return;
-        }
+        // Counted as failed from the start, which also covers a loader that panics.
+        let keys: Vec<EntryKey> = due.iter().map(|(wanted, _)| self.entry_key(wanted)).collect();
+        keys.iter().for_each(|key| engine.retries.begin(key, engine.clock.now()));
         let batch = Self { parent: None, must_outlive: Some(must_outlive), ..self.clone() };
-        self.engine.spawn_service(async move {
-            let _turn = turn;
-            // A loader that hangs must not keep its turn, and nobody else would cancel it.
-            let longest = batch.rules.ttl + batch.engine.settings.load_wait;
-            let loaded = tokio::time::timeout(longest, batch.load(tasks)).await.unwrap_or_default();
-            if loaded.is_empty() || loaded.iter().any(|(_, outcome)| outcome.is_err()) {
+        engine.spawn_service(async move {
+            let Engine { retries, clock, .. } = &*batch.engine;
+            if batch.reload(due.into_iter().map(|(wanted, _)| wanted)).await {
+                keys.iter().for_each(|key| retries.succeed(key));
+            } else {
                 tracing::warn!(cache = batch.space().label, "a background load failed");
+                keys.iter().for_each(|key| retries.fail(key, clock.now()));
             }
         });
+    }
+
+    /// False if it failed. It leads only once it runs, so that no reader waits for an idle runtime.
+    async fn reload(&self, due: impl Iterator<Item = Wanted>) -> bool {
+        let engine = &self.engine;
+        let Some(_turn) = engine.turns.try_take(self.kind()) else { return true };
+        let lead = |wanted: Wanted| {
+            let lead = engine.loads.lead(self.entry_key(&wanted), engine.clock.real()).ok()?;
+            Some(Task::new(Wanted { miss: None, ..wanted }, Some(lead)))
+        };
+        // A loader that hangs must not keep its turn, and nobody else would cancel it.
+        let longest = self.rules.ttl + engine.settings.load_wait;
+        let loaded = tokio::time::timeout(longest, self.load(due.filter_map(lead).collect())).await;
+        loaded.is_ok_and(|loaded| loaded.iter().all(|(_, outcome)| outcome.is_ok()))
     }
 }

@@ -5,13 +5,14 @@ use std::sync::{Arc, Weak};
 use std::{fmt, iter, mem, panic};
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::batch::{Batch, Wanted};
 use super::{Mode, Source};
 use crate::clock::Moment;
-use crate::codec::Value;
+use crate::codec::Fetched;
 use crate::engine::Engine;
 use crate::entry::{Entry, Seen};
 use crate::error::{Error, ErrorKind, Result};
@@ -65,6 +66,8 @@ pub struct Scope {
     pub(super) mode: Mode,
     /// In a renewal, parts that expire before this are renewed too.
     pub(super) must_outlive: Option<Moment>,
+    /// The load's turn, which the reads inside borrow one at a time.
+    pub(super) turn: Semaphore,
     gathered: Mutex<Gathered>,
 }
 
@@ -89,6 +92,7 @@ impl Scope {
             key: EntryKey::new(batch.space(), key),
             mode: batch.mode,
             must_outlive: batch.must_outlive,
+            turn: Semaphore::new(1),
             gathered: Mutex::default(),
         }
     }
@@ -98,7 +102,7 @@ impl Scope {
         self: &Arc<Self>,
         source: Arc<dyn Source>,
         wanted: Vec<usize>,
-    ) -> Result<Vec<Option<Value>>> {
+    ) -> Result<Vec<Option<Fetched>>> {
         let scope = self.clone();
         let ambient = Ambient { scope: Some(self.clone()), observer: None };
         let load = ambient.around(async move { source.load(wanted, scope).await });

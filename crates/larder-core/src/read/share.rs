@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
 use super::batch::{Batch, Progress, Wanted};
-use super::flights::{Flight, Lead};
+use super::flights::Flight;
 use super::load::{Loaded, Task};
+use super::turns::{Kind, Turn};
 use crate::clock::Moment;
 use crate::error::{ErrorKind, Result};
 use crate::local::EntryKey;
@@ -31,7 +31,7 @@ impl Batch {
         let engine = &self.engine;
         let (mut unled, mut joined) = (Vec::new(), Vec::new());
         for wanted in open {
-            match engine.flights.find(&self.entry_key(&wanted)) {
+            match engine.loads.find(&self.entry_key(&wanted)) {
                 Some(flight) => joined.push((wanted, flight)),
                 None => unled.push(wanted),
             }
@@ -42,7 +42,7 @@ impl Batch {
                 Ok(_turn) => {
                     let mut tasks = Vec::with_capacity(unled.len());
                     for wanted in unled {
-                        match Lead::take(engine, self.entry_key(&wanted)) {
+                        match engine.loads.lead(self.entry_key(&wanted), engine.clock.real()) {
                             Ok(lead) => tasks.push(Task::new(wanted, Some(lead))),
                             Err(flight) => joined.push((wanted, flight)),
                         }
@@ -71,12 +71,13 @@ impl Batch {
         EntryKey::new(self.space(), &wanted.key)
     }
 
-    /// Reads inside a loader run on its turn.
-    async fn take_turn(&self) -> Result<Option<OwnedSemaphorePermit>> {
-        match self.parent {
-            Some(_) => Ok(None),
-            None => self.engine.turns.take(self.engine.settings.load_wait).await.map(Some),
-        }
+    pub fn kind(&self) -> Kind {
+        if self.source.is_loader() { Kind::Loader(self.space().id) } else { Kind::Statement }
+    }
+
+    async fn take_turn(&self) -> Result<Turn<'_>> {
+        let lender = self.parent.as_ref().map(|parent| &parent.turn);
+        self.engine.turns.take(self.kind(), lender, self.engine.settings.load_wait).await
     }
 
     fn accept_loaded(&self, loaded: Vec<Loaded>, progress: &mut Progress) -> Result<()> {
@@ -108,16 +109,18 @@ impl Batch {
                 continue;
             }
             match timeout_at(deadline, flight.outcome.wait()).await {
-                Ok(Some(Ok(entry))) if flight.began > began => {
+                Ok(Some(Ok(entry))) if flight.began_after(began) => {
                     self.accept(wanted.at, entry.clone(), Origin::SharedLoad, progress);
                 }
                 // An error can be out of date too, as "no such row" is after an insert.
-                Ok(Some(Err(error))) if flight.began > began => {
+                Ok(Some(Err(error))) if flight.began_after(began) => {
                     self.serve_despite(error.clone(), &wanted, progress)?;
                 }
+                // It has waited out one failure, and need not wait for another node's too.
+                Ok(Some(Err(_))) => again.push(Wanted { waits_for_lock: false, ..wanted }),
                 Ok(_) => again.push(wanted),
                 Err(_) => {
-                    self.engine.flights.forget(&self.entry_key(&wanted), &flight);
+                    self.engine.loads.forget(&self.entry_key(&wanted), &flight);
                     timed_out = true;
                     again.push(wanted);
                 }

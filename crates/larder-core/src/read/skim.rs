@@ -10,6 +10,7 @@ use futures_util::future::join;
 use tokio::time::Instant;
 
 use super::batch::Wanted;
+use super::pace::Pace;
 use super::tiers::decode;
 use super::{LARGEST_BATCH, Partial, Read, Values};
 use crate::batcher::{Batcher, Work};
@@ -157,7 +158,7 @@ impl Trips {
         // The namespace's guard and the common ones come first, then one for each key.
         let common = 1 + self.guards.common.len();
         let now = Now::on(&self.engine.clock);
-        let open = |at: usize| -> Skimmed {
+        let open = |at: usize| -> Result<(Option<Value>, usize), Option<Event>> {
             let bytes = entries.get(at).and_then(Option::as_ref).ok_or(Event::Absent)?;
             let parsed = wire::parse(bytes, now).ok_or(Event::Corrupt)?;
             let own = tokens.iter().take(common).chain(tokens.get(common + at));
@@ -169,9 +170,14 @@ impl Trips {
             {
                 return Err(None);
             }
-            Ok(decode(self.space, &parsed).ok_or(Event::Corrupt)?.0)
+            Ok(decode(self.space, &parsed).ok_or(Event::Corrupt)?)
         };
-        (0..keys.len()).map(open).collect()
+        let (mut skimmed, mut pace) = (Vec::with_capacity(keys.len()), Pace::default());
+        for opened in (0..keys.len()).map(open) {
+            pace.after_entry(opened.as_ref().map_or(0, |(_, bytes)| *bytes)).await;
+            skimmed.push(opened.map(|(value, _)| value));
+        }
+        skimmed
     }
 
     async fn read(&self, keys: &[KeyText]) -> Option<Found> {

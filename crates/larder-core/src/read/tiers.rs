@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Mode;
 use super::batch::{Batch, Progress, Wanted};
+use super::pace::Pace;
 use crate::clock::{Moment, nanos};
 use crate::codec::Value;
 use crate::entry::{Entry, Stamp, digest};
@@ -29,7 +30,7 @@ impl Batch {
         let Some(local) = engine.local.as_ref().filter(|_| engine.gate.is_open()) else {
             return open;
         };
-        let entries: Vec<_> =
+        let mut entries: Vec<_> =
             open.iter().map(|wanted| local.get(self.space(), &wanted.key)).collect();
         let is_valid = |entry: &Arc<Entry>| engine.counters.match_stamp(&entry.stamp);
         // Trust-then-check. The first look at the counters only saves a needless probe.
@@ -37,6 +38,10 @@ impl Batch {
         let now = engine.clock.now();
         if trusted {
             engine.trust.keep_up(began);
+            // Another reader may have fetched them during the probe.
+            for (entry, wanted) in entries.iter_mut().zip(&open).filter(|(it, _)| it.is_none()) {
+                *entry = local.get(self.space(), &wanted.key);
+            }
         }
         let unanswered = |(mut wanted, entry): (Wanted, Option<Arc<Entry>>)| match entry {
             Some(entry) if trusted && is_valid(&entry) => {
@@ -64,12 +69,13 @@ impl Batch {
         let found = session.store.read(Names::new(entries, &marked.guards)).await;
         let Some(found) = engine.answer(&session, found) else { return open };
         let now = engine.clock.now();
-        let mut unanswered = Vec::new();
+        let (mut unanswered, mut pace) = (Vec::new(), Pace::default());
         for (position, mut wanted) in open.into_iter().enumerate() {
             if let Some(Some(bytes)) = found.entries.get(position) {
                 let stamp = marked.stamp(position, |at| *found.tokens.get(at)?);
                 match self.open_entry(&session, &wanted.key, bytes, stamp).await {
                     Ok(entry) => {
+                        pace.after_entry(entry.bytes).await;
                         unanswered.extend(self.offer(wanted, entry, Origin::Redis, now, progress));
                         continue;
                     }
@@ -82,7 +88,7 @@ impl Batch {
     }
 
     /// Answers with a valid entry, or hands the key back if the entry is too old.
-    fn offer(
+    pub fn offer(
         &self,
         mut wanted: Wanted,
         entry: Arc<Entry>,

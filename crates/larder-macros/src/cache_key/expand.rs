@@ -5,7 +5,7 @@ use syn::{Index, LitStr};
 
 use super::parse::Declaration;
 use super::validate::Family;
-use crate::tuple_struct;
+use crate::{tuple_struct, types};
 
 pub(super) fn family(family: &Family) -> TokenStream {
     let Family { declaration, template, fields, policy } = family;
@@ -23,10 +23,17 @@ pub(super) fn family(family: &Family) -> TokenStream {
     let clone = (!derives(declaration, "Clone")).then(|| tuple_struct::clone(name, &types));
     let debug = (!derives(declaration, "Debug")).then(|| tuple_struct::debug(name, &types));
     let key = value.as_ref().map(|value| {
+        let comparer = types::comparer(value);
         quote! {
             #[automatically_derived]
             impl ::larder::CacheKey for #name {
                 type Value = #value;
+                type HasSerde = ::larder::__private::HasSerde<{
+                    use ::larder::__private::WithoutTraits as _;
+                    ::larder::__private::Traits::<#value>::HAS_SERDE
+                }>;
+
+                const COMPARER: ::larder::__private::Comparer<#value> = #comparer;
             }
         }
     });

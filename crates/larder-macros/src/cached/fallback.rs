@@ -59,6 +59,14 @@ pub(super) fn stubs(input: &DeriveInput) -> TokenStream {
                 ::core::unreachable!()
             }
 
+            fn encode_column(&self, _: #position) -> #private::Sent {
+                ::core::unreachable!()
+            }
+
+            fn encode_default(_: #position) -> #private::Sent {
+                ::core::unreachable!()
+            }
+
             fn bind_id(_: &Self::Id, _: #position, _: &mut __DB::Arguments)
                 -> #result<(), #private::BoxDynError>
             {

@@ -32,7 +32,14 @@ pub(super) struct Column<'a> {
     pub behind: Option<Behind>,
     pub json: Option<Json>,
     pub try_from: Option<Type>,
-    pub has_default: bool,
+    pub default: Option<DefaultOf>,
+}
+
+/// Whose `Default` sqlx takes a field from if the row lacks its column.
+#[derive(Clone, Copy)]
+pub(super) enum DefaultOf {
+    Field,
+    Struct,
 }
 
 /// The variants of `larder`'s own `Role`, by name.
@@ -102,6 +109,16 @@ impl Model<'_> {
         self.id.contains(&column)
             || self.indexes.iter().any(|index| index.columns.contains(&column))
             || self.invalidates.iter().flat_map(|key| &key.fields).any(|field| field.1 == column)
+    }
+
+    /// Whether the table may lack the column. It must have what Larder's own SQL relies on.
+    pub fn is_optional(&self, column: usize) -> bool {
+        let Column { default, role, .. } = self.columns[column];
+        let is_sorted_by = self.indexes.iter().flat_map(|it| &it.order).any(|it| it.0 == column);
+        default.is_some()
+            && matches!(role, Role::Plain | Role::Generated)
+            && !self.is_key(column)
+            && !is_sorted_by
     }
 
     /// The type of each part of an index's key. NULL identifies no row, so a unique one has none.

@@ -5,7 +5,7 @@ use syn::ext::IdentExt;
 use syn::{Ident, LitStr, Meta};
 
 use super::indexes;
-use super::model::{Column, Declared, Json, Model, Role};
+use super::model::{Column, Declared, DefaultOf, Json, Model, Role};
 use super::parse::{Field, Input};
 use crate::errors::{Errors, refusal, suggestion};
 use crate::setting;
@@ -119,7 +119,9 @@ fn column<'a>(
         behind: field.write_behind.as_ref().map(|(_, kind)| *kind),
         json,
         try_from: field.sqlx.try_from(),
-        has_default: field.sqlx.has("default") || input.sqlx.has("default"),
+        default: [(&field.sqlx, DefaultOf::Field), (&input.sqlx, DefaultOf::Struct)]
+            .into_iter()
+            .find_map(|(attributes, of)| attributes.has("default").then_some(of)),
     }
 }
 

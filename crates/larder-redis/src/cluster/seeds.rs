@@ -14,7 +14,7 @@ use super::MAX_NODES;
 use crate::fault::{self, Outcome};
 use crate::generation::Generation;
 use crate::incarnation::Info;
-use crate::read::values_of;
+use crate::reply::values_of;
 use crate::{link, url};
 
 /// How many of the primaries that were found last time are asked, besides the given nodes.

@@ -12,9 +12,9 @@ mod rejection;
 mod write;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Once};
 
 use larder_core::buffer::{BatchId, Buffers};
 use larder_core::{Engine, ErrorKind, Result};
@@ -25,6 +25,7 @@ pub use self::column::{BufferedField, Offer, Unfit, dialects};
 use self::ledger::Ledger;
 pub(crate) use self::rejection::OnRejected;
 pub use self::rejection::RejectedWrite;
+use crate::connection::Pooled;
 use crate::db::Db;
 use crate::dialect::Dialect;
 
@@ -56,6 +57,8 @@ struct Buffer<DB: Dialect> {
     rows: AtomicUsize,
     /// The last batch that this node could not read, and how often it tried.
     tries: parking_lot::Mutex<Option<(BatchId, u32)>>,
+    /// Warns that a write could not be buffered, since serde might alter it.
+    bypassed: Once,
 }
 
 impl<DB: Dialect> WriteBehind<DB> {
@@ -63,7 +66,10 @@ impl<DB: Dialect> WriteBehind<DB> {
         let buffers = column::all::<DB>().into_iter().map(|column| {
             let (changes, flushed, rows, tries) = Default::default();
             let name = column.buffer_name();
-            (address(column), Buffer { column, name, changes, flushed, rows, tries })
+            (
+                address(column),
+                Buffer { column, name, changes, flushed, rows, tries, bypassed: Once::new() },
+            )
         });
         let (ledger, is_closed, clock, rejected) = Default::default();
         Self {
@@ -101,7 +107,11 @@ fn address<DB: Dialect>(column: &'static dyn Column<DB>) -> Address {
 
 impl<DB: Dialect> Db<DB> {
     async fn ledger(&self) -> Result<&Ledger> {
-        let find = async || Ledger::find::<DB>(&mut *self.pool().acquire().await?).await;
+        let find = async || {
+            let mut connection = Pooled::acquire(self.pool()).await?;
+            let ledger = Ledger::find::<DB>(&mut connection).await;
+            connection.release(ledger)
+        };
         self.shared.behind.ledger.get_or_try_init(find).await
     }
 

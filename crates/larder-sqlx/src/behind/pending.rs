@@ -4,10 +4,20 @@ use larder_core::buffer::{Field, Waiting, Write};
 use larder_core::read::Mode;
 use larder_core::{AsKey, ErrorKind, Result};
 
+use super::ledger::Ledger;
 use super::write::encode_id;
+use crate::connection::Pooled;
 use crate::dialect::Dialect;
 use crate::repo::{Keys, Repo, select};
+use crate::schema::Plan;
 use crate::stored::Stored;
+
+/// One column of one row, in its buffer.
+struct Buffered<'a> {
+    buffer: &'a str,
+    /// Empty for an id that is never buffered.
+    id: &'a [u8],
+}
 
 impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     #[doc(hidden)]
@@ -19,40 +29,42 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         // No guard changes when a write is buffered.
         self.db.spoil_loader();
         let id = id.into_key();
-        let (buffer, encoded) = (self.db.shared.behind.buffer(field)?, encode_id(field.name, &id)?);
-        let (buffer, encoded) = (buffer.name.as_str(), encoded.as_slice());
+        let encoded = encode_id(field.name, &id)?.unwrap_or_default();
+        let place = Buffered { buffer: &self.db.shared.behind.buffer(field)?.name, id: &encoded };
 
         // The buffer comes first: a batch that has left it is in the row by then.
-        let mut waiting = self.peek(buffer, encoded).await;
-        if waiting.writes.is_empty() {
-            return self.get(&id).await?.map(|row| merge(field, &row, [])).transpose();
-        }
-        if field.is_counter() && !waiting.any_sealed {
-            let (row, before) = (self.get(&id).await?, waiting);
-            waiting = self.peek(buffer, encoded).await;
+        let mut waiting = self.peek(&place).await;
+        if waiting.writes.is_empty() || field.is_counter() && !waiting.any_sealed {
+            let row = self.get(&id).await?;
             let batch = |waiting: &Waiting| waiting.writes.first().map(|(batch, _)| *batch);
-            // Its batch is still open, so the row cannot hold it.
-            if !waiting.any_sealed && batch(&waiting) == batch(&before) {
-                let writes = waiting.writes.iter().map(|(_, write)| write);
-                return row.map(|row| merge(field, &row, writes)).transpose();
+            let before = batch(&waiting);
+            if before.is_some() {
+                waiting = self.peek(&place).await;
+            }
+            // Its batch, if it has one, is still open, so the row cannot hold it.
+            if before.is_none() || !waiting.any_sealed && batch(&waiting) == before {
+                let Some(row) = row else { return Ok(None) };
+                if let Some(stored) = field.copy((field.get)(&row)) {
+                    return Ok(Some(merge(field, stored, waiting.writes.iter().map(|it| &it.1))));
+                }
             }
         }
-        Box::pin(self.ask_database(field, &id, buffer, encoded, &waiting)).await
+        Box::pin(self.ask_database(field, &id, &place, &waiting)).await
     }
 
     /// Finds nothing while Redis is out of reach.
-    async fn peek(&self, buffer: &str, id: &[u8]) -> Waiting {
+    async fn peek(&self, &Buffered { buffer, id }: &Buffered<'_>) -> Waiting {
         let store = &self.db.shared.behind.store;
         store.call(|store| async move { store.peek(buffer, id).await }).await.unwrap_or_default()
     }
 
-    /// Only the database knows which of these writes the row holds, or has overtaken.
+    /// Only the database knows which of these writes the row holds, or has overtaken. It also
+    /// gives a value that serde cannot copy.
     async fn ask_database<T>(
         &self,
         field: &Field<M, T>,
         id: &M::Id,
-        buffer: &str,
-        encoded: &[u8],
+        place: &Buffered<'_>,
         waiting: &Waiting,
     ) -> Result<Option<T>> {
         let db = &self.db;
@@ -61,29 +73,50 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         }
         let (plan, ledger) =
             (db.shared.schema.plan(db.pool(), M::model()).await?, db.ledger().await?);
-        let mut connection = db.pool().acquire().await?;
-        let sets: &[&[u8]] = if field.is_counter() { &[] } else { &[encoded] };
-        let direct = ledger.direct_writes::<DB>(&mut connection, buffer, sets).await?;
-        let mut writes: Vec<_> = waiting.writes.iter().collect();
-        writes.retain(
-            |(_, write)| !matches!(write, Write::Set { at, .. } if direct.supersede(encoded, *at)),
-        );
-        // Each round but the last sees one more of the writes applied.
-        loop {
-            let keys = Keys::new([id], M::bind_id);
-            let row = select::<M, DB>(&mut connection, &plan, &plan.by_id, &keys).await?;
-            let applied = ledger.read::<DB>(&mut connection, buffer, "").await?;
-            let count = writes.len();
-            writes.retain(|(batch, _)| !applied.covers(*batch, encoded));
-            if writes.len() == count {
-                let writes = writes.iter().map(|(_, write)| write);
-                return row
-                    .iter()
-                    .flatten()
-                    .next()
-                    .map(|row| merge(field, row, writes))
-                    .transpose();
-            }
+        let load = async {
+            let mut connection = Pooled::acquire(db.pool()).await?;
+            let is_counter = field.is_counter();
+            let found = unapplied::<M, DB>(
+                &mut connection,
+                (&plan, ledger),
+                is_counter,
+                id,
+                place,
+                waiting,
+            );
+            let found = found.await;
+            connection.release(found)
+        };
+        let (row, writes) = db.read().load_uncached(field.name, load).await?;
+        row.map(|row| Ok(merge(field, field.take(row)?, writes))).transpose()
+    }
+}
+
+/// The row, and those of the waiting writes that it does not hold.
+async fn unapplied<'w, M: Stored<DB>, DB: Dialect>(
+    connection: &mut DB::Connection,
+    (plan, ledger): (&Plan, &Ledger),
+    is_counter: bool,
+    id: &M::Id,
+    place: &Buffered<'_>,
+    waiting: &'w Waiting,
+) -> Result<(Option<M>, Vec<&'w Write>)> {
+    let sets: &[&[u8]] = if is_counter { &[] } else { &[place.id] };
+    let direct = ledger.direct_writes::<DB>(connection, place.buffer, sets).await?;
+    let mut writes: Vec<_> = waiting.writes.iter().collect();
+    writes.retain(
+        |(_, write)| !matches!(write, Write::Set { at, .. } if direct.supersede(place.id, *at)),
+    );
+    // Each round but the last sees one more of the writes applied.
+    loop {
+        let keys = Keys::new([id], M::bind_id);
+        let rows = select::<M, DB>(connection, plan, &plan.by_id, &keys).await?;
+        let applied = ledger.read::<DB>(connection, place.buffer, "").await?;
+        let count = writes.len();
+        writes.retain(|(batch, _)| !applied.covers(*batch, place.id));
+        if writes.len() == count {
+            let row = rows.into_iter().flatten().next().map(|row| row.model);
+            return Ok((row, writes.into_iter().map(|(_, write)| write).collect()));
         }
     }
 }
@@ -91,9 +124,8 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
 /// Passes over a write that a flush would reject for its type.
 fn merge<'a, M, T>(
     field: &Field<M, T>,
-    row: &M,
+    stored: T,
     writes: impl IntoIterator<Item = &'a Write>,
-) -> Result<T> {
-    let stored = field.copy((field.get)(row))?;
-    Ok(writes.into_iter().fold(stored, |value, write| field.after(&value, write).unwrap_or(value)))
+) -> T {
+    writes.into_iter().fold(stored, |value, write| field.after(&value, write).unwrap_or(value))
 }

@@ -1,11 +1,14 @@
 //! Takes a write: into the buffer or, if that is out of reach, straight to the database.
 
+use std::any::type_name;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use larder_core::buffer::{Field, Write};
 use larder_core::store::Fault;
-use larder_core::{AsKey, Closure, ErrorKind, Result, codec};
+use larder_core::{AsKey, Closure, ErrorKind, Key, KeyText, Result, codec};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Buffer;
 use crate::db::Db;
@@ -28,28 +31,69 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         id: impl AsKey<M::Id>,
         amount: i64,
     ) -> Result<()> {
-        let id = encode_id(field.name, &id.into_key())?;
-        self.db.write_behind(self.db.shared.behind.buffer(field)?, &id, Write::Add(amount)).await
+        let (id, write) = (id.into_key(), Write::Add(amount));
+        let buffer = self.db.shared.behind.buffer(field)?;
+        if let Some(encoded) = encode_id(field.name, &id)? {
+            return self.db.write_behind(buffer, &encoded, write).await;
+        }
+        let add = |row: &mut M| field.after((field.get)(row), &write);
+        Box::pin(self.write_unbuffered(field, &id, None, add)).await
     }
 
     #[doc(hidden)]
-    pub async fn __set_behind<T>(
+    pub async fn __set_behind<T: Send>(
         &self,
         field: &'static Field<M, T>,
         id: impl AsKey<M::Id>,
         value: T,
     ) -> Result<()> {
-        let (id, value) = (encode_id(field.name, &id.into_key())?, field.encode(&value)?);
-        check_size("a value", field.name, &value, MOST_VALUE_BYTES)?;
-        let write = Write::Set { at: self.db.next_time(), value };
-        self.db.write_behind(self.db.shared.behind.buffer(field)?, &id, write).await
+        let (id, at) = (id.into_key(), self.db.next_time());
+        let buffer = self.db.shared.behind.buffer(field)?;
+        let encoded_id = encode_id(field.name, &id)?;
+        if let (Some(id), Some(value)) = (&encoded_id, field.encode(&value)) {
+            check_size("a value", field.name, &value, MOST_VALUE_BYTES)?;
+            return self.db.write_behind(buffer, id, Write::Set { at, value }).await;
+        }
+        let overtakes = encoded_id.as_deref().map(|id| (id, at));
+        Box::pin(self.write_unbuffered(field, &id, overtakes, |_| Ok(value))).await
+    }
+
+    /// For an id or a value that would not come back from a buffer as it is. `overtakes` is the
+    /// row's encoded id and the time of the write, if an older value may wait for that row.
+    async fn write_unbuffered<T>(
+        &self,
+        field: &'static Field<M, T>,
+        id: &M::Id,
+        overtakes: Option<(&[u8], i64)>,
+        value: impl FnOnce(&mut M) -> Result<T> + Send,
+    ) -> Result<()> {
+        let (db, cache) = (&self.db, field.name);
+        let (buffer, ledger) = (db.shared.behind.buffer(field)?, db.ledger().await?);
+        buffer.bypassed.call_once(|| {
+            let (id, value) = (type_name::<M::Id>(), type_name::<T>());
+            tracing::warn!(cache, "a write is not buffered, since serde might alter its `{id}` or its `{value}`; a value's `PartialEq` can show that it does not");
+        });
+        db.count_writes(buffer, "direct", 1);
+        let mut tx = db.begin_with(Isolation::ReadCommitted).await?;
+        let set = |row: &mut M| value(row).map(|value| *(field.get_mut)(row) = value);
+        tx.try_modify::<M, _>(id, set).await?;
+        if let Some((id, at)) = overtakes {
+            ledger.note_direct_write::<DB>(&mut tx, &buffer.name, id, at).await?;
+        }
+        tx.commit().await.map(drop)
     }
 }
 
-pub(super) fn encode_id(field: &str, id: &impl serde::Serialize) -> Result<Vec<u8>> {
-    let id = codec::encode(id)
-        .ok_or_else(|| ErrorKind::Other.error(format!("an id of `{field}` does not serialize")))?;
-    check_size("an id", field, &id, MOST_ID_BYTES).map(|()| id)
+/// `None` if it would come back as another id.
+pub(super) fn encode_id<K>(field: &str, id: &K) -> Result<Option<Vec<u8>>>
+where
+    K: Key + Serialize + DeserializeOwned,
+{
+    let is_kept = |bytes: &Vec<u8>| {
+        codec::decode::<K>(bytes).is_some_and(|copy| KeyText::of(&copy) == KeyText::of(id))
+    };
+    let Some(id) = codec::encode(id).filter(is_kept) else { return Ok(None) };
+    check_size("an id", field, &id, MOST_ID_BYTES).map(|()| Some(id))
 }
 
 fn check_size(what: &str, field: &str, bytes: &[u8], most: usize) -> Result<()> {

@@ -20,6 +20,8 @@ pub trait Driver: Database {
     /// Runs statements that have no arguments.
     async fn script(connection: &mut Self::Connection, sql: String) -> Result<()>;
 
+    fn new_buffer() -> Self::ArgumentBuffer;
+
     fn text(row: &Self::Row, column: usize) -> Result<Option<String>>;
 
     fn integer(row: &Self::Row, column: usize) -> Result<i64>;
@@ -79,6 +81,10 @@ macro_rules! driver {
                 sqlx::Executor::execute(connection, sqlx::raw_sql(sqlx::AssertSqlSafe(sql)))
                     .await?;
                 Ok(())
+            }
+
+            fn new_buffer() -> Self::ArgumentBuffer {
+                Default::default()
             }
 
             fn text(row: &Self::Row, column: usize) -> Result<Option<String>> {

@@ -10,6 +10,7 @@ mod sqlite;
 
 use async_trait::async_trait;
 use larder_core::Result;
+use larder_core::codec::Raw;
 use sqlx::error::{BoxDynError, DatabaseError};
 use sqlx::{Database, Pool};
 
@@ -28,6 +29,26 @@ use crate::tx::Isolation;
     note = "turn on the larder feature `postgres`, `mysql` or `sqlite`; `sqlx::Any` is not supported"
 )]
 pub trait Dialect: Database + Syntax {}
+
+/// Bytes that differ exactly if the database would receive another value.
+pub type Sent = Result<Vec<u8>, BoxDynError>;
+
+/// Where the outbox's ids have got to, and which lower ones may still appear.
+#[derive(Debug)]
+pub struct OutboxEnd {
+    /// Above every id that had been given out.
+    pub id: i64,
+    pub uncommitted: Uncommitted,
+}
+
+/// What a database tells about outbox rows that have not been committed.
+#[derive(Debug)]
+pub enum Uncommitted {
+    /// The transactions that may have some. An empty name stands for any of them.
+    Writers(Vec<String>),
+    /// The lowest id of any row, committed or not.
+    From(Option<i64>),
+}
 
 /// What a transaction leaves in the outbox.
 #[derive(Debug, Default)]
@@ -52,6 +73,9 @@ pub trait Syntax: Driver {
 
     /// Whether one transaction writes at a time, so that outbox rows commit in the order of their ids.
     const ONE_WRITER: bool = false;
+
+    /// Whether sqlx loses its place in the protocol when a statement is dropped midway.
+    const DROP_BREAKS_CONNECTION: bool = false;
 
     /// The schema of the outbox, if a trigger cannot write to any but its own.
     const CAPTURES_ONLY_IN: Option<&'static str> = None;
@@ -96,6 +120,21 @@ pub trait Syntax: Driver {
     /// [`kind`](CatalogColumn::kind), and for any kind it changes when the value does.
     fn spell(value: &str, column: &CatalogColumn) -> String;
 
+    /// What follows a column's name and its [`spell`](Self::spell) in an image, where those alone
+    /// could hide a change. `row` is empty, or in a trigger a name and a dot.
+    fn spell_more(_row: &str, _column: &CatalogColumn, _catalog: &Catalog) -> String {
+        String::new()
+    }
+
+    /// The SQL before and after a placeholder, for whether a column holds what storing it would.
+    fn holds(quoted: &str, column: &CatalogColumn) -> [String; 2];
+
+    /// The content of a buffer that one value was encoded to.
+    fn buffered(buffer: Self::ArgumentBuffer) -> Vec<u8>;
+
+    /// A column of a row, as the database sent it.
+    fn raw(row: &Self::Row, column: usize) -> Raw;
+
     /// Makes a JSON value one that [`Driver::text`] can read.
     fn json_as_text(json: &str) -> String;
 
@@ -134,6 +173,12 @@ pub trait Syntax: Driver {
         table: &TableName,
     ) -> Result<Option<Catalog>>;
 
+    /// The names of the table's columns as they are now.
+    async fn column_names(
+        connection: &mut Self::Connection,
+        catalog: &Catalog,
+    ) -> Result<Vec<String>>;
+
     /// Creates or replaces the triggers that capture the table.
     fn capture(table: &Table, outbox: &str) -> String;
 
@@ -144,6 +189,11 @@ pub trait Syntax: Driver {
 
     /// Text that [`Catalog::capture_source`] holds if no write escapes the triggers.
     fn capture_signs(catalog: &Catalog) -> Vec<String>;
+
+    /// More text that the triggers hold if they report every row that a write pushes out.
+    fn reports_replaced_rows(_catalog: &Catalog) -> Option<String> {
+        None
+    }
 
     /// Whether the triggers' text holds `member`, the part of an image that reports this column.
     fn captures(catalog: &Catalog, _column: &str, member: &str) -> bool {
@@ -157,6 +207,16 @@ pub trait Syntax: Driver {
         _outbox: &str,
     ) -> Result<Vec<Record>> {
         Ok(Vec::new())
+    }
+
+    /// Uses up an id of the outbox, to learn where they have got to. Rows up to `after` are known to
+    /// be gone. `None` for a database in which removed rows slow no scan.
+    async fn outbox_end(
+        _connection: &mut Self::Connection,
+        _outbox: &str,
+        _after: i64,
+    ) -> Result<Option<OutboxEnd>> {
+        Ok(None)
     }
 
     /// Whether the database has ended the transaction by itself, unknown to sqlx.

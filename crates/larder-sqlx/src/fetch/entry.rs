@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use larder_core::codec::Value;
+use larder_core::codec::Fetched;
 use larder_core::family::{guard_of, space_of};
 use larder_core::guard::Guard;
 use larder_core::{CacheKey, ErrorKind, Explanation, KeyText, Result};
@@ -73,7 +73,8 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
             Some(value) => value,
             None => {
                 let loader: Loader<DB> = Box::new(|cx| {
-                    Box::pin(async { Ok(Some(Arc::new(loader(cx).await?) as Value)) })
+                    let encode = |value: &K::Value| K::COMPARER.encode(value);
+                    Box::pin(async move { Ok(Some(Fetched::new(loader(cx).await?, encode))) })
                 });
                 Box::pin(self.source(declared, loader).read(&read, text)).await?
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
-use larder_core::codec::Value;
+use larder_core::codec::{Fetched, Value};
 use larder_core::guard::{Guard, Guards};
 use larder_core::read::{Call, Partial, Read, Scope, Source};
 use larder_core::{ErrorKind, Expiry, KeyText, Result, Space};
@@ -61,7 +61,7 @@ impl<DB: Dialect> fmt::Debug for Cx<DB> {
 }
 
 pub(super) type Loader<DB> =
-    Box<dyn FnOnce(Cx<DB>) -> BoxFuture<'static, Result<Option<Value>>> + Send>;
+    Box<dyn FnOnce(Cx<DB>) -> BoxFuture<'static, Result<Option<Fetched>>> + Send>;
 
 /// The source of one value.
 pub(super) struct LoaderSource<DB: Dialect> {
@@ -69,6 +69,7 @@ pub(super) struct LoaderSource<DB: Dialect> {
     space: Space,
     guards: Guards,
     loader: Mutex<Option<Loader<DB>>>,
+    is_statement: bool,
 }
 
 impl<DB: Dialect> LoaderSource<DB> {
@@ -80,7 +81,13 @@ impl<DB: Dialect> LoaderSource<DB> {
             space,
             guards: Guards { common: guards.into(), by_key: None },
             loader: Mutex::new(Some(loader)),
+            is_statement: false,
         }
+    }
+
+    /// Says that the loader only runs a statement of Larder's.
+    pub fn of_statement(self) -> Self {
+        Self { is_statement: true, ..self }
     }
 
     pub async fn read(self, read: &Read<'_>, key: KeyText) -> Result<Option<Value>> {
@@ -97,7 +104,15 @@ impl<DB: Dialect> Source for LoaderSource<DB> {
         &self.guards
     }
 
-    fn load(&self, _: Vec<usize>, scope: Arc<Scope>) -> BoxFuture<'_, Result<Vec<Option<Value>>>> {
+    fn is_loader(&self) -> bool {
+        !self.is_statement
+    }
+
+    fn load(
+        &self,
+        _: Vec<usize>,
+        scope: Arc<Scope>,
+    ) -> BoxFuture<'_, Result<Vec<Option<Fetched>>>> {
         let loader = self.loader.lock().take();
         let cx = Cx {
             db: self.db.with_call(Call { scope: Some(scope.clone()), ..Call::default() }),

@@ -1,17 +1,20 @@
 use std::any::type_name;
 use std::fmt;
+use std::future::{Pending, pending};
 use std::marker::PhantomData;
+use std::slice;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use larder_core::codec::Value;
+use larder_core::codec::{Fetched, Raw, RawRows, encode_query};
 use larder_core::{KeyPart, KeyText, Policy, Result, Space};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::{Arguments, Encode, FromRow, SqlSafeStr, Type};
+use sqlx::{Arguments, Encode, FromRow, Row, SqlSafeStr, Type};
 
 use super::dependencies::{self, Dependency, declarations};
 use super::loader::{Loader, LoaderSource};
+use crate::connection::Pooled;
 use crate::db::Db;
 use crate::dialect::Dialect;
 use crate::repo::downcast;
@@ -21,7 +24,8 @@ impl<DB: Dialect> Db<DB> {
     /// A query whose result is cached under its SQL and arguments.
     ///
     /// Before it can be fetched it must say what it depends on, or that it relies on its TTL alone.
-    /// Its rows travel through Redis by their own `Serialize` and `Deserialize`.
+    /// Its rows travel through Redis by their own `Serialize` and `Deserialize`, and stay in
+    /// this process if those might alter them.
     ///
     /// ```
     /// # #[derive(sqlx::FromRow, larder::Cached)]
@@ -73,13 +77,48 @@ pub enum Declared {}
 )]
 pub trait IsDeclared {}
 
-impl IsDeclared for Declared {}
+/// These cannot be called. An `async fn` with such a bound would report it three times.
+#[doc(hidden)]
+impl<T, DB: Dialect> Query<'_, T, DB, Undeclared> {
+    pub fn fetch_all(self) -> Pending<Result<Arc<Vec<T>>>>
+    where
+        Self: IsDeclared,
+    {
+        pending()
+    }
+
+    pub fn fetch_optional(self) -> Pending<Result<Option<Arc<T>>>>
+    where
+        Self: IsDeclared,
+    {
+        pending()
+    }
+
+    pub fn fetch_one(self) -> Pending<Result<Arc<T>>>
+    where
+        Self: IsDeclared,
+    {
+        pending()
+    }
+}
 
 /// Reads a query's rows into one value.
 type Collect<DB> = for<'c> fn(
     &'c mut <DB as sqlx::Database>::Connection,
     Sql<DB>,
-) -> BoxFuture<'c, Result<Option<Value>>>;
+) -> BoxFuture<'c, Result<Option<Fetched>>>;
+
+struct Rows<DB: Dialect>(Vec<DB::Row>);
+
+impl<DB: Dialect> RawRows for Rows<DB> {
+    fn width(&self, row: usize) -> usize {
+        self.0[row].len()
+    }
+
+    fn column(&self, row: usize, column: usize) -> Raw {
+        DB::raw(&self.0[row], column)
+    }
+}
 
 impl<'db, T, DB: Dialect, State> Query<'db, T, DB, State> {
     /// Binds the next argument.
@@ -114,45 +153,38 @@ impl<'db, T, DB: Dialect, State> Query<'db, T, DB, State> {
     }
 }
 
-impl<T, DB: Dialect, State> Query<'_, T, DB, State>
+impl<T, DB: Dialect> Query<'_, T, DB, Declared>
 where
     T: for<'r> FromRow<'r, DB::Row> + Serialize + DeserializeOwned + Send + Sync + 'static,
 {
     /// All the rows.
-    pub async fn fetch_all(self) -> Result<Arc<Vec<T>>>
-    where
-        State: IsDeclared,
-    {
+    pub async fn fetch_all(self) -> Result<Arc<Vec<T>>> {
         let all: Collect<DB> = |connection, sql| {
             Box::pin(async move {
-                let rows = DB::fetch(connection, sql).await?;
-                Ok(Some(
-                    Arc::new(rows.iter().map(T::from_row).collect::<Result<Vec<T>, _>>()?) as Value
-                ))
+                let raw = Rows::<DB>(DB::fetch(connection, sql).await?);
+                let rows = raw.0.iter().map(T::from_row).collect::<Result<Vec<T>, _>>()?;
+                Ok(Some(Fetched::new(rows, move |rows| encode_query(rows, rows, &raw))))
             })
         };
         Ok(self.fetch::<Vec<T>>("all", all).await?.unwrap_or_default())
     }
 
     /// The first row, if there is one.
-    pub async fn fetch_optional(self) -> Result<Option<Arc<T>>>
-    where
-        State: IsDeclared,
-    {
+    pub async fn fetch_optional(self) -> Result<Option<Arc<T>>> {
         let first: Collect<DB> = |connection, sql| {
             Box::pin(async move {
-                let row = DB::fetch_first(connection, sql).await?;
-                Ok(row.as_ref().map(T::from_row).transpose()?.map(|row| Arc::new(row) as Value))
+                let Some(raw) = DB::fetch_first(connection, sql).await? else { return Ok(None) };
+                let (row, raw) = (T::from_row(&raw)?, Rows::<DB>(vec![raw]));
+                Ok(Some(Fetched::new(row, move |row| {
+                    encode_query(row, slice::from_ref(row), &raw)
+                })))
             })
         };
         self.fetch::<T>("first", first).await
     }
 
     /// The first row, or an error for which `is_not_found` is true.
-    pub async fn fetch_one(self) -> Result<Arc<T>>
-    where
-        State: IsDeclared,
-    {
+    pub async fn fetch_one(self) -> Result<Arc<T>> {
         Ok(self.fetch_optional().await?.ok_or(sqlx::Error::RowNotFound)?)
     }
 
@@ -170,9 +202,14 @@ where
             Some(value) => value,
             None => {
                 let loader: Loader<DB> = Box::new(move |cx| {
-                    Box::pin(async move { collect(&mut *cx.pool().acquire().await?, sql).await })
+                    Box::pin(async move {
+                        let mut connection = Pooled::acquire(cx.pool()).await?;
+                        let fetched = collect(&mut connection, sql).await;
+                        connection.release(fetched)
+                    })
                 });
-                Box::pin(LoaderSource::new(self.db, space, guards, loader).read(&read, key)).await?
+                let source = LoaderSource::new(self.db, space, guards, loader).of_statement();
+                Box::pin(source.read(&read, key)).await?
             }
         };
         read.done();

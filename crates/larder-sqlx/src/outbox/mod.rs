@@ -1,8 +1,10 @@
 //! The outbox: a table of what has been committed and perhaps not yet invalidated.
 
+mod cursor;
 mod record;
 mod relay;
 mod removal;
+mod scan;
 mod tables;
 mod tracker;
 

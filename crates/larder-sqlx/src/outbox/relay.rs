@@ -9,12 +9,14 @@ use parking_lot::Mutex;
 use sqlx::Pool;
 use tokio::time::{Instant, MissedTickBehavior};
 
+use super::cursor::Cursor;
+use super::scan::PAGE;
 use super::tracker::{Rows, Tracker};
 use super::{IDS_PER_STATEMENT, RECORD_COLUMNS, Record, Tables, insert_guards, with_ids};
 use crate::changes::Changes;
+use crate::connection::outside_pool;
 use crate::dialect::Dialect;
 use crate::schema::Schema;
-use crate::sql::Sql;
 
 /// How often finished rows are removed.
 const TICK: Duration = Duration::from_millis(50);
@@ -29,9 +31,6 @@ const SLOW: Duration = Duration::from_millis(100);
 /// An idle node still has to notice that another cache has taken the database over.
 const POLLS_PER_OWNER_CHECK: u64 = 5;
 
-/// A backlog that fills a page collapses into the namespace's guard.
-const PAGE: usize = 10_000;
-
 /// A connection that takes longer is given up, in case the network has swallowed it.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -44,6 +43,7 @@ pub(crate) struct Relay<DB: Dialect> {
     /// Not the pool's, so that a busy application cannot hold up the relay.
     connection: tokio::sync::Mutex<Option<DB::Connection>>,
     pub(super) tracker: Arc<Mutex<Tracker>>,
+    pub(super) cursor: Mutex<Cursor>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,8 +62,9 @@ impl<DB: Dialect> Relay<DB> {
         schema: Arc<Schema>,
         pool: Pool<DB>,
     ) -> Result<Arc<Self>> {
-        let (connection, tracker) = Default::default();
-        let relay = Arc::new(Self { tables, owner, engine, schema, pool, connection, tracker });
+        let (connection, tracker, cursor) = Default::default();
+        let relay =
+            Arc::new(Self { tables, owner, engine, schema, pool, connection, tracker, cursor });
         let weak = Arc::downgrade(&relay);
         relay.engine.drain_with(Box::new(move || {
             let relay = weak.upgrade();
@@ -95,7 +96,7 @@ impl<DB: Dialect> Relay<DB> {
     async fn follow(self: Arc<Self>) {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut failing, mut may_remove) = (false, true);
+        let (mut failing, mut may_remove, mut has_warned_of_removal) = (false, true, false);
         let (mut polls, mut last_poll) = (0_u64, Instant::now());
         while self.pool.close_event().do_until(ticks.tick()).await.is_ok()
             && !self.engine.gate().has(Closure::Retired)
@@ -110,10 +111,23 @@ impl<DB: Dialect> Relay<DB> {
                 }
                 (failing, may_remove) = (polled.is_err(), polled.is_ok());
             }
-            if may_remove && let Err(error) = self.remove_finished().await {
+            if let Some(after) = self.cursor.lock().take_recheck() {
+                self.engine.spawn_service(self.clone().recheck_cursor(after));
+            }
+            if may_remove && self.tracker.lock().has_finished_rows() {
+                let removed = self.run(Job::Remove).await;
                 // Each try may wait for a lock, which would put off the next poll.
-                may_remove = false;
-                tracing::debug!(%error, "outbox rows will be removed later");
+                may_remove = removed.is_ok();
+                match removed {
+                    Ok(()) => has_warned_of_removal = false,
+                    Err(error) if error.is_retryable() || has_warned_of_removal => {
+                        tracing::debug!(%error, "outbox rows will be removed later");
+                    }
+                    Err(error) => {
+                        has_warned_of_removal = true;
+                        tracing::warn!(%error, "outbox rows cannot be removed; from {PAGE} on, every poll invalidates the whole cache");
+                    }
+                }
             }
         }
         self.engine.gate().close(Closure::Retired);
@@ -126,7 +140,11 @@ impl<DB: Dialect> Relay<DB> {
             // Taken out, so that a job which fails or is cancelled leaves no doubtful connection.
             let mut connection = match slot.take() {
                 Some(connection) => connection,
-                None => self.connect().await?,
+                None => {
+                    // It may be another server, with other ids.
+                    self.cursor.lock().rewind();
+                    self.connect().await?
+                }
             };
             match job {
                 Job::Remove => self.remove(&mut connection).await?,
@@ -142,11 +160,8 @@ impl<DB: Dialect> Relay<DB> {
         tokio::time::timeout(PATIENCE, attempt).await.map_err(late)?
     }
 
-    /// Through a pool of its own, so that the application's `after_connect` applies.
-    async fn connect(&self) -> Result<DB::Connection> {
-        let options = self.pool.options().clone().min_connections(0).max_connections(1);
-        let own = options.connect_lazy_with((*self.pool.connect_options()).clone());
-        let mut connection = own.acquire().await?.detach();
+    pub(super) async fn connect(&self) -> Result<DB::Connection> {
+        let mut connection = outside_pool(&self.pool).await?;
         if let Some(setup) = DB::RELAY_SETUP {
             DB::script(&mut connection, setup.to_owned()).await?;
         }
@@ -154,9 +169,12 @@ impl<DB: Dialect> Relay<DB> {
     }
 
     async fn poll(&self, connection: &mut DB::Connection, check_owner: bool) -> Result<()> {
+        let started = Instant::now();
         let ids = self.page(connection).await?;
-        let is_backlog = ids.len() == PAGE;
-        let overdue = self.tracker.lock().note(&ids);
+        let (first, took, is_backlog) =
+            (ids.first().copied(), started.elapsed(), ids.len() == PAGE);
+        // A slow poll has given the writers their grace already.
+        let overdue = self.tracker.lock().note(&ids, took >= POLL);
         if (check_owner || is_backlog || !overdue.is_empty()) && !self.is_owner(connection).await? {
             return Ok(());
         }
@@ -167,7 +185,7 @@ impl<DB: Dialect> Relay<DB> {
             let guards = self.guards_in(connection, &overdue).await?;
             self.relay(guards, Rows::Listed(overdue)).await;
         }
-        Ok(())
+        self.move_cursor(connection, first, took).await
     }
 
     /// In two passes, since a row may be replaced before the first has read it: by a node that
@@ -188,18 +206,10 @@ impl<DB: Dialect> Relay<DB> {
         Ok(())
     }
 
-    /// From the start every time: where ids commit out of order, there can be no cursor.
-    async fn page(&self, connection: &mut DB::Connection) -> Result<Vec<i64>> {
-        let mut page = Sql::new(format!("SELECT id FROM {}", self.tables.outbox));
-        if let Some(last) = self.tracker.lock().finished_through {
-            page.push(" WHERE id > ").bind(|arguments| DB::add_integer(arguments, last))?;
-        }
-        page.push(&format!(" ORDER BY id LIMIT {PAGE}"));
-        DB::fetch(connection, page).await?.iter().map(|row| DB::integer(row, 0)).collect()
-    }
-
     async fn is_owner(&self, connection: &mut DB::Connection) -> Result<bool> {
+        let asked = Instant::now();
         let owner = self.tables.owner::<DB>(connection).await?;
+        self.cursor.lock().note_round_trip(asked.elapsed());
         if owner != self.owner {
             tracing::error!(%owner, "another cache has taken this database over; this node no longer caches");
             self.engine.gate().close(Closure::Retired);

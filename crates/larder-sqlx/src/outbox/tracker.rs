@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use super::scan::PAGE;
+
 /// Ids past this are forgotten. Their rows are then invalidated twice, which does no harm.
 const MOST_FINISHED: usize = 100_000;
 
@@ -12,8 +14,9 @@ pub(super) struct Tracker {
     pub finished: HashSet<i64>,
     /// So are all rows up to this id. Set only where ids commit in order.
     pub finished_through: Option<i64>,
-    /// The other rows that the last poll found, and when each was first seen.
-    waiting: HashMap<i64, Instant>,
+    /// The rows that the last poll found, and when each was first seen. Finished ones count too,
+    /// or rows that cannot be removed would pile up unnoticed.
+    found: HashMap<i64, Instant>,
     /// Rows whose guards are on their way to a slow Redis, and pending meanwhile.
     in_delivery: HashSet<i64>,
 }
@@ -57,19 +60,24 @@ impl Tracker {
         ids.iter().copied().filter(|id| !self.finished.contains(id)).collect()
     }
 
-    /// Remembers the unfinished rows among these, and returns those to relay: the last poll found
-    /// them too.
-    pub fn note(&mut self, ids: &[i64]) -> Vec<i64> {
-        let (mut ids, now) = (self.unfinished(ids), Instant::now());
-        let earlier = std::mem::take(&mut self.waiting);
-        self.waiting = ids.iter().map(|&id| (id, *earlier.get(&id).unwrap_or(&now))).collect();
-        ids.retain(|id| earlier.contains_key(id) && !self.in_delivery.contains(id));
+    /// Remembers the rows that a poll found, and returns those to relay: the unfinished ones that
+    /// the last poll found too, or all of them if `are_overdue`.
+    pub fn note(&mut self, ids: &[i64], are_overdue: bool) -> Vec<i64> {
+        let (earlier, now) = (std::mem::take(&mut self.found), Instant::now());
+        self.found = ids.iter().map(|&id| (id, *earlier.get(&id).unwrap_or(&now))).collect();
+        // Polls skip these, but they are there until they are removed.
+        let skipped = earlier.iter().filter(|(id, _)| Some(**id) <= self.finished_through);
+        self.found.extend(skipped.take(PAGE.saturating_sub(ids.len())));
+        let mut ids = self.unfinished(ids);
+        ids.retain(|id| {
+            (are_overdue || earlier.contains_key(id)) && !self.in_delivery.contains(id)
+        });
         ids
     }
 
     /// How many rows wait, and how long the oldest has.
     pub fn backlog(&self) -> (usize, Duration) {
-        let oldest = self.waiting.values().min();
-        (self.waiting.len(), oldest.map(Instant::elapsed).unwrap_or_default())
+        let oldest = self.found.values().min();
+        (self.found.len(), oldest.map(Instant::elapsed).unwrap_or_default())
     }
 }

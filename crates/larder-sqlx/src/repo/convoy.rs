@@ -8,6 +8,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use larder_core::codec::Fetched;
 use larder_core::{Cached, Result};
 use parking_lot::Mutex;
 use sqlx::Pool;
@@ -38,7 +39,7 @@ struct Convoy<M: Cached> {
 
 struct Member<M: Cached> {
     ids: Vec<M::Id>,
-    answer: oneshot::Sender<Result<Vec<Option<M>>>>,
+    answer: oneshot::Sender<Result<Vec<Option<Fetched>>>>,
 }
 
 /// The row of each id. `None` if the caller should ask by itself.
@@ -46,11 +47,13 @@ pub(super) async fn load<M: Stored<DB>, DB: Dialect>(
     pool: &Pool<DB>,
     plan: &Arc<Plan>,
     ids: &[&M::Id],
-) -> Option<Result<Vec<Option<M>>>> {
+) -> Option<Result<Vec<Option<Fetched>>>> {
     let is_busy = pool.num_idle() == 0 && pool.size() >= pool.options().get_max_connections();
     // Other keys would need a prepared statement for each size of convoy.
     let is_listable = plan.by_id.exact && plan.by_id.columns.len() == 1;
-    if !is_busy || !is_listable || ids.len() > MOST_IDS_TO_JOIN {
+    // A load has to look for such a column first.
+    let lacks_columns = plan.lacking_columns().next().is_some();
+    if !is_busy || !is_listable || lacks_columns || ids.len() > MOST_IDS_TO_JOIN {
         return None;
     }
     let (answer, answered) = oneshot::channel();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use larder_core::model::{Member, index_digest, index_space};
 use larder_core::read::{Mode, Partial, Read};
-use larder_core::{AsKey, ErrorKind, KeyText, Result};
+use larder_core::{AsKey, KeyText, Result};
 
 use super::sources::IndexSource;
 use super::{Repo, downcast};
@@ -15,9 +15,9 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     #[doc(hidden)]
     pub async fn __find_by<L: StoredLookup<DB, Model = M>>(
         &self,
-        key: impl AsKey<L::Key>,
+        key: L::Key,
     ) -> Result<L::Found<Arc<M>>> {
-        let mut found = self.find::<L>(vec![key.into_key()]).await?;
+        let mut found = self.find::<L>(vec![key]).await?;
         Ok(L::found(found.pop().unwrap_or_default()))
     }
 
@@ -86,15 +86,12 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         keys: Vec<L::Key>,
         found: &mut [Option<Vec<Arc<M>>>],
     ) -> Result<()> {
-        if read.mode() == Mode::CachedOnly {
-            return Err(ErrorKind::NotCached
-                .error(format!("`{}` is not cached", M::model().indexes[L::INDEX].name)));
-        }
-        read.went_around();
-        let wanted: Vec<usize> = (0..found.len()).filter(|&at| found[at].is_none()).collect();
-        let lists = self.index_source::<L>(keys).await?.select(&wanted).await?;
-        for (at, rows) in wanted.into_iter().zip(lists) {
-            found[at] = Some(rows.into_iter().map(Arc::new).collect());
+        let open = found.iter_mut().zip(keys).filter(|(found, _)| found.is_none());
+        let (open, keys): (Vec<_>, Vec<L::Key>) = open.unzip();
+        let texts = Partial::new(keys.iter().map(KeyText::of));
+        let source = self.index_source::<L>(keys).await?.with_rows();
+        for (found, rows) in open.into_iter().zip(read.many(Arc::new(source), texts).await?) {
+            *found = downcast::<Vec<Arc<M>>>(rows).map(Arc::unwrap_or_clone);
         }
         Ok(())
     }
@@ -103,6 +100,6 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         &self,
         keys: Vec<L::Key>,
     ) -> Result<IndexSource<L, DB>> {
-        Ok(IndexSource { pool: self.db.pool().clone(), plan: self.plan().await?, keys })
+        Ok(IndexSource { table: self.table().await?, keys })
     }
 }

@@ -20,10 +20,9 @@ use larder_core::{AsKey, CachedRepository, KeyText, Result};
 
 pub(crate) use self::convoy::Forming;
 pub(crate) use self::select::{Keys, select};
-use self::sources::RowSource;
+use self::sources::{RowSource, Table};
 use crate::db::{Db, Shared};
 use crate::dialect::Dialect;
-use crate::schema::Plan;
 use crate::stored::Stored;
 
 /// The repository of any model. [`Db::repo`] returns a type that adds the model's finders and
@@ -73,8 +72,10 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         }
     }
 
-    async fn plan(&self) -> Result<Arc<Plan>> {
-        self.db.shared.schema.plan(self.db.pool(), M::model()).await
+    async fn table(&self) -> Result<Table<DB>> {
+        let Shared { pool, schema, .. } = &*self.db.shared;
+        let plan = schema.plan(pool, M::model()).await?;
+        Ok(Table { pool: pool.clone(), schema: schema.clone(), plan })
     }
 
     async fn rows(&self, read: &Read<'_>, mut ids: Vec<M::Id>) -> Result<Vec<Option<Arc<M>>>> {
@@ -118,7 +119,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     }
 
     async fn row_source(&self, ids: Vec<M::Id>) -> Result<RowSource<M, DB>> {
-        Ok(RowSource { pool: self.db.pool().clone(), plan: self.plan().await?, ids })
+        Ok(RowSource { table: self.table().await?, ids })
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
+use larder_core::codec::{Fetched, Raw, encode_row};
 use larder_core::model::key_of;
 use larder_core::{ErrorKind, Key, KeyText, Result};
-use sqlx::Row;
 use sqlx::error::BoxDynError;
+use sqlx::{Column, Row};
 
 use crate::dialect::Dialect;
 use crate::schema::{Access, Plan};
@@ -75,13 +77,31 @@ enum Form {
     Flags,
 }
 
+/// A row, and what the database sent for it.
+pub(crate) struct Selected<M, DB: Dialect> {
+    pub model: M,
+    raw: Arc<DB::Row>,
+}
+
+impl<M: Stored<DB>, DB: Dialect> Selected<M, DB> {
+    fn into_fetched(self) -> Fetched {
+        let Self { model, raw: row } = self;
+        let raw = move |column: usize| {
+            let name = M::model().columns[column].name;
+            let position = row.columns().iter().position(|column| column.name() == name);
+            position.map_or(Raw::Unknown, |position| DB::raw(&row, position))
+        };
+        Fetched::new(model, |model| encode_row(model, raw, |it, at| it.encode_column(at).ok()))
+    }
+}
+
 /// The rows of each key, in the order of the index.
 pub(crate) async fn select<M: Stored<DB>, DB: Dialect>(
     connection: &mut DB::Connection,
     plan: &Plan,
     access: &Access,
     keys: &Keys<'_, DB>,
-) -> Result<Vec<Vec<M>>> {
+) -> Result<Vec<Vec<Selected<M, DB>>>> {
     let count = keys.texts.len();
     let (form, most) = match access.columns {
         _ if count == 1 => (Form::Alternatives, 1),
@@ -91,18 +111,18 @@ pub(crate) async fn select<M: Stored<DB>, DB: Dialect>(
         }
         _ => (Form::Alternatives, MOST_ALTERNATIVES),
     };
-    let mut found: Vec<Vec<M>> = (0..count).map(|_| Vec::new()).collect();
+    let mut found: Vec<Vec<Selected<M, DB>>> = (0..count).map(|_| Vec::new()).collect();
     for start in (0..count).step_by(most) {
         let chunk = start..count.min(start + most);
         let rows =
             DB::fetch(connection, statement(plan, access, keys, chunk.clone(), form)?).await?;
         let mut by_text: HashMap<&KeyText, Vec<usize>> = HashMap::new();
         chunk.clone().for_each(|key| by_text.entry(&keys.texts[key]).or_default().push(key));
-        for row in &rows {
-            let decoded = M::from_row(row)?;
+        for row in rows.into_iter().map(Arc::new) {
+            let decoded = M::from_row(&row)?;
             let owners = match form {
                 _ if count == 1 => vec![0],
-                Form::Flags => flagged::<DB>(row, chunk.clone())?,
+                Form::Flags => flagged::<DB>(&row, chunk.clone())?,
                 _ => by_text
                     .get(&key_of(&decoded, access.columns))
                     .cloned()
@@ -110,7 +130,8 @@ pub(crate) async fn select<M: Stored<DB>, DB: Dialect>(
             };
             let mut decoded = Some(decoded);
             for owner in owners {
-                found[owner].push(decoded.take().map_or_else(|| M::from_row(row), Ok)?);
+                let model = decoded.take().map_or_else(|| M::from_row(&row), Ok)?;
+                found[owner].push(Selected { model, raw: row.clone() });
             }
         }
     }
@@ -125,10 +146,10 @@ pub(super) async fn rows_by_id<M: Stored<DB>, DB: Dialect>(
     connection: &mut DB::Connection,
     plan: &Plan,
     ids: &[&M::Id],
-) -> Result<Vec<Option<M>>> {
+) -> Result<Vec<Option<Fetched>>> {
     let keys = Keys::new(ids.iter().copied(), M::bind_id);
     let found = select::<M, DB>(connection, plan, &plan.by_id, &keys).await?;
-    Ok(found.into_iter().map(|mut rows| rows.pop()).collect())
+    Ok(found.into_iter().map(|mut rows| rows.pop().map(Selected::into_fetched)).collect())
 }
 
 fn statement<DB: Dialect>(

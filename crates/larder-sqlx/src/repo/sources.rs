@@ -3,23 +3,44 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use larder_core::codec::Value;
+use larder_core::codec::{Fetched, encode_members};
 use larder_core::guard::Guards;
-use larder_core::model::{Index, Member, index_digest, index_space, row_space};
+use larder_core::model::{Index, Member, index_digest, index_rows_space, index_space, row_space};
 use larder_core::read::{Scope, Source};
 use larder_core::{Cached, Result, Space};
 use sqlx::Pool;
 
 use super::convoy;
 use super::select::{Keys, rows_by_id, select};
+use crate::connection::Pooled;
 use crate::dialect::Dialect;
-use crate::schema::Plan;
+use crate::schema::{Plan, Schema};
 use crate::stored::{Stored, StoredLookup};
 
-pub(super) struct RowSource<M: Cached, DB: Dialect> {
+type Loading<'a> = BoxFuture<'a, Result<Vec<Option<Fetched>>>>;
+
+/// Where the rows of a model come from.
+pub(super) struct Table<DB: Dialect> {
     pub pool: Pool<DB>,
+    pub schema: Arc<Schema>,
     pub plan: Arc<Plan>,
+}
+
+pub(super) struct RowSource<M: Cached, DB: Dialect> {
+    pub table: Table<DB>,
     pub ids: Vec<M::Id>,
+}
+
+impl<M: Stored<DB>, DB: Dialect> RowSource<M, DB> {
+    async fn select(&self, ids: &[&M::Id]) -> Result<Vec<Option<Fetched>>> {
+        let Table { pool, schema, plan } = &self.table;
+        let mut connection = Pooled::acquire(pool).await?;
+        let rows = match schema.current::<DB>(&mut connection, plan.clone()).await {
+            Ok(plan) => rows_by_id::<M, DB>(&mut connection, &plan, ids).await,
+            Err(error) => Err(error),
+        };
+        connection.release(rows)
+    }
 }
 
 impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
@@ -28,29 +49,23 @@ impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
     }
 
     fn guards(&self) -> &Guards {
-        &self.plan.by_id.guards
+        &self.table.plan.by_id.guards
     }
 
-    fn load(&self, wanted: Vec<usize>, _: Arc<Scope>) -> BoxFuture<'_, Result<Vec<Option<Value>>>> {
+    fn load(&self, wanted: Vec<usize>, _: Arc<Scope>) -> Loading<'_> {
         Box::pin(async move {
             let ids: Vec<&M::Id> = wanted.iter().map(|&at| &self.ids[at]).collect();
-            let rows = match convoy::load::<M, DB>(&self.pool, &self.plan, &ids).await {
-                Some(rows) => rows?,
-                None => {
-                    Box::pin(async {
-                        rows_by_id(&mut *self.pool.acquire().await?, &self.plan, &ids).await
-                    })
-                    .await?
-                }
-            };
-            Ok(rows.into_iter().map(|row| row.map(|row| Arc::new(row) as Value)).collect())
+            match convoy::load::<M, DB>(&self.table.pool, &self.table.plan, &ids).await {
+                Some(rows) => rows,
+                None => Box::pin(self.select(&ids)).await,
+            }
         })
     }
 }
 
+/// Gives the ids under each value of an index.
 pub(super) struct IndexSource<L: StoredLookup<DB>, DB: Dialect> {
-    pub pool: Pool<DB>,
-    pub plan: Arc<Plan>,
+    pub table: Table<DB>,
     pub keys: Vec<L::Key>,
 }
 
@@ -59,15 +74,21 @@ impl<L: StoredLookup<DB>, DB: Dialect> IndexSource<L, DB> {
         &L::Model::model().indexes[L::INDEX]
     }
 
-    pub async fn select(&self, wanted: &[usize]) -> Result<Vec<Vec<L::Model>>> {
+    /// A source of the rows themselves.
+    pub fn with_rows(self) -> IndexRowsSource<L, DB> {
+        IndexRowsSource(self, index_rows_space::<L::Model>(Self::index()))
+    }
+
+    async fn select(&self, wanted: &[usize]) -> Result<Vec<Vec<L::Model>>> {
+        let Table { pool, schema, plan } = &self.table;
         let keys = Keys::new(wanted.iter().map(|&at| &self.keys[at]), L::bind_key);
-        select::<L::Model, DB>(
-            &mut *self.pool.acquire().await?,
-            &self.plan,
-            &self.plan.indexes[L::INDEX],
-            &keys,
-        )
-        .await
+        let mut connection = Pooled::acquire(pool).await?;
+        let lists = match schema.current::<DB>(&mut connection, plan.clone()).await {
+            Ok(plan) => select(&mut *connection, &plan, &plan.indexes[L::INDEX], &keys).await,
+            Err(error) => Err(error),
+        };
+        let lists = connection.release(lists)?.into_iter();
+        Ok(lists.map(|rows| rows.into_iter().map(|row| row.model).collect()).collect())
     }
 }
 
@@ -77,16 +98,36 @@ impl<L: StoredLookup<DB>, DB: Dialect> Source for IndexSource<L, DB> {
     }
 
     fn guards(&self) -> &Guards {
-        &self.plan.indexes[L::INDEX].guards
+        &self.table.plan.indexes[L::INDEX].guards
     }
 
     /// The rows themselves were not stamped before this query, so only their ids are kept.
-    fn load(&self, wanted: Vec<usize>, _: Arc<Scope>) -> BoxFuture<'_, Result<Vec<Option<Value>>>> {
+    fn load(&self, wanted: Vec<usize>, _: Arc<Scope>) -> Loading<'_> {
         let members = |rows: Vec<L::Model>| {
             let members: Vec<Member<L::Model>> =
                 rows.iter().map(|row| (row.id(), index_digest(row, Self::index()))).collect();
-            (!members.is_empty()).then(|| Arc::new(members) as Value)
+            (!members.is_empty()).then(|| Fetched::new(members, encode_members::<L::Model>))
         };
         Box::pin(async move { Ok(self.select(&wanted).await?.into_iter().map(members).collect()) })
+    }
+}
+
+/// Gives the rows under each value of an index, from one query. They are not cached.
+pub(super) struct IndexRowsSource<L: StoredLookup<DB>, DB: Dialect>(IndexSource<L, DB>, Space);
+
+impl<L: StoredLookup<DB>, DB: Dialect> Source for IndexRowsSource<L, DB> {
+    fn space(&self) -> &Space {
+        &self.1
+    }
+
+    fn guards(&self) -> &Guards {
+        self.0.guards()
+    }
+
+    fn load(&self, wanted: Vec<usize>, _: Arc<Scope>) -> Loading<'_> {
+        let shared = |rows: Vec<L::Model>| {
+            Some(Fetched::uncached(Vec::from_iter(rows.into_iter().map(Arc::new))))
+        };
+        Box::pin(async move { Ok(self.0.select(&wanted).await?.into_iter().map(shared).collect()) })
     }
 }

@@ -60,6 +60,8 @@ pub struct Catalog {
     pub referrers: Vec<Referrer>,
     /// A trigger of the application's may change a row after RETURNING has read it.
     pub has_other_triggers: bool,
+    /// Whether one of them may store a new row by itself, so that the INSERT returns none.
+    pub diverts_inserts: bool,
     /// On Postgres, whether one of them may wait for COMMIT.
     pub has_deferred_triggers: bool,
     /// On Postgres, whether a rule may turn one statement into several.
@@ -80,6 +82,8 @@ pub struct Catalog {
     pub auto_increment: Option<usize>,
     /// On SQLite, the columns and collations of each of `uniques`, or `None` for expressions.
     pub replaced_by: Vec<Option<Vec<(String, String)>>>,
+    /// On SQLite, the columns that a generated column in a unique index may be computed from.
+    pub generated_key_inputs: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -90,6 +94,34 @@ pub struct CatalogColumn {
     pub kind: KeyKind,
     /// Follows a bound value that would otherwise not be compared as the column's type.
     pub cast: String,
+    /// On Postgres, the type as a cast names it.
+    pub declared_type: String,
+    /// On Postgres, whether the type may hold a float, whose text a session can round.
+    pub may_round: bool,
+    /// On Postgres, how a virtual generated column is computed.
+    pub virtual_expression: Option<String>,
+    pub recall: Option<Recall>,
+}
+
+/// How to learn the default that a column got from an INSERT which returned no row.
+#[derive(Debug)]
+pub struct Recall {
+    /// What the INSERT must give in place of the default, if anything.
+    pub insert: Option<String>,
+    pub select: String,
+}
+
+impl CatalogColumn {
+    pub fn new(name: String, type_name: String, kind: KeyKind) -> Self {
+        let (cast, declared_type, may_round, virtual_expression, recall) = Default::default();
+        Self { name, type_name, kind, cast, declared_type, may_round, virtual_expression, recall }
+    }
+}
+
+/// Whether the text of a trigger has what keeps a statement from writing its row.
+pub fn may_skip_row(source: &str) -> bool {
+    let bare: String = source.to_lowercase().split_whitespace().collect();
+    bare.contains("returnnull") || bare.contains("raise(ignore")
 }
 
 #[derive(Debug)]
@@ -102,10 +134,16 @@ pub struct Unique {
 impl Unique {
     /// Whether a piece of SQL has the column's name as a word.
     pub fn mentions(sql: &str, column: &str) -> bool {
+        Self::mentions_of(sql, column) > 0
+    }
+
+    /// How often it has.
+    pub fn mentions_of(sql: &str, column: &str) -> usize {
         let (sql, column) = (sql.to_lowercase(), column.to_lowercase());
-        sql.match_indices(&column).any(|(at, _)| {
+        let is_whole = |&(at, _): &(usize, &str)| {
             !sql[..at].ends_with(is_word) && !sql[at + column.len()..].starts_with(is_word)
-        })
+        };
+        sql.match_indices(&column).filter(is_whole).count()
     }
 }
 
@@ -164,6 +202,21 @@ impl Catalog {
         }
     }
 
+    /// Whether a trigger skips updates that change nothing, and none skips any other.
+    pub fn skips_only_redundant_updates(&self) -> bool {
+        let sources = &self.other_trigger_source;
+        let is_built_in = |source: &String| source == "suppress_redundant_updates_trigger";
+        let always_returns_new = |source: &String| {
+            let bare: String = source.to_lowercase().split_whitespace().collect();
+            let replaces_new = ["new:=", "new=", "intonew;", "intonewfrom"];
+            bare.contains("return")
+                && bare.split("return").skip(1).all(|rest| rest.starts_with("new;"))
+                && !replaces_new.iter().any(|text| bare.contains(text))
+        };
+        sources.iter().any(is_built_in)
+            && sources.iter().all(|source| is_built_in(source) || always_returns_new(source))
+    }
+
     pub fn table_name(&self) -> TableName {
         TableName::new(Some(&self.schema), &self.name)
     }
@@ -174,9 +227,7 @@ impl Catalog {
 
     /// The position of a column.
     pub fn find<DB: Syntax>(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|column| {
-            column.name == name || DB::FOLDS_CASE && column.name.eq_ignore_ascii_case(name)
-        })
+        self.columns.iter().position(|column| is_same_column::<DB>(&column.name, name))
     }
 
     /// Every model in the program that may be of this table. One too many only invalidates more.
@@ -208,6 +259,10 @@ impl Catalog {
         self.capture_has(SIGNATURE)
             && DB::capture_signs(self).iter().all(|sign| self.capture_has(sign))
     }
+}
+
+pub(super) fn is_same_column<DB: Syntax>(one: &str, other: &str) -> bool {
+    one == other || DB::FOLDS_CASE && one.eq_ignore_ascii_case(other)
 }
 
 fn is_word(c: char) -> bool {

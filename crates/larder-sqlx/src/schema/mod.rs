@@ -17,9 +17,13 @@ use larder_core::{ErrorKind, Result};
 use parking_lot::RwLock;
 use sqlx::Pool;
 
-pub use self::catalog::{Action, Catalog, CatalogColumn, Referrer, TableName, Unique};
+use self::catalog::is_same_column;
+pub use self::catalog::{
+    Action, Catalog, CatalogColumn, Recall, Referrer, TableName, Unique, may_skip_row,
+};
 pub(crate) use self::plan::{Access, Plan};
 pub use self::table::{Change, Image, Table};
+use crate::connection::Pooled;
 use crate::dialect::Dialect;
 
 /// Bounded by the tables in the database and the models in the program.
@@ -71,6 +75,27 @@ impl Schema {
         }
     }
 
+    /// The plan, or a new one if a migration has since added a column that it does without. Reads
+    /// would not show that column, and writes would drop it.
+    pub async fn current<DB: Dialect>(
+        &self,
+        connection: &mut DB::Connection,
+        plan: Arc<Plan>,
+    ) -> Result<Arc<Plan>> {
+        if plan.lacking_columns().next().is_none() {
+            return Ok(plan);
+        }
+        let (model, names) = (plan.model, DB::column_names(connection, &plan.table.catalog).await?);
+        let has_come = |column: usize| {
+            names.iter().any(|name| is_same_column::<DB>(name, model.columns[column].name))
+        };
+        if !plan.lacking_columns().any(has_come) {
+            return Ok(plan);
+        }
+        self.forget(&TableName::of(model));
+        self.plan_on::<DB>(connection, model).await
+    }
+
     pub async fn table<DB: Dialect>(
         &self,
         pool: &Pool<DB>,
@@ -80,9 +105,10 @@ impl Schema {
             return Ok(table);
         }
         // Taken with a connection in hand, so that a database which is down fails all at once.
-        let mut connection = pool.acquire().await?;
+        let mut connection = Pooled::acquire(pool).await?;
         let _first = self.describing.lock().await;
-        self.table_on::<DB>(&mut connection, name).await
+        let table = self.table_on::<DB>(&mut connection, name).await;
+        connection.release(table)
     }
 
     pub async fn table_on<DB: Dialect>(
@@ -130,15 +156,17 @@ impl Schema {
             && let Some(gap) = table.capture_gap::<DB>()
         {
             tracing::warn!(table = %name, "{gap}; generate them again with `Capture`");
+        } else if table.has_vague_capture {
+            tracing::warn!(table = %name, "the capture triggers can miss a change of a key, so each write invalidates the table; generate them again with `Capture`");
         }
         Ok(Some(self.tables.write().entry(name.clone()).or_insert(table).clone()))
     }
 
-    fn known_table(&self, name: &TableName) -> Option<Arc<Table>> {
+    pub fn known_table(&self, name: &TableName) -> Option<Arc<Table>> {
         self.tables.read().get(name).cloned()
     }
 
-    fn known_plan(&self, model: &'static Model) -> Option<Arc<Plan>> {
+    pub fn known_plan(&self, model: &'static Model) -> Option<Arc<Plan>> {
         self.with_known_plan(model, |plan| Some(plan.clone()))
     }
 

@@ -8,7 +8,7 @@ use larder_core::read::Skimmer;
 use larder_core::{ErrorKind, KeyText, Result};
 use sqlx::error::BoxDynError;
 
-use super::catalog::Unique;
+use super::catalog::{CatalogColumn, Unique};
 use super::forecast::Forecast;
 use super::table::Table;
 use crate::dialect::Dialect;
@@ -112,12 +112,20 @@ impl Plan {
         column: usize,
         value: impl FnOnce(&mut DB::Arguments) -> Result<(), BoxDynError>,
     ) -> Result<()> {
-        let catalog = &self.table.catalog;
         sql.push(self.column(column)).push(" = ").bind(value)?;
-        if let Some(found) = catalog.find::<DB>(self.model.columns[column].name) {
-            sql.push(&catalog.columns[found].cast);
-        }
+        sql.push(self.described::<DB>(column).map_or("", |column| &column.cast));
         Ok(())
+    }
+
+    /// A column of the model as the catalogue has it.
+    pub fn described<DB: Dialect>(&self, column: usize) -> Option<&CatalogColumn> {
+        let catalog = &self.table.catalog;
+        catalog.columns.get(catalog.find::<DB>(self.model.columns[column].name)?)
+    }
+
+    /// The model's optional columns that the table did not have.
+    pub fn lacking_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.columns.len()).filter(|&column| self.columns[column].is_none())
     }
 
     /// The model's columns that the table has and whose role passes the test.

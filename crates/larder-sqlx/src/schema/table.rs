@@ -30,6 +30,8 @@ pub struct Table {
     pub catalog: Catalog,
     pub whole: Guard,
     pub any_change: Guard,
+    /// Whether its triggers, as release 0.1 wrote them, can hide which rows or keys a write changed.
+    pub has_vague_capture: bool,
     /// The positions of the columns that an image holds.
     pub(super) watched: BTreeSet<usize>,
     /// Deleted by any write of a row: its values in every id and index, and its declared keys.
@@ -61,6 +63,7 @@ impl Table {
         let mut table = Self {
             whole: guards.whole(),
             any_change: guards.any_change(),
+            has_vague_capture: false,
             watched: BTreeSet::new(),
             by_row: Vec::new(),
             always: [&[guards.any_change()], side_effects.of_any_write.as_slice()].concat(),
@@ -82,7 +85,16 @@ impl Table {
             .chain(keys)
             .copied()
             .collect();
-        table
+        let catalog = &table.catalog;
+        let more = |&column: &usize| {
+            let more = DB::spell_more("NEW.", &catalog.columns[column], catalog);
+            (!more.is_empty()).then(|| table.image_member::<DB>("NEW.", column) + &more)
+        };
+        let mut needed =
+            table.watched.iter().filter_map(more).chain(DB::reports_replaced_rows(catalog));
+        let is_vague =
+            !catalog.capture_source.is_empty() && needed.any(|text| !catalog.capture_has(&text));
+        Self { has_vague_capture: is_vague, ..table }
     }
 
     fn watch<DB: Syntax>(&mut self, model: &Model) {
@@ -176,16 +188,19 @@ impl Table {
 
     /// SQL for the image of a row, as JSON. `row` is empty, or a name and a dot.
     pub fn image_sql<DB: Syntax>(&self, row: &str) -> String {
-        let members: Vec<String> = self.image_members::<DB>(row).collect();
+        let member = |&column: &usize| {
+            let more = DB::spell_more(row, &self.catalog.columns[column], &self.catalog);
+            self.image_member::<DB>(row, column) + &more
+        };
+        let members: Vec<String> = self.watched.iter().map(member).collect();
         format!("{}({})", DB::JSON_OBJECT, members.join(", "))
     }
 
-    fn image_members<DB: Syntax>(&self, row: &str) -> impl Iterator<Item = String> {
-        self.watched.iter().map(move |&column| {
-            let column = &self.catalog.columns[column];
-            let value = format!("{row}{}", DB::quote(&column.name));
-            format!("{}, {}", DB::literal(&column.name), DB::spell(&value, column))
-        })
+    /// Every release looks for this very text in the triggers, so it can only be added to.
+    fn image_member<DB: Syntax>(&self, row: &str, column: usize) -> String {
+        let column = &self.catalog.columns[column];
+        let value = format!("{row}{}", DB::quote(&column.name));
+        format!("{}, {}", DB::literal(&column.name), DB::spell(&value, column))
     }
 
     /// What is wrong with the table's triggers, if anything. Extra columns are for another release.
@@ -200,11 +215,11 @@ impl Table {
         if self.catalog.declared_families().any(|family| !signed.contains(&family)) {
             return Some("the capture triggers are out of date: they lack a declared key".into());
         }
-        let mut members = self.watched.iter().zip(self.image_members::<DB>("NEW."));
-        let is_reported = |column: usize, member: &str| {
-            DB::captures(&self.catalog, &self.catalog.columns[column].name, member)
+        let is_reported = |column: usize| {
+            let member = self.image_member::<DB>("NEW.", column);
+            DB::captures(&self.catalog, &self.catalog.columns[column].name, &member)
         };
-        let (&lacking, _) = members.find(|(column, member)| !is_reported(**column, member))?;
+        let &lacking = self.watched.iter().find(|&&column| !is_reported(column))?;
         Some(format!(
             "the capture triggers are out of date: they do not report `{}`",
             self.catalog.columns[lacking].name

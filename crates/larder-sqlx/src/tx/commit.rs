@@ -6,12 +6,12 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use larder_core::guard::Guard;
 use larder_core::{Closure, Error, ErrorKind, Result};
-use sqlx::Transaction;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
 use super::save::save;
 use super::work::Work;
+use crate::connection::Begun;
 use crate::db::{Db, Shared};
 use crate::dialect::Dialect;
 use crate::outbox::{guards_payload, insert_guards};
@@ -49,7 +49,7 @@ pub(super) async fn join(task: JoinHandle<Result<Committed>>) -> Result<Committe
 /// Made in the caller's task, so that the span is a child of the caller's.
 pub(super) fn measured<DB: Dialect>(
     db: Db<DB>,
-    transaction: Transaction<'static, DB>,
+    transaction: Begun<DB>,
     work: Work<DB>,
 ) -> impl Future<Output = Result<Committed>> {
     let namespace = db.shared.engine.label();
@@ -64,19 +64,19 @@ pub(super) fn measured<DB: Dialect>(
 
 async fn run<DB: Dialect>(
     db: Db<DB>,
-    mut transaction: Transaction<'static, DB>,
+    mut begun: Begun<DB>,
     mut work: Work<DB>,
 ) -> Result<Committed> {
     let shared = &*db.shared;
-    let saved = save(shared, &mut transaction, &mut work).await;
+    let saved = save(shared, &mut begun.transaction, &mut work).await;
     let guards = work.changes.guards();
     let outcome = match saved {
         Ok(outbox_ids) => {
-            transaction.commit().await.map(|()| outbox_ids).map_err(commit_error::<DB>)
+            begun.into_inner()?.commit().await.map(|()| outbox_ids).map_err(commit_error::<DB>)
         }
         Err(error) => {
             // Dropping it rolls it back too, if this fails.
-            let _ = transaction.rollback().await;
+            let _ = begun.rollback().await;
             Err(error)
         }
     };
@@ -137,7 +137,8 @@ async fn settle<DB: Dialect>(
 }
 
 impl<DB: Dialect> Db<DB> {
-    /// Invalidates with no transaction, so it needs the database only if Redis is out of reach.
+    /// Invalidates with no transaction, so it needs the database only if Redis is out of reach or
+    /// a table has not been described yet.
     pub(crate) async fn invalidate_now(
         &self,
         declare: impl FnOnce(&mut Work<DB>),
@@ -146,7 +147,7 @@ impl<DB: Dialect> Db<DB> {
         declare(&mut work);
         let shared = self.shared.clone();
         let task = self.shared.engine.work().spawn(async move {
-            if work.needs_catalog() {
+            if !work.name_known_guards(&shared.schema) {
                 work.name_guards(&shared.schema, &mut *shared.pool.acquire().await?).await?;
             }
             let guards = work.changes.guards();

@@ -1,6 +1,7 @@
 //! Transactions.
 
 mod commit;
+mod insert;
 mod read;
 mod save;
 mod statements;
@@ -11,6 +12,7 @@ mod write;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::time::Duration;
 
 use larder_core::read::{Call, Mode};
 use larder_core::{AsKey, Cached, ErrorKind, Result, Tag};
@@ -19,6 +21,7 @@ use sqlx::{Connection, Transaction};
 pub use self::commit::Committed;
 use self::save::EarlySave;
 pub(crate) use self::work::Work;
+use crate::connection::Begun;
 use crate::db::Db;
 use crate::dialect::Dialect;
 use crate::schema::{Plan, TableName};
@@ -61,7 +64,7 @@ pub struct Tx<'c, DB: Dialect> {
 }
 
 enum Level<'c, DB: Dialect> {
-    Outermost(Transaction<'static, DB>),
+    Outermost(Begun<DB>),
     Savepoint(Transaction<'c, DB>, &'c mut Work<DB>),
 }
 
@@ -73,6 +76,7 @@ impl<DB: Dialect> Tx<'static, DB> {
         let begun =
             tokio::spawn(async move { Box::pin(pool.begin_with(DB::begin(isolation))).await });
         let transaction = begun.await.map_err(larder_core::Error::other)??;
+        let transaction = Begun::new(transaction, db.pool()).await;
         let db = db.with_call(Call { mode: Mode::Aside, ..db.call.clone() });
         Ok(Self { db, level: Level::Outermost(transaction), work: Work::default() })
     }
@@ -97,15 +101,12 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// then this transaction is.
     pub async fn savepoint(&mut self) -> Result<Tx<'_, DB>> {
         let connection: &mut DB::Connection = self.level.connection();
-        self.work.check_open(connection).await?;
+        self.work.check_open(connection, self.db.shared.patience()).await?;
         self.work.interrupted = true;
         let savepoint = connection.begin().await?;
         self.work.interrupted = false;
-        Ok(Tx {
-            db: self.db.clone(),
-            level: Level::Savepoint(savepoint, &mut self.work),
-            work: Work::default(),
-        })
+        let work = self.work.branch();
+        Ok(Tx { db: self.db.clone(), level: Level::Savepoint(savepoint, &mut self.work), work })
     }
 
     /// Commits, invalidates, and runs the hooks. When it returns, no node serves what it replaced,
@@ -140,7 +141,7 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// Undoes the writes. Nothing is invalidated and no hook runs.
     pub async fn rollback(self) -> Result<()> {
         match self.level {
-            Level::Outermost(transaction) => Ok(transaction.rollback().await?),
+            Level::Outermost(transaction) => transaction.rollback().await,
             Level::Savepoint(savepoint, outer) => {
                 outer.interrupted = true;
                 self.work.check_intact()?;
@@ -194,17 +195,34 @@ impl<DB: Dialect> Tx<'_, DB> {
     }
 
     async fn plan<M: Cached>(&mut self) -> Result<Arc<Plan>> {
-        self.work.check_open(self.level.connection()).await?;
-        self.db.shared.schema.plan_on::<DB>(self.level.connection(), M::model()).await
+        let (connection, shared) = (self.level.connection(), &self.db.shared);
+        self.work.check_open(connection, shared.patience()).await?;
+        let plan = shared.schema.plan_on::<DB>(connection, M::model()).await?;
+        shared.schema.current::<DB>(connection, plan).await
     }
 }
 
 impl<DB: Dialect> Work<DB> {
     /// Once a transaction has ended, a write commits by itself, a savepoint begins a new
     /// transaction, and sqlx's `commit()` may succeed without doing anything.
-    async fn check_open(&mut self, connection: &mut DB::Connection) -> Result<()> {
+    async fn check_open(
+        &mut self,
+        connection: &mut DB::Connection,
+        patience: Duration,
+    ) -> Result<()> {
         self.check_intact()?;
-        if !connection.is_in_transaction() || DB::has_rolled_back(connection).await? {
+        let has_ended = if !connection.is_in_transaction() {
+            true
+        } else if DB::DROP_BREAKS_CONNECTION {
+            tokio::time::timeout(patience, DB::has_rolled_back(connection)).await.map_err(|_| {
+                ErrorKind::Aborted.error(format!(
+                    "the connection did not answer within {patience:?}, as after a statement that was dropped; start the transaction again"
+                ))
+            })??
+        } else {
+            DB::has_rolled_back(connection).await?
+        };
+        if has_ended {
             return Err(ErrorKind::Aborted
                 .error("an earlier failure rolled the transaction back; start it again"));
         }
@@ -223,7 +241,7 @@ impl<DB: Dialect> Work<DB> {
 impl<DB: Dialect> Level<'_, DB> {
     fn connection(&mut self) -> &mut DB::Connection {
         match self {
-            Self::Outermost(transaction) => transaction,
+            Self::Outermost(begun) => &mut begun.transaction,
             Self::Savepoint(savepoint, _) => savepoint,
         }
     }
@@ -234,7 +252,7 @@ impl<DB: Dialect> Deref for Tx<'_, DB> {
 
     fn deref(&self) -> &DB::Connection {
         match &self.level {
-            Level::Outermost(transaction) => transaction,
+            Level::Outermost(begun) => &begun.transaction,
             Level::Savepoint(savepoint, _) => savepoint,
         }
     }

@@ -25,7 +25,7 @@ impl<DB: Dialect> Tx<'_, DB> {
             let plan = self.plan::<M>().await?;
             let found =
                 select::<M, DB>(self, &plan, &plan.by_id, &Keys::new(&ids, M::bind_id)).await?;
-            Ok(found.into_iter().map(|mut rows| rows.pop()).collect())
+            Ok(found.into_iter().map(|mut rows| Some(rows.pop()?.model)).collect())
         }
     }
 
@@ -40,6 +40,6 @@ impl<DB: Dialect> Tx<'_, DB> {
             &Keys::new([&key], L::bind_key),
         )
         .await?;
-        Ok(L::found(found.pop().unwrap_or_default()))
+        Ok(L::found(found.pop().into_iter().flatten().map(|row| row.model).collect()))
     }
 }

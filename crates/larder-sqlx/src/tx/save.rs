@@ -64,7 +64,7 @@ pub(super) async fn save<DB: Dialect>(
 ) -> Result<Vec<i64>> {
     // Named in any case, since raw SQL that followed a rollback has committed by itself.
     let named = work.name_guards(&shared.schema, connection).await;
-    work.check_open(connection).await?;
+    work.check_open(connection, shared.patience()).await?;
     named?;
     let early_id = match &work.early_save {
         EarlySave::Saved { id, guards } if work.changes.are_among(guards) => return Ok(vec![*id]),

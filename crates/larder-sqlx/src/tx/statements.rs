@@ -5,7 +5,7 @@ use larder_core::model::Role;
 
 use crate::dialect::Dialect;
 use crate::outbox::push_insert_guards;
-use crate::schema::Plan;
+use crate::schema::{Plan, Recall};
 use crate::sql::{Binder, Sql};
 
 /// What [`update_unlocked`] can return, unless an image holds nothing but the id.
@@ -21,17 +21,57 @@ pub(super) enum Among {
     All,
 }
 
-/// Locks a row and reads it.
-pub(super) fn lock<DB: Dialect>(plan: &Plan, id: Binder<'_, DB>, among: Among) -> Result<Sql<DB>> {
+/// Locks a row and reads it. Before its image comes whether `compared` hold the values of `row`.
+pub(super) fn lock<DB: Dialect>(
+    plan: &Plan,
+    id: Binder<'_, DB>,
+    among: Among,
+    compared: Option<(&[usize], Binder<'_, DB>)>,
+) -> Result<Sql<DB>> {
     let mut sql = Sql::new("SELECT ");
-    push_row(&mut sql, plan, &[]);
-    sql.push(" FROM ").push(&plan.quoted_table);
+    sql.push(&plan.select_list);
+    if let Some((columns, row)) = compared {
+        sql.push(", CASE WHEN 1 = 1");
+        for &column in columns {
+            let Some(described) = plan.described::<DB>(column) else { continue };
+            let [before, after] = DB::holds(plan.column(column), described);
+            sql.push(" AND ").push(&before).bind(|arguments| row(column, arguments))?.push(&after);
+        }
+        sql.push(" THEN 1 ELSE 0 END AS larder_holds");
+    }
+    push_image(&mut sql, plan).push(" FROM ").push(&plan.quoted_table);
     push_where_id(&mut sql, plan, id)?;
     if let Some(live) = plan.live.as_ref().filter(|_| among == Among::Live) {
         sql.push(" AND ").push(live);
     }
     sql.push(DB::FOR_UPDATE);
     Ok(sql)
+}
+
+/// Reads the row that the last INSERT did not return. `None` if its id cannot be known.
+pub(super) fn find_diverted<DB: Dialect>(
+    plan: &Plan,
+    row: Binder<'_, DB>,
+) -> Result<Option<Sql<DB>>> {
+    let mut sql = Sql::new("SELECT ");
+    push_row(&mut sql, plan, &[]);
+    sql.push(" FROM ").push(&plan.quoted_table).push(" WHERE ");
+    for (part, &column) in plan.model.id.iter().enumerate() {
+        sql.separate(part, " AND ");
+        if plan.model.columns[column].role != Role::Generated {
+            plan.push_equals(&mut sql, column, |arguments| row(column, arguments))?;
+        } else if let Some(recall) = recall::<DB>(plan, column) {
+            // A subquery is computed once, so that an index can be used.
+            sql.push(&format!("{} = (SELECT {})", plan.column(column), recall.select));
+        } else {
+            return Ok(None);
+        }
+    }
+    Ok(Some(sql))
+}
+
+fn recall<DB: Dialect>(plan: &Plan, column: usize) -> Option<&Recall> {
+    plan.described::<DB>(column)?.recall.as_ref().filter(|_| plan.table.catalog.diverts_inserts)
 }
 
 /// With `unless_taken`, a row that has the same id makes it do nothing.
@@ -44,14 +84,20 @@ pub(super) fn insert<DB: Dialect>(
         columns.iter().map(|&column| plan.column(column)).collect()
     };
     let columns: Vec<usize> = plan.columns_where(|role| role != Role::Generated).collect();
+    let remembered = |column: usize| Some((column, recall::<DB>(plan, column)?.insert.as_ref()?));
+    let (generated, defaults): (Vec<usize>, Vec<&String>) =
+        plan.generated_id().filter_map(remembered).unzip();
     let mut sql = Sql::new(format!("INSERT INTO {}", plan.quoted_table));
-    if columns.is_empty() {
+    if columns.is_empty() && generated.is_empty() {
         sql.push(DB::NO_VALUES);
         return Ok(sql);
     }
-    sql.push(&format!(" ({}) VALUES (", names(&columns).join(", ")));
+    sql.push(&format!(" ({}) VALUES (", names(&[&columns[..], &generated].concat()).join(", ")));
     for (position, &column) in columns.iter().enumerate() {
         sql.separate(position, ", ").bind(|arguments| row(column, arguments))?;
+    }
+    for (position, default) in defaults.into_iter().enumerate() {
+        sql.separate(columns.len() + position, ", ").push(default);
     }
     sql.push(")");
     if unless_taken {
@@ -170,7 +216,11 @@ fn push_row<DB: Dialect>(sql: &mut Sql<DB>, plan: &Plan, also: &[&str]) {
     for term in also {
         sql.push(", ").push(term);
     }
-    sql.push(", ").push(&plan.image).push(" AS larder_image");
+    push_image(sql, plan);
+}
+
+fn push_image<'a, DB: Dialect>(sql: &'a mut Sql<DB>, plan: &Plan) -> &'a mut Sql<DB> {
+    sql.push(", ").push(&plan.image).push(" AS larder_image")
 }
 
 fn next_version(plan: &Plan) -> Option<String> {

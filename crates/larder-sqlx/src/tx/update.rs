@@ -1,17 +1,17 @@
 //! Typed writes that change a row which exists.
 
-use larder_core::codec::{encode_column, encode_columns};
+use larder_core::codec::encode_column;
 use larder_core::model::{Role, key_of};
 use larder_core::{AsKey, Error, ErrorKind, Result};
 use sqlx::Row;
 
 use super::Tx;
 use super::statements::{self, Among};
-use super::write::{Held, image_at, not_written};
-use crate::dialect::Dialect;
+use super::write::{Held, check_nothing_is_dropped, image_at, no_column, not_written};
+use crate::dialect::{Dialect, Sent};
 use crate::schema::{Image, Plan};
 use crate::sql::Binder;
-use crate::stored::Stored;
+use crate::stored::{Stored, is_same};
 
 impl<DB: Dialect> Tx<'_, DB> {
     /// Overwrites the row that has this one's id, and returns it as stored. Its `generated` and
@@ -21,13 +21,14 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// a `version` field and the row's has moved on.
     pub async fn update<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
         let plan = self.plan::<M>().await?;
+        check_nothing_is_dropped(&plan, row)?;
         if let Some(stored) = self.update_unlocked(&plan, row).await? {
             return Ok(stored);
         }
-        let old =
-            self.lock::<M>(&plan, &row.id(), Among::Live).await?.ok_or_else(|| not_found(&plan))?;
-        let mut version = plan.columns_where(|role| role == Role::Version);
-        if version.any(|column| encode_column(row, column) != encode_column(&old.row, column)) {
+        let version: Vec<usize> = plan.columns_where(|role| role == Role::Version).collect();
+        let locked = self.lock_and_compare(&plan, &row.id(), Among::Live, (row, &version)).await?;
+        let (old, is_same_version) = locked.ok_or_else(|| not_found(&plan))?;
+        if !is_same_version {
             let name = plan.model.name;
             return Err(ErrorKind::Conflict.error(format!(
                 "this `{name}` has been changed since it was read; read it again"
@@ -59,19 +60,29 @@ impl<DB: Dialect> Tx<'_, DB> {
         change: impl FnOnce(&mut M) -> Result<(), E> + Send,
     ) -> Result<M, E> {
         let (plan, id) = (self.plan::<M>().await?, id.into_key());
-        let Held { mut row, image } =
-            self.lock::<M>(&plan, &id, Among::Live).await?.ok_or_else(|| not_found(&plan))?;
-        let before = encode_columns(&row);
+        let old = self.lock::<M>(&plan, &id, Among::Live).await?.ok_or_else(|| not_found(&plan))?;
+        let mut row: M = old.decode()?;
+        // Not by serde, which may mask or round a change away.
+        let before: Vec<Sent> =
+            (0..plan.model.columns.len()).map(|column| row.encode_column(column)).collect();
+        let serialized =
+            |column: usize| before[column].is_err().then(|| encode_column(&row, column))?;
+        let unbound: Vec<Option<Vec<u8>>> = (0..before.len()).map(serialized).collect();
         change(&mut row)?;
-        let differs = |&column: &usize| {
-            before[column].is_none() || before[column] != encode_column(&row, column)
+        let differs = |&column: &usize| match (&before[column], row.encode_column(column)) {
+            // A field that cannot be bound is in nobody's way while it is left alone.
+            (Err(_), Err(_)) => encode_column(&row, column) != unbound[column],
+            (before, after) => !is_same(before, &after),
         };
+        if let Some(column) = plan.lacking_columns().find(differs) {
+            return Err(no_column(&plan, column).into());
+        }
         let columns: Vec<usize> =
             plan.columns_where(|role| role != Role::Version).filter(differs).collect();
         if columns.is_empty() {
             return Ok(row);
         }
-        Ok(self.set(&plan, &id, image, &row, &columns).await?.unwrap_or(row))
+        Ok(self.set(&plan, &id, &old.image, &row, &columns).await?.unwrap_or(row))
     }
 
     /// Saves a round trip. `None` if nothing was written, and only the row's lock can tell why.
@@ -89,29 +100,29 @@ impl<DB: Dialect> Tx<'_, DB> {
         self.work.unfinished.push(plan.table.clone());
         let old_image = (!plan.image_is_id).then_some(statements::OLD_IMAGE);
         let rows = self.fetch_updated(plan, sql, row, old_image).await?;
-        let Some((new, returned)) = Held::<M>::decode::<DB>(&rows)?.zip(rows.first()) else {
+        let Some(new) = Held::<DB>::of(plan, rows)? else {
             self.work.unfinished.pop();
             return Ok(None);
         };
         let old = if old_image.is_some() {
-            image_at::<DB>(returned, returned.len() - 2)?
-        } else if key_of(row, plan.model.id) == key_of(&new.row, plan.model.id) {
+            image_at::<DB>(&new.row, new.row.len() - 2)?
+        } else if key_of(row, plan.model.id) == key_of(&new.decode::<M>()?, plan.model.id) {
             new.image.clone()
         } else {
             // The database computes the id from other columns.
             Image::default()
         };
-        Ok(Some(self.finish_write(plan, Some(old), new)))
+        self.finish_write(plan, Some(old), new).map(Some)
     }
 
     pub(super) async fn overwrite<M: Stored<DB>>(
         &mut self,
         plan: &Plan,
-        old: Held<M>,
+        old: Held<DB>,
         row: &M,
     ) -> Result<M> {
         let columns = overwritten_columns(plan);
-        Ok(self.set(plan, &row.id(), old.image, row, &columns).await?.unwrap_or(old.row))
+        self.set(plan, &row.id(), &old.image, row, &columns).await?.map_or_else(|| old.decode(), Ok)
     }
 
     /// `None` if there is nothing to set.
@@ -119,7 +130,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         &mut self,
         plan: &Plan,
         id: &M::Id,
-        old: Image,
+        old: &Image,
         row: &M,
         columns: &[usize],
     ) -> Result<Option<M>> {
@@ -128,12 +139,22 @@ impl<DB: Dialect> Tx<'_, DB> {
         let Some(sql) = statements::update(plan, by_id, values, columns)? else { return Ok(None) };
         let stored = if plan.forecast.as_ref().is_some_and(|forecast| forecast.survives(columns)) {
             self.work.unfinished.push(plan.table.clone());
-            let new = Held::decode::<DB>(&self.fetch_updated(plan, sql, row, None).await?)?;
-            new.map(|new| self.finish_write(plan, Some(old), new))
+            let new = Held::of(plan, self.fetch_updated(plan, sql, row, None).await?)?;
+            new.map(|new| self.finish_write(plan, Some(old.clone()), new)).transpose()?
         } else {
             self.write(plan, sql, Some(old), row, false).await?
         };
-        stored.ok_or_else(|| not_written(plan)).map(Some)
+        if stored.is_some() {
+            return Ok(stored);
+        }
+        // A trigger has skipped the row. Nothing is lost if it holds these values all the same.
+        let is_redundant = plan.table.catalog.skips_only_redundant_updates();
+        match self.lock_and_compare(plan, id, Among::All, (row, columns)).await? {
+            Some((new, holds)) if holds || is_redundant => {
+                self.finish_write(plan, Some(old.clone()), new).map(Some)
+            }
+            _ => Err(not_written(plan)),
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::changes::{Changes, MOST_ROWS};
 use crate::db::Db;
 use crate::dialect::Dialect;
 use crate::repo::Repo;
-use crate::schema::{Schema, Table, TableName};
+use crate::schema::{Plan, Schema, Table, TableName};
 use crate::stored::Stored;
 
 pub(super) type Hook = BoxFuture<'static, ()>;
@@ -61,11 +61,7 @@ impl<DB: Dialect> Work<DB> {
     }
 
     pub fn invalidate_row<M: Cached>(&mut self, id: impl AsKey<M::Id>) {
-        if self.rows.len() < MOST_ROWS {
-            self.rows.push((M::model(), KeyText::spelled(|out| id.spell_key(out))));
-        } else {
-            self.invalidate_model::<M>();
-        }
+        self.add_row(M::model(), KeyText::spelled(|out| id.spell_key(out)));
     }
 
     pub fn invalidate_model<M: Cached>(&mut self) {
@@ -85,32 +81,44 @@ impl<DB: Dialect> Work<DB> {
         self.add_refill(TypeId::of::<M>(), Box::new(Ids::<M>(vec![id])));
     }
 
+    /// The work of a new savepoint.
+    pub(super) fn branch(&self) -> Self {
+        Self { changes: self.changes.branch(), ..Self::default() }
+    }
+
     /// Takes over the work of a savepoint, and returns its hooks.
     pub(super) fn absorb(&mut self, inner: Self) -> Vec<Hook> {
         self.changes.merge(inner.changes);
         self.unfinished.extend(inner.unfinished);
-        self.rows.extend(inner.rows);
+        inner.rows.into_iter().for_each(|(model, id)| self.add_row(model, id));
         self.tables.extend(inner.tables);
         inner.write_through.into_iter().for_each(|(model, refill)| self.add_refill(model, refill));
         inner.hooks
     }
 
-    pub(super) fn needs_catalog(&self) -> bool {
-        !self.rows.is_empty() || !self.tables.is_empty()
+    /// Turns into `changes` all that concerns tables which have been described. False if more is left.
+    pub(super) fn name_known_guards(&mut self, schema: &Schema) -> bool {
+        let Self { changes, unfinished, rows, tables, .. } = self;
+        unfinished.drain(..).for_each(|table| changes.add(table.wide_guards()));
+        rows.retain(|(model, id)| {
+            schema.known_plan(model).map(|plan| add_unseen_change(changes, &plan, id)).is_none()
+        });
+        tables.retain(|name| {
+            schema.known_table(name).map(|table| changes.add(table.wide_guards())).is_none()
+        });
+        rows.is_empty() && tables.is_empty()
     }
 
-    /// Turns everything else into `changes`.
+    /// Turns everything into `changes`.
     pub(super) async fn name_guards(
         &mut self,
         schema: &Schema,
         connection: &mut DB::Connection,
     ) -> Result<()> {
-        for table in self.unfinished.drain(..) {
-            self.changes.add(table.wide_guards());
-        }
+        self.name_known_guards(schema);
         for (model, id) in &self.rows {
             let plan = schema.plan_on::<DB>(connection, model).await?;
-            self.changes.add_within(&plan.table, || Some(plan.guards_of_unseen_change(id)));
+            add_unseen_change(&mut self.changes, &plan, id);
         }
         for table in &self.tables {
             let table = Box::pin(schema.table_on::<DB>(connection, table)).await?;
@@ -119,12 +127,24 @@ impl<DB: Dialect> Work<DB> {
         Ok(())
     }
 
+    fn add_row(&mut self, model: &'static Model, id: KeyText) {
+        if self.rows.len() < MOST_ROWS {
+            self.rows.push((model, id));
+        } else {
+            self.invalidate_table(TableName::of(model));
+        }
+    }
+
     fn add_refill(&mut self, model: TypeId, refill: Box<dyn Refill<DB>>) {
         match self.write_through.get_mut(&model) {
             Some(earlier) => earlier.absorb(refill),
             None => drop(self.write_through.insert(model, refill)),
         }
     }
+}
+
+fn add_unseen_change(changes: &mut Changes, plan: &Plan, id: &KeyText) {
+    changes.add_within(&plan.table, || Some(plan.guards_of_unseen_change(id)));
 }
 
 /// The rows of one model to write through.

@@ -1,5 +1,5 @@
-//! Typed writes. The old values of a row come from the database under its lock, never from the
-//! caller's struct, which may be out of date.
+//! What typed writes share. The old values of a row come from the database under its lock, never
+//! from the caller's struct, which may be out of date.
 
 use larder_core::model::Role;
 use larder_core::{AsKey, Error, ErrorKind, Result};
@@ -10,30 +10,29 @@ use super::statements::{self, Among};
 use crate::dialect::Dialect;
 use crate::schema::{Change, Image, Plan};
 use crate::sql::{Binder, Sql};
-use crate::stored::Stored;
+use crate::stored::{Stored, is_same};
 
-/// Each retry takes another transaction that inserts the same id and a third that deletes it.
-const UPSERT_TRIES: usize = 4;
-
-/// A row as the database holds it.
-pub(super) struct Held<M> {
-    pub row: M,
+/// A row as the database holds it. It is decoded only where a write needs that, since it may hold
+/// a value that this release does not know.
+pub(super) struct Held<DB: Dialect> {
+    pub row: DB::Row,
     pub image: Image,
 }
 
-impl<M> Held<M> {
-    pub fn decode<DB: Dialect>(rows: &[DB::Row]) -> Result<Option<Self>>
-    where
-        M: Stored<DB>,
-    {
-        let Some(row) = rows.first() else { return Ok(None) };
-        if rows.len() > 1 {
-            let name = M::model().name;
+impl<DB: Dialect> Held<DB> {
+    pub fn of(plan: &Plan, mut rows: Vec<DB::Row>) -> Result<Option<Self>> {
+        let Some(row) = rows.pop() else { return Ok(None) };
+        if !rows.is_empty() {
+            let name = plan.model.name;
             return Err(
                 ErrorKind::Setup.error(format!("several rows have the id of this `{name}`"))
             );
         }
-        Ok(Some(Self { row: M::from_row(row)?, image: image_at::<DB>(row, row.len() - 1)? }))
+        Ok(Some(Self { image: image_at::<DB>(&row, row.len() - 1)?, row }))
+    }
+
+    pub fn decode<M: Stored<DB>>(&self) -> Result<M> {
+        Ok(M::from_row(&self.row)?)
     }
 }
 
@@ -43,35 +42,6 @@ pub(super) fn image_at<DB: Dialect>(row: &DB::Row, column: usize) -> Result<Imag
 }
 
 impl<DB: Dialect> Tx<'_, DB> {
-    /// Inserts a row and returns it as stored. Its `generated` fields are ignored.
-    pub async fn insert<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
-        let plan = self.plan::<M>().await?;
-        self.try_insert(&plan, row, false).await?.ok_or_else(|| not_written(&plan))
-    }
-
-    /// Overwrites the row that has this one's id, whatever its version, or inserts it if there is
-    /// none. Returns it as stored.
-    pub async fn upsert<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
-        let plan = self.plan::<M>().await?;
-        // MySQL locks the gap in which a missing row would be, where two upserts would deadlock.
-        if !DB::RETURNING
-            && plan.generated_id().next().is_none()
-            && let Some(stored) = self.try_insert(&plan, row, true).await?
-        {
-            return Ok(stored);
-        }
-        for _ in 0..UPSERT_TRIES {
-            if let Some(old) = self.lock::<M>(&plan, &row.id(), Among::All).await? {
-                return self.overwrite(&plan, old, row).await;
-            }
-            // MySQL would also turn the row away for another unique value, which is an error.
-            if let Some(stored) = self.try_insert(&plan, row, DB::RETURNING).await? {
-                return Ok(stored);
-            }
-        }
-        Err(not_written(&plan))
-    }
-
     /// Deletes a row, or hides it if the model has a `soft_delete` field. Says whether there was one.
     pub async fn delete<M: Stored<DB>>(&mut self, id: impl AsKey<M::Id>) -> Result<bool> {
         let (plan, id) = (self.plan::<M>().await?, id.into_key());
@@ -91,34 +61,35 @@ impl<DB: Dialect> Tx<'_, DB> {
         plan: &Plan,
         id: &M::Id,
         among: Among,
-    ) -> Result<Option<Held<M>>> {
+    ) -> Result<Option<Held<DB>>> {
         self.lock_by(plan, &|part, arguments| M::bind_id(id, part, arguments), among).await
     }
 
-    async fn lock_by<M: Stored<DB>>(
+    /// Also says whether these columns hold what writing `row` would put there.
+    pub(super) async fn lock_and_compare<M: Stored<DB>>(
+        &mut self,
+        plan: &Plan,
+        id: &M::Id,
+        among: Among,
+        (row, columns): (&M, &[usize]),
+    ) -> Result<Option<(Held<DB>, bool)>> {
+        let id: Binder<'_, DB> = &|part, arguments| M::bind_id(id, part, arguments);
+        let values: Binder<'_, DB> = &|column, arguments| row.bind_column(column, arguments);
+        let sql = statements::lock(plan, id, among, Some((columns, values)))?;
+        let Some(held) = Held::<DB>::of(plan, DB::fetch(self, sql).await?)? else {
+            return Ok(None);
+        };
+        let holds = DB::integer(&held.row, held.row.len() - 2)? != 0;
+        Ok(Some((held, holds)))
+    }
+
+    async fn lock_by(
         &mut self,
         plan: &Plan,
         id: Binder<'_, DB>,
         among: Among,
-    ) -> Result<Option<Held<M>>> {
-        Held::decode::<DB>(&DB::fetch(self, statements::lock(plan, id, among)?).await?)
-    }
-
-    async fn try_insert<M: Stored<DB>>(
-        &mut self,
-        plan: &Plan,
-        row: &M,
-        unless_taken: bool,
-    ) -> Result<Option<M>> {
-        if !DB::RETURNING {
-            check_id_is_reported::<DB>(plan)?;
-        }
-        let sql = statements::insert(
-            plan,
-            &|column, arguments| row.bind_column(column, arguments),
-            unless_taken,
-        )?;
-        self.write(plan, sql, None, row, unless_taken).await
+    ) -> Result<Option<Held<DB>>> {
+        Held::of(plan, DB::fetch(self, statements::lock(plan, id, among, None)?).await?)
     }
 
     /// Runs an INSERT or, given the old image, an UPDATE. Returns the row as stored, if it was.
@@ -126,16 +97,17 @@ impl<DB: Dialect> Tx<'_, DB> {
         &mut self,
         plan: &Plan,
         mut sql: Sql<DB>,
-        old: Option<Image>,
+        old: Option<&Image>,
         row: &M,
         unless_taken: bool,
     ) -> Result<Option<M>> {
         self.work.unfinished.push(plan.table.clone());
-        let new: Option<Held<M>> = if DB::RETURNING {
+        let new = if DB::RETURNING {
             statements::push_returning(&mut sql, plan, &[]);
-            match Held::<M>::decode::<DB>(&DB::fetch(self, sql).await?)? {
+            match Held::<DB>::of(plan, DB::fetch(self, sql).await?)? {
                 Some(new) if plan.table.catalog.has_other_triggers => {
-                    self.lock(plan, &new.row.id(), Among::All).await?
+                    let id = new.decode::<M>()?.id();
+                    self.lock::<M>(plan, &id, Among::All).await?
                 }
                 new => new,
             }
@@ -156,21 +128,22 @@ impl<DB: Dialect> Tx<'_, DB> {
             };
             self.lock_by(plan, id, Among::All).await?
         };
-        Ok(new.map(|new| self.finish_write(plan, old, new)))
+        new.map(|new| self.finish_write(plan, old.cloned(), new)).transpose()
     }
 
     pub(super) fn finish_write<M: Stored<DB>>(
         &mut self,
         plan: &Plan,
         old: Option<Image>,
-        new: Held<M>,
-    ) -> M {
+        new: Held<DB>,
+    ) -> Result<M> {
+        let stored: M = new.decode()?;
         self.finish(plan, Change { old, new: Some(new.image) });
         let of_call = self.db.call.policy.as_deref();
         if self.db.shared.engine.policy(of_call, &plan.model.policy).writes_through() {
-            self.work.write_through::<M>(new.row.id());
+            self.work.write_through::<M>(stored.id());
         }
-        new.row
+        Ok(stored)
     }
 
     fn finish(&mut self, plan: &Plan, change: Change) {
@@ -179,18 +152,25 @@ impl<DB: Dialect> Tx<'_, DB> {
     }
 }
 
-/// Without RETURNING, an inserted row can be read back only by an id that is known.
-fn check_id_is_reported<DB: Dialect>(plan: &Plan) -> Result<()> {
-    let catalog = &plan.table.catalog;
-    let mut names = plan.generated_id().map(|column| plan.model.columns[column].name);
-    match names.find(|name| catalog.find::<DB>(name) != catalog.auto_increment) {
-        None => Ok(()),
-        Some(name) => Err(ErrorKind::Setup.error(format!(
-            "`{}` cannot be inserted: MySQL reports only an AUTO_INCREMENT id, which `{name}` is not; \
-             drop `generated` and make the id in the application",
-            plan.model.name
-        ))),
-    }
+/// A field whose column the table lacks reads back as its default, so nothing else can be written.
+pub(super) fn check_nothing_is_dropped<M: Stored<DB>, DB: Dialect>(
+    plan: &Plan,
+    row: &M,
+) -> Result<()> {
+    let is_dropped = |&column: &usize| {
+        plan.model.columns[column].role != Role::Generated
+            && !is_same(&row.encode_column(column), &M::encode_default(column))
+    };
+    plan.lacking_columns().find(is_dropped).map_or(Ok(()), |column| Err(no_column(plan, column)))
+}
+
+pub(super) fn no_column(plan: &Plan, column: usize) -> Error {
+    ErrorKind::Setup.error(format!(
+        "`{}` cannot be written, since {} has no column `{}` yet; run the migration, or leave the field at its default",
+        plan.model.name,
+        plan.table.catalog.table_name(),
+        plan.model.columns[column].name,
+    ))
 }
 
 pub(super) fn not_written(plan: &Plan) -> Error {

@@ -26,6 +26,8 @@ fn field(model: &Model<'_>, position: usize, column: &Column<'_>, kind: Behind) 
     let constructor = format_ident!("{constructor}", span = span);
     let constructor = quote_spanned!(span=> ::larder::__private::Field::<#name, #ty>::#constructor);
 
+    let comparer = types::comparer(ty);
+
     let id = quote!(::larder::AsKey<<#name as ::larder::Cached>::Id>);
     let future = |output| quote!(impl ::core::future::Future<Output = ::larder::Result<#output>>);
     let (done, found) = (future(quote!(())), future(quote!(::core::option::Option<#ty>)));
@@ -40,7 +42,7 @@ fn field(model: &Model<'_>, position: usize, column: &Column<'_>, kind: Behind) 
     let reader_doc = format!(" `{field_name}` with the writes that wait, if there is such a row.");
     quote! {
         static #described: #private::Field<#name, #ty> =
-            #constructor(#label, #position, |__row| &__row.#field, |__row| &mut __row.#field);
+            #constructor(#label, #position, |__row| &__row.#field, |__row| &mut __row.#field, #comparer);
 
         #private::inventory::submit! {
             #private::BufferedField(|__list| {

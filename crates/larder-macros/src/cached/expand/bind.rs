@@ -7,7 +7,7 @@ use quote::quote;
 use syn::Type;
 use syn::ext::IdentExt;
 
-use crate::cached::model::{Column, Index, Json, Model};
+use crate::cached::model::{Column, DefaultOf, Index, Json, Model};
 use crate::types;
 
 /// How one value is handed to sqlx.
@@ -17,16 +17,32 @@ struct Binding {
     call: TokenStream,
 }
 
+/// What is done with the value.
+#[derive(Clone, Copy)]
+enum Use {
+    /// Adds it to `__arguments`.
+    Bind,
+    /// Gives the bytes that the database would receive.
+    Encode,
+}
+
 pub(super) fn stored(model: &Model<'_>) -> TokenStream {
     let (name, repo) = (model.name, model.repo());
-    let columns = Vec::from_iter(model.columns.iter().map(|column @ Column { field, .. }| {
-        binding(model, column, column.ty, quote!(&self.#field))
-    }));
+    let columns = |used| {
+        Vec::from_iter(model.columns.iter().map(|column @ Column { field, .. }| {
+            binding(model, column, column.ty, quote!(&self.#field), used)
+        }))
+    };
     let id = model.id.iter().map(|&column| model.columns[column].ty);
     let id = key_bindings(model, &model.id, &Vec::from_iter(id));
-    let bounds = bounds(&columns);
-    let bind_column = method(quote!(bind_column), quote!(&self), &columns);
+    let bounds = bounds(&columns(Use::Bind));
+    let bind_column = method(quote!(bind_column), quote!(&self), &columns(Use::Bind));
     let bind_id = method(quote!(bind_id), quote!(__key: &Self::Id), &id);
+    let encodings = columns(Use::Encode).into_iter().map(|binding| binding.call).enumerate();
+    let encode_column = encoder(quote!(encode_column), quote!(&self,), encodings);
+    let optional = (0..model.columns.len()).filter(|&column| model.is_optional(column));
+    let defaults = optional.map(|column| (column, default(model, &model.columns[column])));
+    let encode_default = encoder(quote!(encode_default), quote!(), defaults);
     quote! {
         #[automatically_derived]
         impl<DB: ::larder::Dialect> ::larder::Stored<DB> for #name
@@ -38,6 +54,33 @@ pub(super) fn stored(model: &Model<'_>) -> TokenStream {
 
             #bind_column
             #bind_id
+            #encode_column
+            #encode_default
+        }
+    }
+}
+
+/// Encodes what sqlx puts in the field while the table lacks its column.
+fn default(model: &Model<'_>, column @ Column { field, ty, .. }: &Column<'_>) -> TokenStream {
+    let value = match column.default {
+        Some(DefaultOf::Struct) => quote!(&<Self as ::core::default::Default>::default().#field),
+        _ => quote!(&<#ty as ::core::default::Default>::default()),
+    };
+    binding(model, column, ty, value, Use::Encode).call
+}
+
+fn encoder(
+    name: TokenStream,
+    subject: TokenStream,
+    calls: impl Iterator<Item = (usize, TokenStream)>,
+) -> TokenStream {
+    let arms = calls.map(|(position, call)| quote!(#position => #call,));
+    quote! {
+        fn #name(#subject __position: ::core::primitive::usize) -> ::larder::__private::Sent {
+            match __position {
+                #(#arms)*
+                _ => ::core::result::Result::Err(::larder::__private::no_such_column(__position)),
+            }
         }
     }
 }
@@ -63,13 +106,19 @@ fn key_bindings(model: &Model<'_>, columns: &[usize], parts: &[&Type]) -> Vec<Bi
     let bindings = columns.iter().zip(parts).enumerate().map(|(at, (&column, ty))| {
         let at = syn::Index::from(at);
         let value = if parts.len() == 1 { quote!(__key) } else { quote!(&__key.#at) };
-        binding(model, &model.columns[column], ty, value)
+        binding(model, &model.columns[column], ty, value, Use::Bind)
     });
     bindings.collect()
 }
 
 /// `value` refers to a `ty`: the field's type or, in a unique index, what its `Option` holds.
-fn binding(model: &Model<'_>, column: &Column<'_>, ty: &Type, mut value: TokenStream) -> Binding {
+fn binding(
+    model: &Model<'_>,
+    column: &Column<'_>,
+    ty: &Type,
+    mut value: TokenStream,
+    used: Use,
+) -> Binding {
     if let Some(stored) = &column.try_from {
         let field = column.ty;
         if !std::ptr::eq(ty, field) {
@@ -82,7 +131,10 @@ fn binding(model: &Model<'_>, column: &Column<'_>, ty: &Type, mut value: TokenSt
     let ty = column.try_from.as_ref().unwrap_or(ty);
     let json = quote!(::larder::__private::sqlx::types::Json);
     let option = quote!(::core::option::Option);
-    let bind = |value| quote!(::larder::__private::Bind::<DB>::bind(#value, __arguments));
+    let bind = |value| match used {
+        Use::Bind => quote!(::larder::__private::Bind::<DB>::bind(#value, __arguments)),
+        Use::Encode => quote!(::larder::__private::Bind::<DB>::sent(#value)),
+    };
     let (types, call) = match (column.json, types::optional(ty)) {
         // sqlx cannot encode an `Option` of a borrowed value for every lifetime.
         (Some(Json::Nullable), Some(content)) => {

@@ -53,15 +53,11 @@ fn column(model: &Model<'_>, position: usize) -> TokenStream {
         .as_ref()
         .is_none_or(|stored| types::is_integer(stored) && types::is_integer(ty));
     let kind = if model.is_key(position) && stored_as_is {
-        quote!(<#ty as ::larder::KeyPart>::KIND)
+        types::key_field(ty, quote!(KIND))
     } else {
         quote!(::larder::__private::KeyKind::Opaque)
     };
-    // The table must have what Larder's own SQL relies on, whatever sqlx could do without.
-    let relied_on = model.is_key(position)
-        || !matches!(column.role, Role::Plain | Role::Generated)
-        || model.indexes.iter().flat_map(|index| &index.order).any(|term| term.0 == position);
-    let optional = column.has_default && !relied_on;
+    let (optional, nullable) = (model.is_optional(position), types::optional(ty).is_some());
     quote! {
         ::larder::__private::Column {
             name: #name,
@@ -69,6 +65,7 @@ fn column(model: &Model<'_>, position: usize) -> TokenStream {
             kind: #kind,
             role: ::larder::__private::Role::#role,
             optional: #optional,
+            nullable: #nullable,
         }
     }
 }

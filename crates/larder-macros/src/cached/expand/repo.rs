@@ -125,7 +125,11 @@ fn finders(model: &Model<'_>, index: &Index) -> TokenStream {
     let parameters = Vec::from_iter(fields.iter().map(|it| Ident::new_raw(it, Span::call_site())));
     let parts = model.key_types(index);
     let taken = parts.iter().map(|ty| types::borrowed(ty).unwrap_or_else(|| quote!(#ty)));
-    let (key, key_type) = (types::one_or_tuple(&parameters), types::one_or_tuple(&parts));
+    let owned = parameters.iter().zip(&parts).map(|(parameter, ty)| match types::borrowed(ty) {
+        Some(_) => quote!(::larder::AsKey::<#ty>::into_key(#parameter)),
+        None => quote!(#parameter),
+    });
+    let (key, key_type) = (types::one_or_tuple(owned), types::one_or_tuple(&parts));
 
     let (rows, found) = if index.unique {
         ("row", quote!(::core::option::Option<::std::sync::Arc<#name>>))

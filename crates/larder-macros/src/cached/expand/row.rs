@@ -16,7 +16,8 @@ pub(super) fn cached(model: &Model<'_>) -> TokenStream {
     let columns = model.columns.iter().enumerate();
     let spellings = columns.clone().filter(|(position, _)| model.is_key(*position)).map(
         |(position, Column { field, ty, .. })| {
-            quote!(#position => <#ty as ::larder::KeyPart>::spell(&self.#field, __out),)
+            let spell = types::key_field(ty, quote!(SPELL));
+            quote!(#position => (#spell)(&self.#field, __out),)
         },
     );
     let (writes, reads): (Vec<_>, Vec<_>) = columns

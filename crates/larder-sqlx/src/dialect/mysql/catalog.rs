@@ -65,7 +65,7 @@ pub(super) async fn describe(
         }
         expressions.extend((!expression.is_empty()).then(|| (name.clone(), expression)));
         let kind = kind_of(&type_name, &collation);
-        catalog.columns.push(CatalogColumn { name, type_name, kind, cast: String::new() });
+        catalog.columns.push(CatalogColumn::new(name, type_name, kind));
     }
 
     let keys: Vec<[String; 2]> = ask(connection, UNIQUES, &this).await?;
@@ -106,6 +106,15 @@ pub(super) async fn describe(
         catalog.add_called_routines(routines.into_iter().map(Into::into).collect());
     }
     Ok(Some(catalog))
+}
+
+pub(super) async fn column_names(
+    connection: &mut MySqlConnection,
+    catalog: &Catalog,
+) -> Result<Vec<String>> {
+    let names: Vec<[String; 1]> =
+        ask(connection, COLUMNS, &[&catalog.schema, &catalog.name]).await?;
+    Ok(names.into_flattened())
 }
 
 /// A load must see everything that has been committed, and nothing else.

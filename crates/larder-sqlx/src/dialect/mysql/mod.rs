@@ -1,14 +1,16 @@
 mod capture;
 mod catalog;
+mod raw;
 
 use async_trait::async_trait;
+use larder_core::codec::Raw;
 use larder_core::{KeyKind, Result};
 use sqlx::error::{BoxDynError, DatabaseError};
-use sqlx::mysql::{MySqlArguments, MySqlDatabaseError};
-use sqlx::{Arguments, MySql, MySqlConnection, MySqlPool};
+use sqlx::mysql::{MySqlArguments, MySqlDatabaseError, MySqlRow};
+use sqlx::{Arguments, AssertSqlSafe, MySql, MySqlConnection, MySqlPool};
 
-use super::{Driver, Saved, Syntax, driver};
-use crate::outbox::insert_guards;
+use super::{Driver, OutboxEnd, Saved, Syntax, Uncommitted, driver};
+use crate::outbox::{FORMAT, insert_guards};
 use crate::schema::{Catalog, CatalogColumn, Table, TableName};
 use crate::sql::Sql;
 use crate::tx::Isolation;
@@ -31,6 +33,7 @@ impl Syntax for MySql {
     const RELAY_SETUP: Option<&'static str> = Some(
         "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SET innodb_lock_wait_timeout = 1",
     );
+    const DROP_BREAKS_CONNECTION: bool = true;
     const FOR_UPDATE: &'static str = " FOR UPDATE";
     const NO_VALUES: &'static str = " () VALUES ()";
     const RETURNING: bool = false;
@@ -83,6 +86,18 @@ impl Syntax for MySql {
         format!("CONVERT({text} USING utf8mb4)")
     }
 
+    fn holds(quoted: &str, _: &CatalogColumn) -> [String; 2] {
+        [format!("{quoted} <=> "), String::new()]
+    }
+
+    fn buffered(buffer: Vec<u8>) -> Vec<u8> {
+        buffer
+    }
+
+    fn raw(row: &MySqlRow, column: usize) -> Raw {
+        raw::column(row, column).unwrap_or(Raw::Unknown)
+    }
+
     fn json_as_text(json: &str) -> String {
         json.to_owned()
     }
@@ -120,6 +135,13 @@ impl Syntax for MySql {
         catalog::describe(connection, table).await
     }
 
+    async fn column_names(
+        connection: &mut MySqlConnection,
+        catalog: &Catalog,
+    ) -> Result<Vec<String>> {
+        catalog::column_names(connection, catalog).await
+    }
+
     fn capture(table: &Table, outbox: &str) -> String {
         capture::triggers(table, outbox)
     }
@@ -138,6 +160,23 @@ impl Syntax for MySql {
             return catalog.capture_has(member);
         }
         member.split(Self::quote(column).as_str()).all(|part| catalog.capture_has(part))
+    }
+
+    async fn outbox_end(
+        connection: &mut MySqlConnection,
+        outbox: &str,
+        after: i64,
+    ) -> Result<Option<OutboxEnd>> {
+        let script = format!(
+            "START TRANSACTION; INSERT INTO {outbox} (format) VALUES ({FORMAT});
+             SELECT CAST(LAST_INSERT_ID() AS SIGNED); ROLLBACK;
+             SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; START TRANSACTION;
+             SELECT id FROM {outbox} WHERE id > {after} ORDER BY id LIMIT 1; COMMIT"
+        );
+        let rows = sqlx::raw_sql(AssertSqlSafe(script)).fetch_all(connection).await?;
+        let ids: Vec<i64> = rows.iter().map(|row| Self::integer(row, 0)).collect::<Result<_>>()?;
+        let uncommitted = Uncommitted::From(ids.get(1).copied());
+        Ok(ids.first().map(|&id| OutboxEnd { id, uncommitted }))
     }
 
     /// A deadlock does that, and DDL commits. Outside a transaction, SAVEPOINT makes none.

@@ -32,10 +32,13 @@ pub(super) fn triggers(table: &Table, outbox: &str) -> String {
     let (schema, table_name) =
         (Postgres::literal(&catalog.schema), Postgres::literal(&catalog.name));
     let (old, new) = (table.image_sql::<Postgres>("OLD."), table.image_sql::<Postgres>("NEW."));
+    // The expression of a virtual column may name a column like one of the variables below.
+    let has_virtual = catalog.columns.iter().any(|column| column.virtual_expression.is_some());
+    let option = if has_virtual { "#variable_conflict use_column\n" } else { "" };
     let body = format!(
         "
 -- {signature}
-DECLARE
+{option}DECLARE
     captured text;
     change text;
     outbox_id bigint;

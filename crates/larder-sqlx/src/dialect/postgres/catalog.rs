@@ -2,7 +2,9 @@ use larder_core::{KeyKind, Result};
 use sqlx::postgres::types::Oid;
 use sqlx::{PgConnection, Postgres};
 
-use crate::schema::{Action, Catalog, CatalogColumn, Referrer, TableName, Unique};
+use crate::schema::{
+    Action, Catalog, CatalogColumn, Recall, Referrer, TableName, Unique, may_skip_row,
+};
 
 /// Not `to_regclass`, which fails for a schema that the user may not enter. A foreign key or a
 /// trigger can lead there.
@@ -16,15 +18,29 @@ SELECT n.nspname::text, c.relname::text
 FROM pg_inherits JOIN pg_class c ON c.oid = inhparent JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE inhrelid = $1";
 
+/// The fifth column is whether the type may hold a float. The last is the sequence that fills it.
 const COLUMNS: &str = "
 SELECT a.attname::text, base.typname::text, base.typnamespace::regnamespace::text,
-       base.typnamespace = 'pg_catalog'::regnamespace AND coalesce(co.collisdeterministic, true)
+       base.typnamespace = 'pg_catalog'::regnamespace AND coalesce(co.collisdeterministic, true),
+       base.typname IN ('float4', 'float8') OR base.typcategory IN ('C', 'G')
+           OR base.typcategory = 'A' AND (item.typname IN ('float4', 'float8') OR item.typcategory = 'G')
+           OR base.typnamespace <> 'pg_catalog'::regnamespace AND base.typcategory NOT IN ('E', 'S'),
+       format_type(a.atttypid, a.atttypmod), a.attgenerated::text, pg_get_expr(d.adbin, d.adrelid),
+       (SELECT min(objid::int8) FROM pg_depend JOIN pg_sequence ON seqrelid = objid
+        WHERE classid = 'pg_class'::regclass AND refclassid = classid
+          AND refobjid = a.attrelid AND refobjsubid = a.attnum)
 FROM pg_attribute a
 JOIN pg_type declared ON declared.oid = a.atttypid
 JOIN pg_type base ON base.oid = coalesce(nullif(declared.typbasetype, 0), declared.oid)
+LEFT JOIN pg_type item ON item.oid = base.typelem
 LEFT JOIN pg_collation co ON co.oid = a.attcollation
+LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
 WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped
 ORDER BY a.attnum";
+
+const COLUMN_NAMES: &str = "
+SELECT attname::text FROM pg_attribute
+WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped";
 
 /// An index on expressions counts for the columns that they use.
 const UNIQUES: &str = "
@@ -58,12 +74,13 @@ JOIN pg_class c ON c.oid = coalesce(pg_partition_root(k.conrelid), k.conrelid)
 JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE k.contype = 'f' AND k.confrelid IN (SELECT oid FROM tree)";
 
-/// The table and everything below it, with the triggers that are switched on.
+/// The table and everything below it, with the triggers that are switched on. The last column is
+/// whether one runs before each row is inserted.
 const TRIGGERS: &str = "
 WITH RECURSIVE tree(oid) AS (
     SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
 SELECT c.oid = $1, c.relispartition, n.nspname::text, c.relname::text, t.tgname::text, p.prosrc,
-       t.tgdeferrable IS TRUE
+       t.tgdeferrable IS TRUE, (t.tgtype & 7 = 7) IS TRUE
 FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_trigger t ON t.tgrelid = c.oid AND NOT t.tgisinternal AND t.tgenabled IN ('O', 'A')
 LEFT JOIN pg_proc p ON p.oid = t.tgfoid
@@ -77,7 +94,8 @@ WHERE provolatile = 'v' AND prokind IN ('f', 'p') AND prorettype <> 'trigger'::r
   AND pronamespace <> 'pg_catalog'::regnamespace";
 
 type ReferrerRow = (String, String, String, String, Vec<String>, Vec<String>);
-type TriggerRow = (bool, bool, String, String, Option<String>, Option<String>, bool);
+type TriggerRow = (bool, bool, String, String, Option<String>, Option<String>, bool, bool);
+type ColumnRow = (String, String, String, bool, bool, String, String, Option<String>, Option<i64>);
 
 pub(super) async fn describe(
     connection: &mut PgConnection,
@@ -97,17 +115,9 @@ pub(super) async fn describe(
         sqlx::query_as(PARENTS).bind(oid).fetch_all(&mut *connection).await?;
     catalog.parents.extend(parents.iter().map(|(schema, name)| TableName::new(Some(schema), name)));
 
-    let columns: Vec<(String, String, String, bool)> =
+    let columns: Vec<ColumnRow> =
         sqlx::query_as(COLUMNS).bind(oid).fetch_all(&mut *connection).await?;
-    for (name, type_name, type_schema, is_plain) in columns {
-        let kind = if is_plain { kind_of(&type_name) } else { KeyKind::Opaque };
-        // sqlx binds a string as `text`, whose equality would win over theirs and skip their index.
-        let cast = match type_name.as_str() {
-            "citext" | "bpchar" => format!("::{type_schema}.{type_name}"),
-            _ => String::new(),
-        };
-        catalog.columns.push(CatalogColumn { name, type_name, kind, cast });
-    }
+    catalog.columns.extend(columns.into_iter().enumerate().map(column));
 
     let uniques: Vec<(Vec<String>, Option<String>)> =
         sqlx::query_as(UNIQUES).bind(oid).fetch_all(&mut *connection).await?;
@@ -137,7 +147,9 @@ pub(super) async fn describe(
 
     let triggers: Vec<TriggerRow> =
         sqlx::query_as(TRIGGERS).bind(oid).fetch_all(&mut *connection).await?;
-    for (is_root, is_partition, schema, name, trigger, source, is_deferrable) in triggers {
+    for row in triggers {
+        let (is_root, is_partition, schema, name, trigger, source, is_deferrable, on_insert) = row;
+        catalog.diverts_inserts |= on_insert && source.as_deref().is_some_and(may_skip_row);
         catalog.has_deferred_triggers |= is_deferrable;
         let table = TableName::new(Some(&schema), &name);
         match trigger {
@@ -156,6 +168,53 @@ pub(super) async fn describe(
         catalog.add_called_routines(sqlx::query_as(ROUTINES).fetch_all(connection).await?);
     }
     Ok(Some(catalog))
+}
+
+pub(super) async fn column_names(
+    connection: &mut PgConnection,
+    catalog: &Catalog,
+) -> Result<Vec<String>> {
+    let table = catalog.table_name().quoted::<Postgres>();
+    Ok(sqlx::query_scalar(COLUMN_NAMES).bind(table).fetch_all(connection).await?)
+}
+
+fn column((position, row): (usize, ColumnRow)) -> CatalogColumn {
+    let (
+        name,
+        type_name,
+        type_schema,
+        is_plain,
+        may_round,
+        declared_type,
+        generated,
+        default,
+        sequence,
+    ) = row;
+    let kind = if is_plain { kind_of(&type_name) } else { KeyKind::Opaque };
+    // sqlx binds a string as `text`, whose equality would win over theirs and skip their index.
+    let cast = match type_name.as_str() {
+        "citext" | "bpchar" => format!("::{type_schema}.{type_name}"),
+        _ => String::new(),
+    };
+    let recall = match (&default, sequence) {
+        _ if !generated.is_empty() => None,
+        // An identity. A default may name another sequence than the one that the column owns.
+        (None, Some(sequence)) => {
+            Some(Recall { insert: None, select: format!("currval({sequence}::oid)") })
+        }
+        (Some(default), _) => {
+            let setting = format!("'larder.inserted_{position}'");
+            let remember = format!("set_config({setting}, ({default})::text, true)");
+            Some(Recall {
+                insert: Some(format!("CAST({remember} AS {declared_type})")),
+                select: format!("CAST(current_setting({setting}) AS {declared_type})"),
+            })
+        }
+        (None, _) => None,
+    };
+    let virtual_expression = default.filter(|_| generated == "v");
+    let column = CatalogColumn::new(name, type_name, kind);
+    CatalogColumn { cast, declared_type, may_round, virtual_expression, recall, ..column }
 }
 
 fn kind_of(type_name: &str) -> KeyKind {

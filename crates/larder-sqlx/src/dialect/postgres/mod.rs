@@ -1,18 +1,32 @@
 mod capture;
 mod catalog;
 mod pooler;
+mod raw;
 
 use async_trait::async_trait;
+use larder_core::codec::Raw;
 use larder_core::{ErrorKind, KeyKind, Result};
-use sqlx::{Arguments, PgConnection, PgPool, Postgres};
+use sqlx::postgres::{PgArgumentBuffer, PgRow};
+use sqlx::{Arguments, AssertSqlSafe, PgConnection, PgPool, Postgres};
 
-use super::{Driver, Saved, Syntax, driver};
-use crate::outbox::insert_guards;
+use super::{Driver, OutboxEnd, Saved, Syntax, Uncommitted, driver};
+use crate::outbox::{FORMAT, insert_guards};
 use crate::schema::{Catalog, CatalogColumn, Table, TableName};
 use crate::sql::Sql;
 use crate::tx::Isolation;
 
 const IN_FAILED_TRANSACTION: &str = "25P02";
+
+/// Unless `extra_float_digits` is above zero, two floats can have one text. This makes each differ.
+const UNLESS_ROUNDED: &str =
+    " || CASE WHEN current_setting('extra_float_digits')::int > 0 THEN '' ELSE random()::text END";
+
+/// A writer takes this lock before it gets an id, and keeps it to its end. Once prepared, it has
+/// no process and another name.
+const OUTBOX_WRITERS: &str = "
+SELECT CASE WHEN pid IS NULL THEN '' ELSE virtualtransaction END FROM pg_locks
+WHERE relation = $1::text::regclass AND mode = 'RowExclusiveLock'
+  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
 driver!(Postgres, inserted_id: |_| None);
 
@@ -46,6 +60,39 @@ impl Syntax for Postgres {
         }
     }
 
+    /// A trigger sees NULL in a virtual column, so it names the column again, with its expression.
+    /// A child may have another expression; an image with a boolean stands for the whole table.
+    fn spell_more(row: &str, column: &CatalogColumn, catalog: &Catalog) -> String {
+        let unless_rounded = if column.may_round { UNLESS_ROUNDED } else { "" };
+        let Some(expression) = column.virtual_expression.as_ref().filter(|_| !row.is_empty())
+        else {
+            return unless_rounded.to_owned();
+        };
+        let name = Self::literal(&column.name);
+        if !catalog.children.is_empty() {
+            return format!(", {name}, true");
+        }
+        let value = format!(
+            "(SELECT CAST({expression} AS {}) FROM (SELECT {row}*, TG_RELID AS tableoid) AS stored)",
+            column.declared_type
+        );
+        format!(", {name}, {}{unless_rounded}", Self::spell(&value, column))
+    }
+
+    /// As text, since not every type has an equality, and some call different values equal.
+    fn holds(quoted: &str, column: &CatalogColumn) -> [String; 2] {
+        let before = format!("{quoted}::text COLLATE \"C\" IS NOT DISTINCT FROM CAST(");
+        [before, format!(" AS {})::text", column.declared_type)]
+    }
+
+    fn buffered(mut buffer: PgArgumentBuffer) -> Vec<u8> {
+        std::mem::take(&mut *buffer)
+    }
+
+    fn raw(row: &PgRow, column: usize) -> Raw {
+        raw::column(row, column).unwrap_or(Raw::Unknown)
+    }
+
     fn json_as_text(json: &str) -> String {
         format!("{json}::text")
     }
@@ -64,12 +111,33 @@ impl Syntax for Postgres {
         catalog::describe(connection, table).await
     }
 
+    async fn column_names(connection: &mut PgConnection, catalog: &Catalog) -> Result<Vec<String>> {
+        catalog::column_names(connection, catalog).await
+    }
+
     fn capture(table: &Table, outbox: &str) -> String {
         capture::triggers(table, outbox)
     }
 
     fn capture_signs(catalog: &Catalog) -> Vec<String> {
         capture::signs(catalog)
+    }
+
+    async fn outbox_end(
+        connection: &mut PgConnection,
+        outbox: &str,
+        _after: i64,
+    ) -> Result<Option<OutboxEnd>> {
+        let use_id = format!(
+            "BEGIN; INSERT INTO {outbox} (format) VALUES ({FORMAT}) RETURNING id; ROLLBACK"
+        );
+        let rows = sqlx::raw_sql(AssertSqlSafe(use_id)).fetch_all(&mut *connection).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        let writers = sqlx::query_scalar(OUTBOX_WRITERS).bind(outbox).fetch_all(connection).await?;
+        Ok(Some(OutboxEnd {
+            id: Self::integer(row, 0)?,
+            uncommitted: Uncommitted::Writers(writers),
+        }))
     }
 
     async fn save_to_outbox(

@@ -29,7 +29,8 @@ pub(super) fn triggers(table: &Table) -> String {
         format!("json_object('old', {old}, 'new', {new})"),
         format!("json_object('old', {old})"),
         in_the_way(""),
-        in_the_way(&format!(" WHERE NOT ({})", same_row(catalog))),
+        in_the_way(&format!(" WHERE NOT ({})", same_row(catalog)))
+            + &read_inputs(catalog).unwrap_or_default(),
     ];
     let mut sql = String::new();
     for (event, payload) in EVENTS.iter().zip(payloads) {
@@ -47,6 +48,14 @@ pub(super) fn triggers(table: &Table) -> String {
         );
     }
     sql
+}
+
+/// Ends a statement, and begins one that does nothing. Before an update, SQLite computes `NEW`'s
+/// generated columns from NULL in place of each column that is not assigned and no trigger reads.
+pub(super) fn read_inputs(catalog: &Catalog) -> Option<String> {
+    let inputs = catalog.generated_key_inputs.iter();
+    let inputs: Vec<String> = inputs.map(|name| format!("NEW.{}", Sqlite::quote(name))).collect();
+    (!inputs.is_empty()).then(|| format!(";\n    SELECT {}", inputs.join(", ")))
 }
 
 fn trigger_name(catalog: &Catalog, event: &str) -> String {

@@ -2,14 +2,16 @@ use larder_core::{KeyKind, Result};
 use sqlx::{AssertSqlSafe, Row, Sqlite, SqliteConnection};
 
 use crate::dialect::Syntax;
-use crate::schema::{Action, Catalog, CatalogColumn, Referrer, TableName, Unique};
+use crate::schema::{Action, Catalog, CatalogColumn, Referrer, TableName, Unique, may_skip_row};
 
 const TABLE: &str = "
 SELECT schema, name, type FROM pragma_table_list
 WHERE name = ?1 COLLATE NOCASE AND schema = coalesce(?2, schema) COLLATE NOCASE AND schema <> 'temp'
 ORDER BY schema <> 'main'";
 
-const COLUMNS: &str = "SELECT name, upper(type), pk FROM pragma_table_xinfo(?1, ?2) ORDER BY cid";
+/// The last column is whether it is generated.
+const COLUMNS: &str =
+    "SELECT name, upper(type), pk, hidden > 1 FROM pragma_table_xinfo(?1, ?2) ORDER BY cid";
 
 /// The column is NULL where the index has an expression.
 const UNIQUES: &str = r#"
@@ -36,16 +38,18 @@ pub(super) async fn describe(
     let mut catalog = Catalog::new(schema.clone(), name.clone());
     catalog.is_view = kind != "table";
 
-    let columns: Vec<(String, String, i64)> =
+    let columns: Vec<(String, String, i64, bool)> =
         sqlx::query_as(COLUMNS).bind(&name).bind(&schema).fetch_all(&mut *connection).await?;
     let primary: Vec<String> =
         columns.iter().filter(|column| column.2 > 0).map(|column| column.0.clone()).collect();
-    for (name, type_name, _) in columns {
+    let generated: Vec<String> =
+        columns.iter().filter(|column| column.3).map(|column| column.0.clone()).collect();
+    for (name, type_name, ..) in columns {
         let kind = match kind_of(&type_name) {
             KeyKind::Text if !compares_bytes(connection, &catalog, &name).await? => KeyKind::Opaque,
             kind => kind,
         };
-        catalog.columns.push(CatalogColumn { name, type_name, kind, cast: String::new() });
+        catalog.columns.push(CatalogColumn::new(name, type_name, kind));
     }
 
     let objects = format!(
@@ -58,7 +62,9 @@ pub(super) async fn describe(
         if trigger.starts_with("larder_") {
             catalog.capture_source.extend(sql.clone());
         } else {
-            catalog.add_other_trigger(sql.clone().unwrap_or_default());
+            let sql = sql.clone().unwrap_or_default();
+            catalog.diverts_inserts |= may_skip_row(&sql) && Unique::mentions(&sql, "insert");
+            catalog.add_other_trigger(sql);
         }
     }
     let definition = objects.iter().find(|object| object.0 == "table");
@@ -87,6 +93,14 @@ pub(super) async fn describe(
         add_unique(&mut catalog, &key, "");
     }
 
+    if catalog.uniques.iter().flat_map(|unique| &unique.columns).any(|it| generated.contains(it)) {
+        // Only the definition tells which columns an expression uses: it names those twice. A name
+        // that is not found at all is spelled with escapes.
+        let names = catalog.columns.iter().map(|column| column.name.clone());
+        let used = names.filter(|name| Unique::mentions_of(definition, name) != 1);
+        catalog.generated_key_inputs = used.collect();
+    }
+
     let referrers: Vec<(String, String, String, Option<String>)> =
         sqlx::query_as(REFERRERS).bind(&name).bind(&schema).fetch_all(connection).await?;
     for (child, on_delete, on_update, column) in referrers {
@@ -98,6 +112,14 @@ pub(super) async fn describe(
         });
     }
     Ok(Some(catalog))
+}
+
+pub(super) async fn column_names(
+    connection: &mut SqliteConnection,
+    catalog: &Catalog,
+) -> Result<Vec<String>> {
+    let names = sqlx::query_scalar(COLUMNS).bind(&catalog.name).bind(&catalog.schema);
+    Ok(names.fetch_all(connection).await?)
 }
 
 /// The index, whether it is partial, the column and its collation.

@@ -3,8 +3,10 @@ mod catalog;
 
 use async_trait::async_trait;
 use larder_core::Result;
+use larder_core::codec::Raw;
 use sqlx::error::DatabaseError;
-use sqlx::{Sqlite, SqliteConnection};
+use sqlx::sqlite::{SqliteArgumentsBuffer, SqliteRow};
+use sqlx::{Row, Sqlite, SqliteConnection, TypeInfo, ValueRef};
 
 use super::{Driver, Saved, Syntax, driver};
 use crate::changes::MOST_ROWS;
@@ -40,6 +42,28 @@ impl Syntax for Sqlite {
         )
     }
 
+    fn holds(quoted: &str, _: &CatalogColumn) -> [String; 2] {
+        [format!("{quoted} IS "), " COLLATE BINARY".into()]
+    }
+
+    /// sqlx shows the content in no other way.
+    fn buffered(buffer: SqliteArgumentsBuffer) -> Vec<u8> {
+        format!("{buffer:?}").into_bytes()
+    }
+
+    fn raw(row: &SqliteRow, column: usize) -> Raw {
+        let Ok(value) = row.try_get_raw(column) else { return Raw::Unknown };
+        let number = |number: &dyn ToString| Raw::Number(number.to_string());
+        let raw = match value.type_info().name() {
+            _ if value.is_null() => Ok(Raw::Null),
+            "INTEGER" => row.try_get_unchecked(column).map(|it: i64| number(&it)),
+            "REAL" => row.try_get_unchecked(column).map(|it: f64| number(&it)),
+            "BLOB" => row.try_get_unchecked(column).map(Raw::Bytes),
+            _ => row.try_get_unchecked(column).map(Raw::Text),
+        };
+        raw.unwrap_or(Raw::Unknown)
+    }
+
     fn json_as_text(json: &str) -> String {
         json.to_owned()
     }
@@ -49,6 +73,17 @@ impl Syntax for Sqlite {
         table: &TableName,
     ) -> Result<Option<Catalog>> {
         catalog::describe(connection, table).await
+    }
+
+    async fn column_names(
+        connection: &mut SqliteConnection,
+        catalog: &Catalog,
+    ) -> Result<Vec<String>> {
+        catalog::column_names(connection, catalog).await
+    }
+
+    fn reports_replaced_rows(catalog: &Catalog) -> Option<String> {
+        capture::read_inputs(catalog)
     }
 
     fn capture(table: &Table, _outbox: &str) -> String {

@@ -1,0 +1,73 @@
+//! Large entries.
+//!
+//! Redis serves nobody else while it builds a reply, and a reader cannot know the size of one in
+//! advance. So a large entry has a key of its own, and the usual key holds only its size. Readers
+//! then fetch such entries in round trips of bounded size.
+//!
+//! The two keys need not agree, since an entry is validated by the stamp that it holds.
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use crate::fault::Outcome;
+use crate::keys::Key;
+use crate::reply::{bytes_of, values_of};
+use crate::router::Router;
+use crate::shard::Lane;
+
+/// From this size on, a second round trip costs a hit little beside the transfer.
+pub(crate) const LARGE: usize = 16 << 10;
+
+/// A trip ends with the entry that takes it past this size.
+const TRIP_BYTES: usize = 1 << 20;
+
+/// No entry begins so: its first byte is its format.
+const MARKER: u8 = 0;
+
+/// What stands under the usual key of a large entry.
+pub(crate) fn placeholder(size: usize) -> Vec<u8> {
+    [&[MARKER][..], &u32::try_from(size).unwrap_or(u32::MAX).to_be_bytes()].concat()
+}
+
+pub(crate) fn size_in(stored: &[u8]) -> Option<usize> {
+    let size = stored.strip_prefix(&[MARKER])?.try_into().ok()?;
+    u32::from_be_bytes(size).try_into().ok()
+}
+
+impl Router {
+    /// Replaces each placeholder among what was read from `keys` with its entry.
+    pub async fn fetch_large(&self, keys: &[Key<'_>], read: &mut [Option<Bytes>]) -> Outcome<()> {
+        let sizes = read.iter().enumerate();
+        let sizes = sizes.filter_map(|(at, stored)| Some((at, size_in(stored.as_ref()?)?)));
+        let mut sizes = Vec::from_iter(sizes).into_iter();
+        while sizes.len() > 0 {
+            let (mut places, mut bytes) = (Vec::new(), 0);
+            while bytes < TRIP_BYTES
+                && let Some((at, size)) = sizes.next()
+            {
+                places.push(at);
+                bytes += size;
+            }
+            let keys = places.iter().map(|&at| self.generation.keys.large(keys[at]));
+            Box::pin(self.fetch_trip(&Vec::from_iter(keys), bytes, &places, read)).await?;
+        }
+        Ok(())
+    }
+
+    async fn fetch_trip(
+        &self,
+        keys: &[Key<'_>],
+        bytes: usize,
+        places: &[usize],
+        read: &mut [Option<Bytes>],
+    ) -> Outcome<()> {
+        let (_room, since) = self.large_bytes.enter(bytes, Instant::now()).await;
+        let mut places = places.iter();
+        for reply in self.run(Lane::Read, self.commands_on("MGET", keys), since).await? {
+            for (value, &at) in values_of(reply.value)?.into_iter().zip(&mut places) {
+                read[at] = bytes_of(value);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,33 @@
+CREATE OR REPLACE FUNCTION "public".larder_keyed_scores_5d81d2c8() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $larder$
+-- larder capture 1
+DECLARE
+    captured text;
+    change text;
+    outbox_id bigint;
+BEGIN
+    IF current_setting('larder.larder_keyed_scores_5d81d2c8_3b6cbb82', true) = 'whole' THEN
+        RETURN NULL;
+    END IF;
+    captured := coalesce(current_setting('larder.captured', true), '');
+    IF TG_OP = 'TRUNCATE' OR octet_length(captured) > 65536 THEN
+        PERFORM set_config('larder.larder_keyed_scores_5d81d2c8_3b6cbb82', 'whole', true);
+    ELSE
+        change := json_build_object(
+            'old', CASE WHEN TG_OP <> 'INSERT' THEN json_build_object('id', OLD."id"::text, 'board', OLD."board"::text, 'points', OLD."points"::text) END,
+            'new', CASE WHEN TG_OP <> 'DELETE' THEN json_build_object('id', NEW."id"::text, 'board', NEW."board"::text, 'points', NEW."points"::text) END);
+    END IF;
+    INSERT INTO "public"."larder_outbox" (format, table_schema, table_name, payload)
+        VALUES (1, 'public', 'keyed_scores', change) RETURNING id INTO outbox_id;
+    PERFORM set_config('larder.captured',
+        captured || json_build_array(outbox_id, 1, 'public', 'keyed_scores', change) || chr(10), true);
+    RETURN NULL;
+END
+$larder$;
+REVOKE EXECUTE ON FUNCTION "public".larder_keyed_scores_5d81d2c8() FROM PUBLIC;
+DROP TRIGGER IF EXISTS larder_capture ON "public"."keyed_scores";
+CREATE TRIGGER larder_capture AFTER INSERT OR UPDATE OR DELETE ON "public"."keyed_scores"
+    FOR EACH ROW EXECUTE FUNCTION "public".larder_keyed_scores_5d81d2c8();
+DROP TRIGGER IF EXISTS larder_capture_truncate ON "public"."keyed_scores";
+CREATE TRIGGER larder_capture_truncate AFTER TRUNCATE ON "public"."keyed_scores"
+    FOR EACH STATEMENT EXECUTE FUNCTION "public".larder_keyed_scores_5d81d2c8();
