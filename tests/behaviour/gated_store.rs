@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use larder::Db;
 use larder_core::guard::Guard;
 use larder_core::store::{
-    Claim, Connector, Fault, Fill, Found, Listener, Lock, Names, Store, Token,
+    Connector, Fault, Fill, Found, Listener, Lock, LockAttempt, Names, Store, Token,
 };
 use larder_core::{Engine, EngineSettings};
 use larder_redis::{RedisConnector, Topology};
@@ -95,7 +95,7 @@ impl Store for Gated<Arc<dyn Store>> {
         locks: Vec<Lock>,
         owner: u64,
         life: Duration,
-    ) -> Result<Vec<Claim>, Fault> {
+    ) -> Result<Vec<LockAttempt>, Fault> {
         self.0.lock(locks, owner, life).await
     }
 
@@ -112,6 +112,10 @@ impl Store for Gated<Arc<dyn Store>> {
             gate.pass().await;
         }
         self.0.invalidate(guards, message).await
+    }
+
+    fn timeout(&self) -> Duration {
+        self.0.timeout()
     }
 
     async fn probe(&self) -> Result<(), Fault> {

@@ -18,6 +18,7 @@ mod indexes;
 mod key_spaces;
 mod keys;
 mod large_reads;
+mod layers;
 mod load_limits;
 mod local_tier;
 mod model_policies;

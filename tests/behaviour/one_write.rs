@@ -1,7 +1,6 @@
-//! On Postgres, a repository's update saves its outbox row within its own statement.
+//! A repository's write is a transaction of its own, with all that a commit owes.
 
-use larder::{Capture, Db};
-use larder_tests::Proxy;
+use larder::Capture;
 use larder_tests::world::{Product, World};
 use sqlx::Postgres;
 
@@ -11,37 +10,8 @@ fn first(sku: &str, price: i64) -> Product {
     Product { id: 1, ..Product::new(sku, 1, price) }
 }
 
-async fn watched(world: &World<Postgres>) -> (Db<Postgres>, Proxy) {
-    let proxy = world.database.proxy().await;
-    let pool = world.database.pool_through(&proxy, 1).await;
-    (World::node_on(pool, cache_at(&world.redis.url())).await, proxy)
-}
-
 #[tokio::test]
-async fn only_a_write_that_changes_a_key_takes_a_statement_for_the_outbox() {
-    let world = World::<Postgres>::new().await;
-    let ((writer, proxy), reader) = (watched(&world).await, world.node().await);
-    let products = writer.repo::<Product>();
-    let inserts = async |write: &(dyn Fn(&mut Product) + Sync), whole: bool| {
-        Shop.warm(&reader).await;
-        proxy.clear_recording();
-        let mut row = Product::clone(&reader.repo::<Product>().get(1).await.unwrap().unwrap());
-        write(&mut row);
-        let stored =
-            if whole { products.update(&row).await } else { products.modify(1, write).await };
-        assert_eq!(stored.unwrap(), row);
-        Shop.assert_fresh(&reader).await;
-        outbox_empties(&reader).await;
-        proxy.replies("INSERT 0 1")
-    };
-    for whole in [true, false] {
-        assert_eq!(inserts(&|product| product.price += 1, whole).await, 0);
-        assert_eq!(inserts(&|product| product.sku.push('x'), whole).await, 1);
-    }
-}
-
-#[tokio::test]
-async fn the_outbox_holds_every_guard_whether_or_not_the_forecast_was_right() {
+async fn the_outbox_holds_every_guard_whether_or_not_a_key_changed() {
     for row in [first("a", 1), first("z", 100)] {
         let world = World::<Postgres>::new().await;
         let (writer, link) = proxied(&world).await;
@@ -82,7 +52,7 @@ struct Label {
 
 #[tokio::test]
 async fn what_else_an_update_writes_is_collected_before_the_commit_returns() {
-    // The price is no key of any model, so these updates are otherwise as forecast.
+    // The price is no key of any model, so these updates change no other guard.
     let cascade =
         "ALTER TABLE products ADD COLUMN tag TEXT GENERATED ALWAYS AS (price::text) STORED UNIQUE;
         ALTER TABLE labels ADD FOREIGN KEY (sku) REFERENCES products (tag) ON UPDATE CASCADE";

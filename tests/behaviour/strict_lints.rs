@@ -17,7 +17,7 @@ use larder::__private::{KeyKind, Model, Role};
 use larder::{Cached, Dialect, EarlyRefresh, KeyPart, KeyText, Lookup, Policy};
 use larder::{Stored, StoredLookup, Tag};
 use larder_core::codec;
-use larder_core::family::guard_of;
+use larder_core::model::family::guard_of;
 use larder_core::model::key_of;
 use sqlx::sqlite::{SqliteArguments, SqliteConnection};
 use sqlx::{Connection, Postgres, Sqlite};
@@ -296,7 +296,8 @@ fn a_derived_key_part_has_its_fields_kind_only_if_transparent() {
 #[test]
 fn a_row_is_read_back_from_its_columns() {
     let row = Entry { scratch: Scratch(9), ..entry() };
-    let columns = (0..Entry::model().columns.len()).map(|at| codec::encode_column(&row, at));
+    let columns =
+        (0..Entry::model().columns.len()).map(|at| larder_core::model::encode_column(&row, at));
     assert_eq!(columns.len(), 8);
     // MessagePack's header for an array of eight.
     let bytes = [vec![0x98], columns.into_iter().flatten().flatten().collect()].concat();

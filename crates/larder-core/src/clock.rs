@@ -1,3 +1,8 @@
+//! Time, as nanoseconds since the cache was built.
+//!
+//! Trust and shared loads compare real moments only. Tests can move the time that entries age by, and
+//! that must never lengthen a lease.
+
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -13,21 +18,27 @@ pub(crate) fn between(start: Moment, end: Moment) -> Duration {
     Duration::from_nanos(u64::try_from(end.saturating_sub(start)).unwrap_or(0))
 }
 
-/// Real time, which trust runs on, and a time that tests can move, which entries age by.
+/// Real time, which trust runs on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RealClock(Instant);
+
+impl RealClock {
+    #[inline]
+    pub fn now(self) -> Moment {
+        nanos(self.0.elapsed())
+    }
+}
+
+/// The time that entries age by.
 #[derive(Debug)]
 pub(crate) struct Clock {
-    origin: Instant,
+    pub real: RealClock,
     skipped: AtomicI64,
 }
 
 impl Clock {
     pub fn new() -> Self {
-        Self { origin: Instant::now(), skipped: AtomicI64::new(0) }
-    }
-
-    #[inline]
-    pub fn real(&self) -> Moment {
-        nanos(self.origin.elapsed())
+        Self { real: RealClock(Instant::now()), skipped: AtomicI64::new(0) }
     }
 
     /// A real moment on the scale that entries age by.
@@ -37,7 +48,7 @@ impl Clock {
     }
 
     pub fn now(&self) -> Moment {
-        self.aged(self.real())
+        self.aged(self.real.now())
     }
 
     /// For expiries that travel between nodes. A wrong clock shifts those, and nothing else.

@@ -1,3 +1,7 @@
+//! One node's cache: its tiers, its background tasks, and the invalidation of guards.
+//!
+//! The read path and the write path both work on this.
+
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
@@ -9,22 +13,19 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use crate::clock::Clock;
-use crate::counters::Counters;
+use crate::clock::{Clock, Moment};
+use crate::config::{EngineSettings, Policy};
 use crate::error::{ErrorKind, Result};
-use crate::gate::{Closure, Gate};
 use crate::guard::Guard;
-use crate::local::Local;
-use crate::policy::Policy;
-use crate::read::{Flights, Retries, Turns};
-use crate::remote::{Drain, PROBERS, Remote, Trust};
-use crate::settings::EngineSettings;
-use crate::stats::{Stats, Tallies};
+use crate::loads::{LoadLimiter, RefreshBackoff, SingleFlight};
+use crate::local::{Counters, Local};
+use crate::observe::{Stats, StatsByLabel};
+use crate::remote::{Drain, PROBERS, Remote, Session, Status};
 use crate::store::{Connector, Fault};
 
 /// When a commit whose outcome is unknown is invalidated again, counted from the time before. A
 /// database that has still not decided after the last is taken never to.
-const DOUBTS: [Duration; 3] =
+const UNKNOWN_COMMIT_PAUSES: [Duration; 3] =
     [Duration::from_millis(500), Duration::from_secs(5), Duration::from_secs(55)];
 
 /// One node's cache.
@@ -33,23 +34,23 @@ pub struct Engine {
     /// The namespace, as metrics take it.
     pub(crate) label: metrics::SharedString,
     pub(crate) clock: Clock,
-    pub(crate) gate: Gate,
+    pub(crate) status: Status,
     pub(crate) counters: Counters,
-    pub(crate) trust: Trust,
     pub(crate) local: Option<Local>,
-    pub(crate) remote: Option<Remote>,
-    pub(crate) loads: Flights,
-    pub(crate) lookups: Flights,
-    pub(crate) retries: Retries,
-    pub(crate) turns: Turns,
-    pub(crate) tallies: Tallies,
+    /// `None` for the in-process cache, whose local tier is always trusted.
+    pub(crate) remote: Option<Arc<Remote>>,
+    pub(crate) loads: SingleFlight,
+    pub(crate) lookups: SingleFlight,
+    pub(crate) backoff: RefreshBackoff,
+    pub(crate) limiter: LoadLimiter,
+    pub(crate) stats: StatsByLabel,
     /// The types that have been warned about for values that stay out of Redis.
     pub(crate) kept_from_redis: Mutex<HashSet<&'static str>>,
     /// Where the background tasks run, which may outlive a caller's runtime.
     pub(crate) runtime: Handle,
     /// Finishes when that runtime shuts down.
     on_runtime: JoinHandle<()>,
-    work: TaskTracker,
+    commits: TaskTracker,
     stop: CancellationToken,
 }
 
@@ -76,42 +77,41 @@ impl Engine {
             capacity => Some(Local::new(capacity, settings.max_value_size)),
         };
         let stop = CancellationToken::new();
+        let (clock, status, counters) = (Clock::new(), Status::default(), Counters::new());
+        let remote = connector.map(|connector| {
+            Remote::new(connector, &settings, counters.clone(), status.clone(), clock.real)
+        });
         let engine = Arc::new(Self {
             label: Arc::<str>::from(settings.namespace.as_str()).into(),
-            clock: Clock::new(),
-            gate: Gate::default(),
-            counters: Counters::new(),
-            trust: match connector {
-                Some(_) => Trust::by_probes(settings.freshness.trust()),
-                None => Trust::forever(),
-            },
+            clock,
+            status,
+            counters,
             local,
-            remote: connector.map(Remote::new),
-            loads: Flights::default(),
-            lookups: Flights::default(),
-            retries: Retries::new(),
-            turns: Turns::new(settings.max_loads),
-            tallies: Tallies::default(),
+            remote,
+            loads: SingleFlight::default(),
+            lookups: SingleFlight::default(),
+            backoff: RefreshBackoff::new(),
+            limiter: LoadLimiter::new(settings.max_loads),
+            stats: StatsByLabel::default(),
             kept_from_redis: Mutex::default(),
             runtime: Handle::current(),
             on_runtime: tokio::spawn(stop.clone().cancelled_owned()),
-            work: TaskTracker::new(),
+            commits: TaskTracker::new(),
             stop: stop.clone(),
             settings,
         });
         let running = Running { engine: engine.clone(), _stop: stop.drop_guard() };
-        if engine.uses_redis() {
-            engine.gate.close(Closure::Breaker);
-            match engine.recover().await {
+        if let Some(remote) = &engine.remote {
+            match remote.recover().await {
                 Ok(()) => {}
                 Err(Fault::Unusable(cause)) => return Err(ErrorKind::Setup.error(cause)),
                 Err(cause) => {
                     tracing::warn!(%cause, "starting without Redis; caching begins once it answers")
                 }
             }
-            engine.spawn_service(engine.clone().recover_whenever_needed());
+            engine.spawn_service(remote.clone().recover_whenever_needed());
             for _ in 0..PROBERS {
-                engine.spawn_service(engine.clone().probe_on_demand());
+                engine.spawn_service(remote.clone().probe_on_demand());
             }
         }
         Ok(running)
@@ -120,7 +120,10 @@ impl Engine {
     /// Invalidates the guards on every node. False if Redis did not acknowledge that, in which
     /// case nothing more is done about them.
     pub async fn try_invalidate(&self, guards: &[Guard]) -> bool {
-        let delivered = guards.is_empty() || !self.uses_redis() || self.deliver(guards).await;
+        let delivered = match &self.remote {
+            Some(remote) if !guards.is_empty() => remote.deliver(guards).await,
+            _ => true,
+        };
         // Only after the delete, or a reader could take a new mark and then an old token.
         guards.iter().for_each(|guard| self.counters.bump(guard));
         if delivered && !guards.is_empty() {
@@ -134,13 +137,14 @@ impl Engine {
     /// here until Redis acknowledges it.
     pub async fn invalidate(&self, guards: &[Guard]) -> bool {
         let delivered = self.try_invalidate(guards).await;
-        if !delivered {
-            self.defer(guards);
+        if let Some(remote) = self.remote.as_ref().filter(|_| !delivered) {
+            remote.defer(guards);
         }
         delivered
     }
 
-    /// Waits out any trust that predates an invalidation which has just been acknowledged.
+    /// Settle: waits out any trust that predates an invalidation which has just been acknowledged.
+    /// Until then a node that has not heard of it may serve its local copy without a probe.
     pub async fn settle(&self) {
         let settle = self.settings.freshness.settle();
         if self.uses_redis() && !settle.is_zero() {
@@ -149,12 +153,12 @@ impl Engine {
     }
 
     /// Keeps pending the guards of a commit that may yet land, when no outbox row will tell.
-    pub fn doubt(self: &Arc<Self>, guards: Vec<Guard>) {
+    pub fn hold_unknown_commit(self: &Arc<Self>, guards: Vec<Guard>) {
         // Not by `hold`: a task that is cancelled must leave them pending.
         guards.iter().for_each(|guard| self.counters.hold(guard));
         let engine = self.clone();
         self.spawn_service(async move {
-            for pause in DOUBTS {
+            for pause in UNKNOWN_COMMIT_PAUSES {
                 tokio::time::sleep(pause).await;
                 engine.invalidate(&guards).await;
             }
@@ -165,7 +169,7 @@ impl Engine {
     /// Keeps the guards pending here until the result is dropped.
     pub fn hold(self: &Arc<Self>, guards: Vec<Guard>) -> impl Drop + Send + use<> {
         guards.iter().for_each(|guard| self.counters.hold(guard));
-        Held(self.clone(), guards)
+        PendingGuards(self.clone(), guards)
     }
 
     /// Sets what runs before the node uses Redis again after an outage.
@@ -184,24 +188,24 @@ impl Engine {
     }
 
     /// The tasks that [`finish`](Self::finish) waits for.
-    pub fn work(&self) -> &TaskTracker {
-        &self.work
+    pub fn commits(&self) -> &TaskTracker {
+        &self.commits
     }
 
-    /// Waits for work under way, then tries once more to deliver the pending guards. False if
+    /// Waits for commits under way, then tries once more to deliver the pending guards. False if
     /// some remain.
     pub async fn finish(self: &Arc<Self>) -> bool {
-        self.work.close();
-        self.work.wait().await;
+        self.commits.close();
+        self.commits.wait().await;
         match self.remote.as_ref().filter(|_| self.pending_guards() > 0) {
-            Some(remote) => self.catch_up(remote).await.is_ok(),
+            Some(remote) => remote.catch_up().await.is_ok(),
             None => true,
         }
     }
 
     /// Whether reads may use the cache.
-    pub fn gate(&self) -> &Gate {
-        &self.gate
+    pub fn status(&self) -> &Status {
+        &self.status
     }
 
     /// The value of every metric's `namespace` label.
@@ -241,23 +245,54 @@ impl Engine {
 
     /// What reads have done so far.
     pub fn stats(&self) -> Stats {
-        self.tallies.total()
+        self.stats.total()
     }
 
     /// The same for each model, index and key family.
     pub fn stats_by_label(&self) -> Vec<(&'static str, Stats)> {
-        self.tallies.by_label()
+        self.stats.by_label()
     }
 
     /// Ages every entry, as this node sees it.
     pub fn advance_clock(&self, duration: Duration) {
         self.clock.skip(duration);
     }
+
+    pub(crate) fn session(&self) -> Option<Arc<Session>> {
+        self.remote.as_ref()?.session()
+    }
+
+    /// See [`Remote::check`].
+    pub(crate) fn check<T>(&self, session: &Session, result: Result<T, Fault>) -> Option<T> {
+        self.remote.as_ref()?.check(session, result)
+    }
+
+    /// Whether a read that began then may believe the local counters now.
+    #[inline]
+    pub(crate) fn is_trusted(&self, began: Moment) -> bool {
+        self.remote.as_ref().is_none_or(|remote| remote.trust.covers(began))
+    }
+
+    /// Waits until it may. False if it never will.
+    pub(crate) async fn wait_for_trust(&self, began: Moment) -> bool {
+        match &self.remote {
+            Some(remote) => remote.wait_for_trust(began).await,
+            None => true,
+        }
+    }
+
+    /// Follows a local hit, so that a busy node never waits for a probe.
+    #[inline]
+    pub(crate) fn renew_trust_if_due(&self, now: Moment) {
+        if let Some(remote) = &self.remote {
+            remote.trust.renew_if_due(now);
+        }
+    }
 }
 
-struct Held(Arc<Engine>, Vec<Guard>);
+struct PendingGuards(Arc<Engine>, Vec<Guard>);
 
-impl Drop for Held {
+impl Drop for PendingGuards {
     fn drop(&mut self) {
         self.1.iter().for_each(|guard| self.0.counters.release(guard));
     }

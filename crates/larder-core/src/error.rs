@@ -1,3 +1,5 @@
+//! The one error type. Its text holds no password and no cached value.
+
 use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
@@ -139,28 +141,8 @@ impl Error {
     /// [`is_overloaded`](Self::is_overloaded), which calls for a pause first.
     #[cfg(feature = "sqlx-error")]
     pub fn is_retryable(&self) -> bool {
-        const SQLITE_BUSY: u8 = 5;
-        const SQLITE_LOCKED: u8 = 6;
         let Some(error) = self.of_database() else { return false };
-        // Most of these share one SQLSTATE with unrelated errors, and messages follow `lc_messages`.
-        #[cfg(feature = "mysql")]
-        if let Some(error) = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
-            // A row that changed under a snapshot, a lock timeout, three kinds of deadlock, a
-            // conflict in group replication, and NOWAIT.
-            const CONFLICTS: [u16; 7] = [1020, 1205, 1213, 1614, 3058, 3101, 3572];
-            return CONFLICTS.contains(&error.number());
-        }
-        match error.code().as_deref() {
-            Some("40001" | "40P01" | "55P03") => true,
-            // Shorter than any SQLSTATE. The low byte is SQLite's primary code.
-            Some(code) if code.len() < 5 => {
-                matches!(
-                    code.parse::<u16>().map(|code| code as u8),
-                    Ok(SQLITE_BUSY | SQLITE_LOCKED)
-                )
-            }
-            _ => false,
-        }
+        inventory::iter::<RetryableErrors>().any(|is_retryable| (is_retryable.0)(error))
     }
 
     #[cfg(feature = "sqlx-error")]
@@ -168,6 +150,14 @@ impl Error {
         self.downcast_ref::<sqlx::Error>()?.as_database_error()
     }
 }
+
+/// How the crate that knows the databases tells [`Error::is_retryable`] their codes.
+#[cfg(feature = "sqlx-error")]
+#[derive(Debug)]
+pub struct RetryableErrors(pub fn(&dyn sqlx::error::DatabaseError) -> bool);
+
+#[cfg(feature = "sqlx-error")]
+inventory::collect!(RetryableErrors);
 
 #[cfg(feature = "sqlx-error")]
 impl From<sqlx::Error> for Error {

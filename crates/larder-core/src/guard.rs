@@ -21,14 +21,17 @@ use std::sync::{Arc, LazyLock};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::key::KeyText;
-use crate::names::USUAL_LENGTH;
 
 /// Local counters for wide guards, apart from the rest so that row traffic never moves them.
 const WIDE_SLOTS: u64 = 1 << 12;
 const NARROW_SLOTS: u64 = 1 << 17;
 pub(crate) const SLOTS: usize = (WIDE_SLOTS + NARROW_SLOTS) as usize;
 
-pub(crate) const NAMESPACE: &str = "N";
+/// Few names are longer.
+pub(crate) const USUAL_LENGTH: usize = 40;
+
+const NAMESPACE: &str = "N";
+static NAMESPACE_GUARD: LazyLock<Guard> = LazyLock::new(|| Guard::named(NAMESPACE));
 
 /// The name of something that has a current version, within a namespace.
 #[derive(Clone, PartialEq, Eq)]
@@ -45,8 +48,7 @@ impl Guard {
 
     /// The guard that every entry carries.
     pub fn namespace() -> Self {
-        static GUARD: LazyLock<Guard> = LazyLock::new(|| Guard::named(NAMESPACE));
-        GUARD.clone()
+        NAMESPACE_GUARD.clone()
     }
 
     pub(crate) fn family(template: &str) -> Self {
@@ -190,6 +192,22 @@ pub struct Guards {
     pub common: Arc<[Guard]>,
     /// Gives each entry a guard of its own.
     pub by_key: Option<GuardsByKey>,
+}
+
+impl Guards {
+    /// Those that all the entries carry, in the order of their stamps.
+    pub(crate) fn shared(&self) -> impl Iterator<Item = &Guard> {
+        [&*NAMESPACE_GUARD].into_iter().chain(self.common.iter())
+    }
+
+    /// The shared guards, then one for each key if they have their own.
+    pub(crate) fn of<'k>(
+        &self,
+        keys: impl IntoIterator<Item = &'k KeyText>,
+    ) -> impl Iterator<Item = Guard> {
+        let own = keys.into_iter().filter_map(|key| Some(self.by_key.as_ref()?.guard(key)));
+        self.shared().cloned().chain(own)
+    }
 }
 
 #[cfg(test)]

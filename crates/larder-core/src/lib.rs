@@ -1,51 +1,44 @@
-//! The engine of [Larder](https://docs.rs/larder): keys, guards, the read path and the local tier.
+//! The engine of [Larder](https://docs.rs/larder): keys, guards, the two tiers and the read path.
 //!
 //! Depend on `larder`. Only what it re-exports is covered by its compatibility promise.
 
-pub mod batcher;
-pub mod buffer;
+// Lowest layer first. A module imports only from the groups above its own.
+
 mod clock;
-pub mod codec;
-mod counters;
-pub mod duration;
-mod engine;
-mod entry;
 mod error;
-mod explanation;
-pub mod family;
-mod gate;
-pub mod guard;
 mod key;
-mod local;
-pub mod macro_support;
-pub mod model;
-mod names;
+pub mod task;
+
+pub mod codec;
+pub mod config;
+pub mod guard;
 mod observe;
-mod own_trip;
-mod policy;
-pub mod read;
-mod remote;
-mod repository;
-mod settings;
-mod space;
-mod stats;
+
+mod entry;
+
+mod loads;
+mod local;
+pub mod model;
 pub mod store;
-mod survey;
-mod wire;
+
+mod remote;
+
+mod engine;
+
+pub mod read;
+pub mod write_behind;
 
 pub use async_trait::async_trait;
+pub use config::{EarlyRefresh, EngineSettings, Expiry, Freshness, Policy};
 pub use engine::{Engine, Running};
+pub use entry::Keyspace;
+#[cfg(feature = "sqlx-error")]
+pub use error::RetryableErrors;
 pub use error::{Error, ErrorKind, Result};
-pub use explanation::{CachedCopy, Explanation, Validity};
-pub use family::{CacheKey, Tag};
-pub use gate::{Closure, Gate};
 pub use inventory;
 pub use key::{AsKey, Key, KeyKind, KeyPart, KeyText};
-pub use model::{Cached, Lookup};
-pub use observe::{Observed, Origin, observe};
-pub use policy::{EarlyRefresh, Expiry, Policy};
-pub use remote::Drain;
-pub use repository::CachedRepository;
-pub use settings::{EngineSettings, Freshness};
-pub use space::Space;
-pub use stats::Stats;
+pub use model::family::{CacheKey, Tag};
+pub use model::{Cached, CachedRepository, Lookup};
+pub use observe::{CachedCopy, Explanation, Observed, Origin, Stats, Validity};
+pub use read::observe;
+pub use remote::{Disabled, Drain, Status};

@@ -1,3 +1,5 @@
+//! Collects mistakes, so that a macro reports them all and still expands.
+
 use std::fmt::Display;
 
 use proc_macro2::TokenStream;

@@ -24,7 +24,8 @@ impl Bus {
         generation: &Arc<Generation>,
         mode: Mode,
     ) -> Outcome<Self> {
-        // A closure runs in wire order, so a message is applied before any later probe resolves.
+        // Apply-then-trust: a closure runs in wire order. Through a channel, a probe could resolve
+        // while an earlier message still waited, and a reader would trust counters that lack it.
         let hearer = generation.clone();
         let config = link::config(generation).set_push_sender(move |push: PushInfo| {
             hear(&hearer, &push);

@@ -132,12 +132,17 @@ impl Connector for RedisConnector {
             #[cfg(feature = "cluster")]
             Target::Cluster(seeds) => {
                 let cluster = Cluster::open(seeds, &generation).await?;
-                let bus = if subscribe { Some(cluster.open_bus().await?) } else { None };
+                let mut bus = None;
+                if subscribe {
+                    let (shard, server) = cluster.owner_of_bus()?;
+                    let bus = bus.insert(Bus::open(&server, &generation, Mode::Cluster).await?);
+                    shard.check_is_reached_by(&bus.link)?;
+                }
                 (Shards::Cluster(cluster.into()), bus)
             }
         };
         let store = RedisStore::new(Router::new(generation, shards), bus, owner)?;
-        store.rehearse().await?;
+        store.check_permissions().await?;
         Ok(Arc::new(store))
     }
 }

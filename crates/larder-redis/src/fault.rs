@@ -62,6 +62,18 @@ fn without_resp3() -> Fault {
     Fault::Unusable(format!("the server does not speak RESP3; {VERSION_NEEDED}"))
 }
 
+pub(crate) fn refuse_if(is_full: bool) -> Outcome<()> {
+    if is_full {
+        Err(Fault::Refused("too many calls are waiting for Redis".into()))
+    } else {
+        Ok(())
+    }
+}
+
+pub(crate) fn shut_down() -> Fault {
+    Fault::Lost("the runtime has shut down".into())
+}
+
 pub(crate) fn unexpected() -> Fault {
     Fault::Lost("Redis gave a reply of the wrong shape".into())
 }

@@ -6,10 +6,12 @@
 //!
 //! The two keys need not agree, since an entry is validated by the stamp that it holds.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use crate::fault::Outcome;
+use crate::fault::{self, Outcome};
 use crate::keys::Key;
 use crate::reply::{bytes_of, values_of};
 use crate::router::Router;
@@ -34,40 +36,36 @@ pub(crate) fn size_in(stored: &[u8]) -> Option<usize> {
     u32::from_be_bytes(size).try_into().ok()
 }
 
-impl Router {
-    /// Replaces each placeholder among what was read from `keys` with its entry.
-    pub async fn fetch_large(&self, keys: &[Key<'_>], read: &mut [Option<Bytes>]) -> Outcome<()> {
-        let sizes = read.iter().enumerate();
-        let sizes = sizes.filter_map(|(at, stored)| Some((at, size_in(stored.as_ref()?)?)));
-        let mut sizes = Vec::from_iter(sizes).into_iter();
-        while sizes.len() > 0 {
-            let (mut places, mut bytes) = (Vec::new(), 0);
-            while bytes < TRIP_BYTES
-                && let Some((at, size)) = sizes.next()
-            {
-                places.push(at);
-                bytes += size;
-            }
-            let keys = places.iter().map(|&at| self.generation.keys.large(keys[at]));
-            Box::pin(self.fetch_trip(&Vec::from_iter(keys), bytes, &places, read)).await?;
+/// Replaces each placeholder among what was read from `keys` with its entry.
+pub(crate) async fn fetch(
+    router: &Arc<Router>,
+    keys: &[Key<'_>],
+    read: &mut [Option<Bytes>],
+) -> Outcome<()> {
+    let sizes = read.iter().enumerate();
+    let sizes = sizes.filter_map(|(at, stored)| Some((at, size_in(stored.as_ref()?)?)));
+    let mut sizes = Vec::from_iter(sizes).into_iter();
+    while sizes.len() > 0 {
+        let (mut places, mut bytes) = (Vec::new(), 0);
+        while bytes < TRIP_BYTES
+            && let Some((at, size)) = sizes.next()
+        {
+            places.push(at);
+            bytes += size;
         }
-        Ok(())
-    }
-
-    async fn fetch_trip(
-        &self,
-        keys: &[Key<'_>],
-        bytes: usize,
-        places: &[usize],
-        read: &mut [Option<Bytes>],
-    ) -> Outcome<()> {
-        let (_room, since) = self.large_bytes.enter(bytes, Instant::now()).await;
-        let mut places = places.iter();
-        for reply in self.run(Lane::Read, self.commands_on("MGET", keys), since).await? {
-            for (value, &at) in values_of(reply.value)?.into_iter().zip(&mut places) {
+        let keys = Vec::from_iter(places.iter().map(|&at| router.generation.keys.large(keys[at])));
+        let (commands, owned) = (router.commands_on("MGET", &keys), router.clone());
+        // In a task, so that a caller who stops polling does not keep the room from others.
+        let trip = router.runtime.spawn(async move {
+            let (_room, since) = owned.large_bytes.enter(bytes, Instant::now()).await;
+            owned.run(Lane::Read, commands, since).await
+        });
+        let mut places = places.into_iter();
+        for reply in trip.await.map_err(|_| fault::shut_down())?? {
+            for (value, at) in values_of(reply.value)?.into_iter().zip(&mut places) {
                 read[at] = bytes_of(value);
             }
         }
-        Ok(())
     }
+    Ok(())
 }

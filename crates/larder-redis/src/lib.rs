@@ -2,26 +2,38 @@
 //!
 //! Depend on `larder`. Only what it re-exports is covered by its compatibility promise.
 
-mod buffer;
-mod bus;
-#[cfg(feature = "cluster")]
-mod cluster;
-mod connector;
+// Lowest layer first. A module imports only from the groups above its own.
+
 mod fault;
+mod keys;
+mod url;
+mod window;
+
 mod generation;
 mod incarnation;
-mod keys;
-mod large;
-mod link;
-mod read;
 mod reply;
-mod router;
+
+mod link;
+
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod shard;
-mod store;
-mod url;
-mod window;
+
+#[cfg(feature = "cluster")]
+mod cluster;
+
+mod router;
+
+mod bus;
+mod large;
+
+mod read;
 mod write;
+
+mod write_behind;
+
+mod store;
+
+mod connector;
 
 pub use connector::{RedisConnector, Topology};

@@ -1,31 +1,34 @@
-//! Merges concurrent reads into one `MGET`.
+//! Merges concurrent reads into one `MGET`, in which each key is asked for once.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use foldhash::fast::RandomState;
-use larder_core::batcher::{Batcher, TRIP_WEIGHT, Work};
-use larder_core::store::{Found, Names};
+use larder_core::store::{Fault, Found, Names, SharedValue};
+use larder_core::task::batcher::{BatchHandler, Batcher, TRIP_WEIGHT};
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use crate::fault::{self, Outcome};
 use crate::keys::Key;
+use crate::large;
 use crate::reply::{bytes_of, values_of};
 use crate::router::Router;
 use crate::shard::{Lane, Reply};
 
-pub(crate) struct Reads(Arc<Batcher<Trips>>);
+pub(crate) struct Reads(Arc<Batcher<ReadHandler>>);
 
-struct Trips(Arc<Router>);
+struct ReadHandler(Arc<Router>);
 
 impl Reads {
     pub fn new(router: Arc<Router>) -> Self {
-        Self(Batcher::new(Trips(router), Handle::current()))
+        Self(Batcher::new(ReadHandler(router)))
     }
 
     pub async fn read(&self, read: Names) -> Outcome<Found> {
-        self.0.admit()?;
+        fault::refuse_if(self.0.is_full())?;
         let weight = read.entries().len() + read.guards().len();
         if weight <= TRIP_WEIGHT {
             return self.0.call(read, weight.max(1)).await;
@@ -44,11 +47,28 @@ impl Reads {
     }
 }
 
-impl Work for Trips {
+impl BatchHandler for ReadHandler {
     type Call = Names;
     type Answer = Found;
+    type Error = Fault;
 
-    async fn run(&self, reads: Vec<Names>, since: Instant) -> Outcome<Vec<Found>> {
+    /// So that Redis works on these while the next ones gather.
+    const SEND_AT: usize = 32;
+
+    fn runtime(&self) -> Cow<'_, Handle> {
+        Cow::Borrowed(&self.0.runtime)
+    }
+
+    fn dropped() -> Fault {
+        fault::shut_down()
+    }
+
+    async fn run(
+        &self,
+        close: impl FnOnce() -> Vec<Names> + Send,
+        since: Instant,
+    ) -> Outcome<Vec<Found>> {
+        let reads = close();
         let names = &self.0.generation.keys;
         let mut keys = Vec::new();
         let entry_places = place(&reads, Names::entries, |entry| names.entry(entry), &mut keys);
@@ -73,19 +93,32 @@ impl Work for Trips {
         if entries.len() + tokens.len() != keys.len() {
             return Err(fault::unexpected());
         }
-        self.0.fetch_large(&keys, &mut entries).await?;
+        large::fetch(&self.0, &keys, &mut entries).await?;
 
         if reads.len() == 1 {
-            return Ok(vec![Found { entries, tokens }]);
+            return Ok(vec![Found { entries, tokens, shared: Vec::new() }]);
         }
-        let mut entries = entry_places.into_iter().map(|place| entries[place].clone());
-        let mut tokens = guard_places.into_iter().map(|place| tokens[place]);
-        let answer = |read: &Names| Found {
-            entries: entries.by_ref().take(read.entries().len()).collect(),
-            tokens: tokens.by_ref().take(read.guards().len()).collect(),
+        let shared = shared_values(&entries, &entry_places);
+        let (mut entry_places, mut guard_places) = (&entry_places[..], &guard_places[..]);
+        let answer = |read: &Names| {
+            let of_entries = entry_places.split_off(..read.entries().len()).unwrap_or_default();
+            let of_guards = guard_places.split_off(..read.guards().len()).unwrap_or_default();
+            Found {
+                entries: of_entries.iter().map(|&place| entries[place].clone()).collect(),
+                tokens: of_guards.iter().map(|&place| tokens[place]).collect(),
+                shared: of_entries.iter().map(|&place| shared[place].clone()).collect(),
+            }
         };
         Ok(reads.iter().map(answer).collect())
     }
+}
+
+/// One for each entry that was found and is wanted more than once.
+fn shared_values(entries: &[Option<Bytes>], places: &[usize]) -> Vec<Option<Arc<SharedValue>>> {
+    let mut readers = vec![0_usize; entries.len()];
+    places.iter().for_each(|&place| readers[place] += 1);
+    let is_shared = entries.iter().zip(readers).map(|(entry, count)| entry.is_some() && count > 1);
+    is_shared.map(|is_shared| is_shared.then(Arc::default)).collect()
 }
 
 /// Appends the keys of some names, and says where among those each name's is. Concurrent reads

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use redis::{Cmd, Pipeline};
+use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 #[cfg(feature = "cluster")]
@@ -19,12 +20,14 @@ const KEYS_PER_COMMAND: usize = 512;
 /// Keeps a fast link busy, and crosses one of 100 Mbit/s within the default deadline.
 const LARGE_BYTES_IN_FLIGHT: u32 = 4 << 20;
 
-/// Their size is unknown until they arrive, but under [`LARGE`](crate::large::LARGE) each.
+/// Their size is unknown until they arrive, but under 16 KiB each.
 const SMALL_ENTRIES_IN_FLIGHT: u32 = 2048;
 
 pub(crate) struct Router {
     pub generation: Arc<Generation>,
     pub shards: Shards,
+    /// Where the connections run, which may outlive a caller's runtime.
+    pub runtime: Handle,
     /// For large reads and writes.
     pub large_bytes: Window,
     /// For the entries that reads ask for.
@@ -43,6 +46,7 @@ impl Router {
         Self {
             generation,
             shards,
+            runtime: Handle::current(),
             large_bytes,
             small_entries: Window::new(SMALL_ENTRIES_IN_FLIGHT),
         }

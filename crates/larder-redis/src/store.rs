@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use larder_core::buffer::BufferStore;
 use larder_core::guard::Guard;
-use larder_core::store::{ABANDONED, Claim, Fault, Fill, Found, Lock, Names, Store, Token};
+use larder_core::store::buffers::BufferStore;
+use larder_core::store::{ABANDONED, Fault, Fill, Found, Lock, LockAttempt, Names, Store, Token};
 use parking_lot::Mutex;
 use redis::{Cmd, ToRedisArgs, Value, cmd};
 use tokio::time::Instant;
@@ -22,6 +22,7 @@ use crate::reply::{bytes_of, values_of};
 use crate::router::{Router, Shards};
 use crate::shard::{Lane, Reply};
 use crate::write::Writes;
+use crate::write_behind::{self, RedisBuffers};
 
 /// Sent whole each time: a pipelined `EVALSHA` cannot load a script that the server has lost.
 const UNLOCK: &str = "for _, key in ipairs(KEYS) do \
@@ -47,9 +48,11 @@ const LONGEST_LIFE: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 pub(crate) struct RedisStore {
     router: Arc<Router>,
     reads: Reads,
-    pub writes: Writes,
+    writes: Writes,
     invalidations: Writes,
     bus: Option<Bus>,
+    buffers: Arc<RedisBuffers>,
+    /// Fresh-tokens: a token that recurred would bring the entries stamped with it back to life.
     tokens: Mutex<fastrand::Rng>,
     _owner: Owner,
 }
@@ -60,19 +63,23 @@ impl RedisStore {
         let seed = getrandom::u64()
             .map_err(|error| Fault::Unusable(format!("no random numbers for tokens: {error}")))?;
         let router = Arc::new(router);
+        let (writes, mut tokens) =
+            (Writes::new(router.clone(), Lane::Write), fastrand::Rng::with_seed(seed));
+        let keys = router.generation.keys.clone();
         Ok(Self {
             reads: Reads::new(router.clone()),
-            writes: Writes::new(router.clone(), Lane::Write),
+            buffers: Arc::new(RedisBuffers::new(writes.clone(), keys, tokens.fork())),
+            writes,
             invalidations: Writes::new(router.clone(), Lane::Invalidate),
             router,
             bus,
-            tokens: fastrand::Rng::with_seed(seed).into(),
+            tokens: tokens.into(),
             _owner: owner,
         })
     }
 
     /// Tries each command to no effect, so that a missing permission is found at the start.
-    pub async fn rehearse(&self) -> Outcome<()> {
+    pub async fn check_permissions(&self) -> Outcome<()> {
         let unused = self.keys().unused_beside(self.keys().channel().as_bytes());
         let commands = vec![
             cmd("MGET").arg(&unused).take(),
@@ -80,18 +87,18 @@ impl RedisStore {
             cmd("SET").arg(&unused).arg("").arg("XX").take(),
             cmd("PEXPIRE").arg(&unused).arg(1).take(),
             unlock(std::slice::from_ref(&unused), 0),
-            crate::buffer::rehearsal(&unused),
+            write_behind::permission_check(&unused),
             self.router.publish(&unused, b""),
             cmd("DEL").arg(&unused).take(),
         ];
         self.writes.run(commands).await.map(drop)
     }
 
-    pub fn random(&self) -> u64 {
+    fn random(&self) -> u64 {
         self.tokens.lock().u64(..)
     }
 
-    pub fn keys(&self) -> &Keys {
+    fn keys(&self) -> &Keys {
         &self.router.generation.keys
     }
 
@@ -144,7 +151,12 @@ impl RedisStore {
         Err(Fault::Refused("the incarnation of Redis keeps changing".into()))
     }
 
-    async fn try_lock(&self, locks: &[Lock], owner: u64, life: Duration) -> Outcome<Vec<Claim>> {
+    async fn try_lock(
+        &self,
+        locks: &[Lock],
+        owner: u64,
+        life: Duration,
+    ) -> Outcome<Vec<LockAttempt>> {
         self.writes.admit()?;
         let take = |lock: &Lock| {
             let mut set = command_on("SET", &[self.keys().lock(&lock.name)]);
@@ -172,7 +184,7 @@ impl RedisStore {
             if holder.is_none() {
                 repairs.push(take(lock));
             }
-            claims.push(Claim { holder: holder.unwrap_or(owner), entry });
+            claims.push(LockAttempt { holder: holder.unwrap_or(owner), entry });
         }
         all_accepted(&self.writes.run(repairs).await?)?;
         Ok(claims)
@@ -244,7 +256,12 @@ impl Store for RedisStore {
         self.try_mint(&guards, life).await.map_err(fault::refused_or_lost)
     }
 
-    async fn lock(&self, locks: Vec<Lock>, owner: u64, life: Duration) -> Outcome<Vec<Claim>> {
+    async fn lock(
+        &self,
+        locks: Vec<Lock>,
+        owner: u64,
+        life: Duration,
+    ) -> Outcome<Vec<LockAttempt>> {
         self.try_lock(&locks, owner, life).await.map_err(fault::refused_or_lost)
     }
 
@@ -262,8 +279,13 @@ impl Store for RedisStore {
         let keys: Vec<_> = guards.iter().map(|guard| self.keys().guard(guard.name())).collect();
         let deletes = self.router.commands_on("DEL", &keys);
         let publish = vec![self.router.publish(self.keys().channel().as_bytes(), &message)];
+        // Delete-then-publish: a node that heard first would fetch the old entry again, and keep it.
         let replies = self.invalidations.run_in_order(deletes, publish).await;
         replies.and_then(|replies| all_accepted(&replies)).map_err(fault::lost)
+    }
+
+    fn timeout(&self) -> Duration {
+        self.router.generation.timeout
     }
 
     fn primary(&self) -> Option<&str> {
@@ -275,7 +297,7 @@ impl Store for RedisStore {
     }
 
     fn buffers(self: Arc<Self>) -> Option<Arc<dyn BufferStore>> {
-        Some(self)
+        Some(self.buffers.clone())
     }
 
     async fn probe(&self) -> Outcome<()> {
@@ -307,7 +329,7 @@ fn all_accepted(replies: &[Reply]) -> Outcome<()> {
     replies.iter().try_for_each(|reply| fault::accepted(&reply.value).map(drop))
 }
 
-/// Redis rejects an expiry of zero.
+/// Rounded up, so that no entry outlives its key. Redis rejects an expiry of zero.
 fn millis(life: Duration) -> u64 {
-    (life.min(LONGEST_LIFE).as_millis() as u64).max(1)
+    (life.min(LONGEST_LIFE).as_nanos().div_ceil(1_000_000) as u64).max(1)
 }

@@ -16,8 +16,8 @@ impl Window {
     /// Waits for room. Returns it, and when the deadline of a call that began at `since` starts.
     ///
     /// The wait does not count, since those ahead have deadlines too: if Redis stalls, they end
-    /// the store for all. One trip at a time runs in its caller's task, and may be paused there. So
-    /// none takes more than half of the room.
+    /// the store for all. Light trips run in their callers' tasks, and may be paused there with a little
+    /// of the room. So none needs more than half of it.
     pub async fn enter(
         &self,
         amount: usize,

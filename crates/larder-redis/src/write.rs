@@ -1,8 +1,10 @@
 //! Lets concurrent writes share pipelines.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use larder_core::batcher::{Batcher, Work, in_trips};
+use larder_core::store::Fault;
+use larder_core::task::batcher::{BatchHandler, Batcher, TRIP_WEIGHT};
 use redis::{Arg, Cmd};
 use tokio::runtime::Handle;
 use tokio::time::Instant;
@@ -12,18 +14,19 @@ use crate::large::LARGE;
 use crate::router::Router;
 use crate::shard::{Lane, Reply};
 
-pub(crate) struct Writes(Arc<Batcher<Trips>>);
+#[derive(Clone)]
+pub(crate) struct Writes(Arc<Batcher<WriteHandler>>);
 
-struct Trips(Arc<Router>, Lane);
+struct WriteHandler(Arc<Router>, Lane);
 
 impl Writes {
     pub fn new(router: Arc<Router>, lane: Lane) -> Self {
-        Self(Batcher::new(Trips(router, lane), Handle::current()))
+        Self(Batcher::new(WriteHandler(router, lane)))
     }
 
     /// Refuses if too much is waiting already.
     pub fn admit(&self) -> Outcome<()> {
-        self.0.admit()
+        fault::refuse_if(self.0.is_full())
     }
 
     /// Runs any commands, each on the shard of its key, which the reply names.
@@ -31,7 +34,7 @@ impl Writes {
     /// The only error replies that are left to the caller are `OOM` and `WRONGTYPE`.
     pub async fn run(&self, commands: Vec<Cmd>) -> Outcome<Vec<Reply>> {
         let mut replies = Vec::new();
-        for (commands, weight) in in_trips(commands, weigh) {
+        for (commands, weight) in in_trips(commands) {
             replies.append(&mut self.0.call(commands, weight).await?);
         }
         Ok(replies)
@@ -43,13 +46,28 @@ impl Writes {
         mut first: Vec<Cmd>,
         mut then: Vec<Cmd>,
     ) -> Outcome<Vec<Reply>> {
-        if !self.0.work.0.is_cluster() {
+        if !self.0.handler.0.is_cluster() {
             first.append(&mut then);
         }
         let mut replies = self.run(first).await?;
         replies.append(&mut self.run(then).await?);
         Ok(replies)
     }
+}
+
+/// Splits commands into runs of about one trip, each with its weight.
+fn in_trips(commands: Vec<Cmd>) -> impl Iterator<Item = (Vec<Cmd>, usize)> {
+    let mut commands = commands.into_iter();
+    std::iter::from_fn(move || {
+        let (mut trip, mut weight) = (Vec::with_capacity(commands.len().min(TRIP_WEIGHT)), 0);
+        while weight < TRIP_WEIGHT
+            && let Some(command) = commands.next()
+        {
+            weight += weigh(&command);
+            trip.push(command);
+        }
+        (!trip.is_empty()).then_some((trip, weight))
+    })
 }
 
 fn weigh(command: &Cmd) -> usize {
@@ -61,11 +79,28 @@ fn bytes_in(command: &Cmd) -> usize {
     command.args_iter().map(length).sum()
 }
 
-impl Work for Trips {
+impl BatchHandler for WriteHandler {
     type Call = Vec<Cmd>;
     type Answer = Vec<Reply>;
+    type Error = Fault;
 
-    async fn run(&self, calls: Vec<Vec<Cmd>>, since: Instant) -> Outcome<Vec<Vec<Reply>>> {
+    /// So that Redis works on these while the next ones gather.
+    const SEND_AT: usize = 32;
+
+    fn runtime(&self) -> Cow<'_, Handle> {
+        Cow::Borrowed(&self.0.runtime)
+    }
+
+    fn dropped() -> Fault {
+        fault::shut_down()
+    }
+
+    async fn run(
+        &self,
+        close: impl FnOnce() -> Vec<Vec<Cmd>> + Send,
+        since: Instant,
+    ) -> Outcome<Vec<Vec<Reply>>> {
+        let calls = close();
         let counts: Vec<usize> = calls.iter().map(Vec::len).collect();
         let commands: Vec<Cmd> = calls.into_iter().flatten().collect();
         let bytes = commands.iter().map(bytes_in).sum();

@@ -6,39 +6,38 @@
 // With no database chosen, nothing implements a dialect and much is unused.
 #![cfg_attr(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")), allow(unused))]
 
-// First, so that rustdoc lists `Db::new` before the methods of other modules.
-mod db;
+// Lowest layer first. A module imports only from the groups above its own.
 
-mod audit;
-mod behind;
-mod builder;
 mod cache;
-mod capture;
-mod changes;
-mod connection;
+mod catalog;
+
 mod dialect;
-mod fetch;
-mod health;
-mod outbox;
-mod repo;
+
 mod schema;
-mod settings;
-mod sql;
-mod stored;
-mod telemetry;
-pub mod testing;
+
+mod outbox;
+
+mod capture;
+mod node;
+
+mod repo;
+
+mod query;
 mod tx;
 
-pub use audit::{Audit, Mismatch};
-pub use behind::{BufferedField, Offer, RejectedWrite, Unfit, dialects};
-pub use builder::DbBuilder;
+mod write_behind;
+
+mod db;
+
+pub mod testing;
+
 pub use cache::{Cache, CacheBuilder};
 pub use capture::Capture;
-pub use db::Db;
-pub use dialect::{Dialect, Sent};
-pub use fetch::{Cx, Declared, Entry, Query, Undeclared};
-pub use health::Health;
+pub use db::{Cx, Db, DbBuilder, Entry, Health};
+pub use dialect::{Dialect, Isolation, Sent};
+pub use node::{Audit, Committed, Mismatch};
 pub use outbox::migrate;
-pub use repo::Repo;
-pub use stored::{Bind, Stored, StoredLookup};
-pub use tx::{Committed, Isolation, Tx};
+pub use query::{Declared, Query, Undeclared};
+pub use repo::{Bind, Repo, Stored, StoredLookup};
+pub use tx::Tx;
+pub use write_behind::{BufferedField, Register, RejectedWrite, Unsupported, dialects};

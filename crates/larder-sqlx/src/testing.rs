@@ -24,7 +24,9 @@ use std::time::Duration;
 use larder_core::{Policy, Result};
 use sqlx::Pool;
 
-use crate::{Cache, Db, Dialect};
+use crate::cache::Cache;
+use crate::db::Db;
+use crate::dialect::Dialect;
 
 /// A `Db` with an in-process cache that nothing else shares. It has no jitter, so entries expire
 /// exactly when [`advance_clock`] takes them past their TTL.
@@ -36,7 +38,7 @@ pub async fn db<DB: Dialect>(pool: Pool<DB>) -> Result<Db<DB>> {
 
 /// Ages this node's entries, so that a test of expiry need not sleep.
 pub fn advance_clock<DB: Dialect>(db: &Db<DB>, duration: Duration) {
-    db.shared.engine.advance_clock(duration);
+    db.client.node.engine.advance_clock(duration);
 }
 
 /// Runs a future and returns its output.

@@ -77,13 +77,13 @@ pub mod query {
 /// What the macros expand to. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
-    pub use larder_core::buffer::Field;
     pub use larder_core::codec::{Comparer, Traits, WithoutTraits};
-    pub use larder_core::family::{Argument, Family};
-    pub use larder_core::macro_support::*;
+    pub use larder_core::model::family::{Argument, Family};
+    pub use larder_core::model::macro_support::*;
     pub use larder_core::model::{Column, Declared, Index, Model, Order, Registered, Role};
+    pub use larder_core::write_behind::Field;
     pub use larder_core::{KeyKind, inventory};
-    pub use larder_sqlx::{Bind, BufferedField, Offer, Sent, Unfit, dialects};
+    pub use larder_sqlx::{Bind, BufferedField, Register, Sent, Unsupported, dialects};
     pub use sqlx::error::BoxDynError;
     pub use {serde, sqlx};
 }

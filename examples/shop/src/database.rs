@@ -3,8 +3,9 @@
 use std::fs::File;
 
 use axum::BoxError;
+use larder::Dialect;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
-use sqlx::{Connection, PgConnection, PgPool, SqlitePool};
+use sqlx::{Connection, PgConnection, PgPool, Pool, Postgres, Sqlite, SqlitePool};
 
 pub async fn postgres(url: &str) -> Result<PgPool, BoxError> {
     // A pool would retry for 30 seconds, and then report only that it timed out.
@@ -33,4 +34,49 @@ pub async fn sqlite(url: &str) -> Result<SqlitePool, BoxError> {
 
 fn cannot_open(cause: impl std::fmt::Display) -> String {
     format!("cannot open the database at DATABASE_URL: {cause}")
+}
+
+type Sql = &'static str;
+
+/// The shop's own SQL, on either database. With one, call `sqlx::query` in the handler.
+pub trait RawSql: Dialect {
+    /// Returns how many rows the statement changed.
+    fn execute_with(
+        to: &mut Self::Connection,
+        sql: Sql,
+        arguments: [i64; 2],
+    ) -> impl Future<Output = sqlx::Result<u64>> + Send;
+
+    fn fetch_pairs(
+        pool: &Pool<Self>,
+        sql: Sql,
+    ) -> impl Future<Output = sqlx::Result<Vec<(i64, i64)>>> + Send;
+}
+
+impl RawSql for Postgres {
+    async fn execute_with(
+        to: &mut Self::Connection,
+        sql: Sql,
+        [a, b]: [i64; 2],
+    ) -> sqlx::Result<u64> {
+        Ok(sqlx::query(sql).bind(a).bind(b).execute(to).await?.rows_affected())
+    }
+
+    async fn fetch_pairs(pool: &Pool<Self>, sql: Sql) -> sqlx::Result<Vec<(i64, i64)>> {
+        sqlx::query_as(sql).fetch_all(pool).await
+    }
+}
+
+impl RawSql for Sqlite {
+    async fn execute_with(
+        to: &mut Self::Connection,
+        sql: Sql,
+        [a, b]: [i64; 2],
+    ) -> sqlx::Result<u64> {
+        Ok(sqlx::query(sql).bind(a).bind(b).execute(to).await?.rows_affected())
+    }
+
+    async fn fetch_pairs(pool: &Pool<Self>, sql: Sql) -> sqlx::Result<Vec<(i64, i64)>> {
+        sqlx::query_as(sql).fetch_all(pool).await
+    }
 }

@@ -1,7 +1,6 @@
 //! A small shop on Larder. Start reading at `models.rs`, then `app/`.
 
-#![allow(clippy::duplicate_mod, reason = "`app` is compiled once for each database")]
-
+mod app;
 mod assets;
 mod config;
 mod database;
@@ -13,19 +12,6 @@ mod page;
 mod server;
 #[cfg(test)]
 mod tests;
-
-// This spares the handlers generic bounds. With one database, `mod app;` and one alias would do.
-#[path = "."]
-mod on_postgres {
-    type Database = sqlx::Postgres;
-    pub mod app;
-}
-
-#[path = "."]
-mod on_sqlite {
-    type Database = sqlx::Sqlite;
-    pub mod app;
-}
 
 use std::process::ExitCode;
 
@@ -56,11 +42,9 @@ async fn start() -> Result<(), BoxError> {
     let config = Config::from_process()?;
     match &config.database {
         DatabaseUrl::Postgres(url) => {
-            run(&config, database::postgres(url).await?, on_postgres::app::routes).await
+            run(&config, database::postgres(url).await?, app::routes).await
         }
-        DatabaseUrl::Sqlite(url) => {
-            run(&config, database::sqlite(url).await?, on_sqlite::app::routes).await
-        }
+        DatabaseUrl::Sqlite(url) => run(&config, database::sqlite(url).await?, app::routes).await,
     }
 }
 

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tower::ServiceExt;
 
 use crate::config::{Config, DatabaseUrl};
-use crate::{database, on_sqlite, server, with_cache};
+use crate::{app, database, server, with_cache};
 
 struct Shop {
     router: Router,
@@ -44,7 +44,7 @@ impl Shop {
         let pool = database::sqlite(&url_in(&folder)).await.unwrap();
         let db = with_cache(&config, pool).await.unwrap();
         let metrics = PrometheusBuilder::new().build_recorder().handle();
-        let router = server::router(on_sqlite::app::routes(db.clone()), db, &config, metrics);
+        let router = server::router(app::routes(db.clone()), db, &config, metrics);
         Self { router, _folder: folder }
     }
 

@@ -13,10 +13,10 @@ use serde::de::value::{Error, MapAccessDeserializer, MapDeserializer, SeqDeseria
 use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
 
 /// By the name of the type.
-pub(super) type Layouts = HashMap<&'static str, Layout>;
+pub(crate) type Layouts = HashMap<&'static str, Layout>;
 
 /// Of the structs that decoding these bytes comes upon, as far as it gets.
-pub(super) fn layouts_in<T: DeserializeOwned>(mut encoded: &[u8]) -> Layouts {
+pub(crate) fn layouts_in<T: DeserializeOwned>(mut encoded: &[u8]) -> Layouts {
     let layouts = RefCell::default();
     if let Ok(value) = rmpv::decode::read_value(&mut encoded) {
         drop(T::deserialize(Node { value: &value, layouts: &layouts }));

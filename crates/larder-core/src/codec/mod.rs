@@ -7,18 +7,18 @@
 //!
 //! | Value | Is held against |
 //! |---|---|
-//! | A model's row (`row`) | What sqlx would send for each column |
+//! | A model's row (`model::row`) | What sqlx would send for each column |
 //! | A query's rows (`query`) | What the database sent |
 //! | The value of a key (`value`) | Its own `PartialEq` |
 //!
-//! None of that is needed for a value whose `Serialize` visibly leaves nothing out (`exposure`).
+//! None of that is needed for a value whose `Serialize` visibly leaves nothing out (`coverage`).
 
-mod exposure;
+pub(crate) mod coverage;
 mod layouts;
+pub(crate) mod measure;
 mod query;
 mod raw;
-mod row;
-mod value;
+pub(crate) mod value;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -26,18 +26,13 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::measure::Measure;
 pub use self::query::{RawRows, encode_query};
 pub use self::raw::Raw;
-use self::row::{Columns, decode_row};
-pub use self::row::{
-    encode_column, encode_row, next_column, next_nullable, serialize_column, serialize_nullable,
-};
-pub use self::value::{Comparer, Traits, WithoutTraits, encode_members};
-use crate::model::Cached;
-use crate::survey::Survey;
+pub use self::value::{Comparer, Traits, WithoutTraits};
 
 /// MessagePack never uses this byte. It begins a value that holds JSON text.
-const WITH_JSON: u8 = 0xc1;
+pub(crate) const WITH_JSON: u8 = 0xc1;
 
 /// A cached value of any type.
 pub type Value = Arc<dyn Any + Send + Sync>;
@@ -47,12 +42,12 @@ pub type Encoded = Result<Vec<u8>, String>;
 
 /// A value that has just been loaded.
 #[allow(missing_debug_implementations, reason = "it holds a cached value")]
-pub struct Fetched {
+pub struct LoadedValue {
     pub(crate) value: Value,
     pub(crate) encode: Box<dyn FnOnce() -> Encoded + Send>,
 }
 
-impl Fetched {
+impl LoadedValue {
     /// `encode` runs only if the value is to be stored in Redis.
     pub fn new<T: Send + Sync + 'static>(
         value: T,
@@ -76,25 +71,17 @@ pub(crate) struct Codec {
     /// Unchecked, and so only good for comparing two values.
     pub encode: fn(&Value) -> Option<Vec<u8>>,
     pub decode: fn(&[u8]) -> Option<Value>,
-    pub survey: fn(&Value) -> Option<Survey>,
+    pub measure: fn(&Value) -> Option<Measure>,
 }
 
 impl Codec {
-    pub const NONE: Self = Self { encode: |_| None, decode: |_| None, survey: |_| None };
+    pub const NONE: Self = Self { encode: |_| None, decode: |_| None, measure: |_| None };
 
     pub fn of_value<T: Serialize + DeserializeOwned + Send + Sync + 'static>() -> Self {
         Self {
             encode: |value| encode(value.downcast_ref::<T>()?),
             decode: |bytes| Some(Arc::new(value::decode_value::<T>(bytes)?)),
-            survey: |value| Survey::of(value.downcast_ref::<T>()?, size_of::<T>()),
-        }
-    }
-
-    pub fn of_row<M: Cached>() -> Self {
-        Self {
-            encode: |value| encode(&Columns(value.downcast_ref::<M>()?)),
-            decode: |bytes| Some(Arc::new(decode_row::<M>(bytes).ok()?)),
-            survey: |value| Survey::of(&Columns(value.downcast_ref::<M>()?), size_of::<M>()),
+            measure: |value| Measure::of(value.downcast_ref::<T>()?, size_of::<T>()),
         }
     }
 }

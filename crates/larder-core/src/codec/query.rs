@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::exposure::{Exposure, Hidden, MadeBy, Scalar};
+use super::coverage::{Coverage, Hidden, MadeBy, Scalar};
 use super::value::round_trip;
 use super::{Encoded, Raw};
 
@@ -31,12 +31,12 @@ pub fn encode_query<V: Serialize + DeserializeOwned, T: Serialize>(
     raw: &dyn RawRows,
 ) -> Encoded {
     let survives = |(at, row): (usize, &T)| {
-        let Some(exposure) = Exposure::of(row) else { return false };
+        let Some(coverage) = Coverage::of(row) else { return false };
         let width = raw.width(at);
-        match exposure.hidden {
-            _ if exposure.is_complete() => true,
+        match coverage.hidden {
+            _ if coverage.is_complete() => true,
             Hidden::Yes => false,
-            _ => Exposure::scalars_of(row).is_some_and(|scalars| {
+            _ => Coverage::scalars_of(row).is_some_and(|scalars| {
                 accounts_for(scalars, (0..width).map(|column| raw.column(at, column)))
             }),
         }

@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::exposure::{Exposure, NULL, hash_text};
+use super::coverage::{Coverage, NULL, hash_text};
 
 /// Longer bytes are not worth spelling as a list of numbers.
 const MOST_BYTES_SPELLED: usize = 4096;
@@ -30,7 +30,7 @@ pub enum Raw {
 
 impl Raw {
     /// The JSON document that it holds, if it is one.
-    pub(super) fn document(&self) -> Option<String> {
+    pub(crate) fn document(&self) -> Option<String> {
         let text = match self {
             Self::Text(text) => text,
             Self::Bytes(bytes) => str::from_utf8(bytes).ok()?,
@@ -42,7 +42,7 @@ impl Raw {
 
     /// As JSON that a `Deserialize` for such a column is likely to take: in the plainest form, or
     /// else as a string.
-    pub(super) fn json(&self, as_string: bool) -> Option<String> {
+    pub(crate) fn json(&self, as_string: bool) -> Option<String> {
         match self {
             Self::Bool(flag) => Some(flag.to_string()),
             Self::Number(digits) if !as_string => Some(digits.clone()),
@@ -58,7 +58,7 @@ impl Raw {
 
     /// Adds the hash of each scalar in it, or `None` for one that is unknown. A document counts as
     /// its scalars unless `is_exposed` knows it whole.
-    pub(super) fn scalars(&self, is_exposed: &impl Fn(u64) -> bool, out: &mut Vec<Option<u64>>) {
+    pub(crate) fn scalars(&self, is_exposed: &impl Fn(u64) -> bool, out: &mut Vec<Option<u64>>) {
         let hash = match self {
             Self::Null => NULL,
             Self::Bool(flag) => hash_text(if *flag { "1" } else { "0" }),
@@ -68,7 +68,7 @@ impl Raw {
             Self::Unknown => return out.push(None),
         };
         let inside = (!is_exposed(hash)).then(|| {
-            Exposure::scalars_of(
+            Coverage::scalars_of(
                 &serde_json::from_str::<serde_json::Value>(&self.document()?).ok()?,
             )
         });

@@ -7,14 +7,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::exposure::{Exposure, Hidden};
+use super::coverage::{Coverage, Hidden};
 use super::layouts::layouts_in;
+use super::measure::Measure;
 use super::{Encoded, WITH_JSON, decode, encode};
-use crate::key::KeyText;
-use crate::model::{Cached, Member};
-use crate::survey::Survey;
 
-const DIFFERS: &str = "it comes back from its `Serialize` and `Deserialize` as another value";
+pub(crate) const DIFFERS: &str =
+    "it comes back from its `Serialize` and `Deserialize` as another value";
 
 type Equal<T> = fn(&T, &T) -> bool;
 
@@ -83,8 +82,8 @@ impl<T: Serialize + DeserializeOwned> Comparer<T> {
 
     /// Whether `copy`, which was decoded from `value`, is known to be as good as it.
     pub(crate) fn check(&self, value: &T, copy: &T) -> Result<(), String> {
-        let exposure = Exposure::of(value);
-        let is_complete = exposure.as_ref().is_some_and(Exposure::is_complete);
+        let coverage = Coverage::of(value);
+        let is_complete = coverage.as_ref().is_some_and(Coverage::is_complete);
         let prints_alike = || self.print_alike.map(|alike| alike(value, copy));
         // A value that holds a NaN equals nothing.
         if let Some(equal) = self.equal.filter(|equal| equal(value, value)) {
@@ -97,7 +96,7 @@ impl<T: Serialize + DeserializeOwned> Comparer<T> {
         }
         // A secret hides from `Debug` too, which therefore settles only what may be padding.
         let is_kept = is_complete
-            || exposure.is_some_and(|exposure| !exposure.is_custom)
+            || coverage.is_some_and(|coverage| !coverage.is_custom)
                 && match hidden_in_structs(value) {
                     Hidden::No => true,
                     Hidden::Maybe => prints_alike() == Some(true),
@@ -111,18 +110,11 @@ impl<T: Serialize + DeserializeOwned> Comparer<T> {
 /// Whether the fields that are serialized leave room for another, also in lists and maps.
 fn hidden_in_structs<T: Serialize + DeserializeOwned>(value: &T) -> Hidden {
     let layouts = layouts_in::<T>(&encode(value).unwrap_or_default());
-    Exposure::with_layouts(value, layouts).map_or(Hidden::Yes, |exposure| exposure.hidden)
-}
-
-/// Encodes the ids under an index value. Ids that differ are spelled differently.
-pub fn encode_members<M: Cached>(members: &Vec<Member<M>>) -> Encoded {
-    let (bytes, copy) = round_trip(members)?;
-    let is_same = |(id, copy): (&Member<M>, &Member<M>)| KeyText::of(&id.0) == KeyText::of(&copy.0);
-    if members.iter().zip(&copy).all(is_same) { Ok(bytes) } else { Err(DIFFERS.into()) }
+    Coverage::with_layouts(value, layouts).map_or(Hidden::Yes, |coverage| coverage.hidden)
 }
 
 /// A value's bytes and what they decode to, provided that this serializes as the value did.
-pub(super) fn round_trip<T: Serialize + DeserializeOwned>(
+pub(crate) fn round_trip<T: Serialize + DeserializeOwned>(
     value: &T,
 ) -> Result<(Vec<u8>, T), String> {
     let decoded = |bytes: Vec<u8>| {
@@ -137,7 +129,7 @@ pub(super) fn round_trip<T: Serialize + DeserializeOwned>(
     encode(value).and_then(decoded).or_else(|| decoded(as_json()?)).ok_or_else(|| DIFFERS.into())
 }
 
-pub(super) fn decode_value<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+pub(crate) fn decode_value<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     match bytes.strip_prefix(&[WITH_JSON]) {
         Some(json) => serde_json::from_slice(json).ok(),
         None => decode(bytes),
@@ -145,11 +137,11 @@ pub(super) fn decode_value<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 }
 
 /// Whether two values serialize alike, but for the order in which sets and maps list their items.
-pub(super) fn serialize_alike<T: Serialize>(value: &T, copy: &T) -> bool {
+pub(crate) fn serialize_alike<T: Serialize>(value: &T, copy: &T) -> bool {
     // Bytes do not tell `Some(None)` from `None`.
-    let structure = |value: &T| Some(Survey::of(value, 0)?.structure);
+    let structure = |value: &T| Some(Measure::of(value, 0)?.structure);
     let scalars = |value: &T| {
-        let mut hashes = Vec::from_iter(Exposure::scalars_of(value)?.iter().map(|it| it.hash));
+        let mut hashes = Vec::from_iter(Coverage::scalars_of(value)?.iter().map(|it| it.hash));
         hashes.sort_unstable();
         Some(hashes)
     };

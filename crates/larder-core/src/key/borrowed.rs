@@ -1,3 +1,5 @@
+//! Passing a key by reference, so that a hit copies nothing.
+
 use super::{Key, KeyPart, KeyText};
 
 /// What may be passed where a key of type `K` is wanted: the key, a reference to it, `&str` for

@@ -1,3 +1,5 @@
+//! The types that can be part of a key, and how each is spelled.
+
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;

@@ -1,3 +1,5 @@
+//! How a key is spelled in names. The spelling is a stored format, so it never changes.
+
 use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};

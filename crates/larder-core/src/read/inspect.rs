@@ -1,19 +1,21 @@
-//! Looking at the copies of an entry without loading, minting or keeping anything.
+//! Looking at the copies of an entry without loading, minting or keeping anything: for `explain` and
+//! the auditor.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::batch::Batch;
-use super::{Mode, Read, Scope, Source};
+use super::request::Request;
+use super::{LoadContext, Mode, Read, Source};
 use crate::clock::{Moment, between, nanos};
 use crate::codec::{self, Value};
-use crate::entry::{Life, Seen, Stamp, digest};
+use crate::entry::format::{self, Now};
+use crate::entry::{Lifetime, Stamp, StampedGuard};
 use crate::error::Result;
-use crate::explanation::{CachedCopy, Explanation, Validity};
 use crate::guard::Guard;
 use crate::key::KeyText;
+use crate::observe::{CachedCopy, Explanation, Validity};
 use crate::store::Names;
-use crate::wire::{self, Now};
 
 /// A copy, with what only the auditor needs.
 struct Inspected {
@@ -25,7 +27,7 @@ struct Inspected {
 
 /// What comparing an entry with the database showed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finding {
+pub enum AuditOutcome {
     /// Nothing valid was cached, or a write got in between.
     Inconclusive,
     /// Every valid copy is what the database holds.
@@ -37,17 +39,17 @@ pub enum Finding {
 impl Read<'_> {
     /// What is cached under a key.
     pub async fn explain(&self, source: Arc<dyn Source>, key: &KeyText) -> Result<Explanation> {
-        let batch = Batch::new(self, source)?;
-        let [local, redis] = batch
+        let request = Request::new(self, source)?;
+        let [local, redis] = request
             .inspect(key, self.began)
             .await
             .map(|inspected| inspected.map(|inspected| inspected.copy));
         Ok(Explanation {
-            entry: batch.space().entry_name(key),
-            caching: self.engine.gate.is_open(),
+            entry: request.keyspace().entry_name(key),
+            caching: self.engine.status.is_enabled(),
             local,
             redis,
-            guards: names(&batch.mark([key].into_iter()).guards),
+            guards: names(request.source.guards().of([key])),
         })
     }
 
@@ -60,79 +62,71 @@ impl Read<'_> {
         source: Arc<dyn Source>,
         key: &KeyText,
         grace: Duration,
-    ) -> Result<Finding> {
-        let batch = Batch { mode: Mode::Bypass, ..Batch::new(self, source)? };
+    ) -> Result<AuditOutcome> {
+        let request = Request { mode: Mode::Bypass, ..Request::new(self, source)? };
         let valid = |copy: Option<Inspected>| {
-            copy.filter(|it| it.copy.validity == Validity::Valid && self.engine.gate.is_open())
+            copy.filter(|it| it.copy.validity == Validity::Valid && self.engine.status.is_enabled())
         };
-        let copies = batch.inspect(key, self.began).await.map(valid);
+        let copies = request.inspect(key, self.began).await.map(valid);
         if copies.iter().all(Option::is_none) {
-            return Ok(Finding::Inconclusive);
+            return Ok(AuditOutcome::Inconclusive);
         }
-        let mut loaded = batch.source.load(vec![0], Arc::new(Scope::new(&batch, key))).await?;
+        let mut loaded =
+            request.source.load(vec![0], Arc::new(LoadContext::new(&request, key))).await?;
         let truth = loaded.pop().flatten().map(|fetched| fetched.value);
         let content = |value: &Option<Value>| {
-            value.as_ref().map(|value| codec::canonical(&(batch.space().codec.encode)(value)?))
+            value.as_ref().map(|value| codec::canonical(&(request.keyspace().codec.encode)(value)?))
         };
         let suspects =
             copies.map(|copy| copy.filter(|copy| content(&copy.value) != content(&truth)));
         if suspects.iter().all(Option::is_none) {
-            return Ok(Finding::Agrees);
+            return Ok(AuditOutcome::Agrees);
         }
         tokio::time::sleep(grace).await;
         // Trust that is left over could hide the invalidation, so this look needs a new probe.
-        let past_trust = self.engine.clock.real() + nanos(self.engine.settings.freshness.trust());
-        let later = batch.inspect(key, past_trust).await.map(valid);
+        let past_trust =
+            self.engine.clock.real.now() + nanos(self.engine.settings.freshness.trust());
+        let later = request.inspect(key, past_trust).await.map(valid);
         let stayed = |(then, now): (Option<Inspected>, Option<Inspected>)| {
             then.zip(now).is_some_and(|(then, now)| {
                 then.stamp == now.stamp && content(&then.value) == content(&now.value)
             })
         };
         Ok(if suspects.into_iter().zip(later).any(stayed) {
-            Finding::Differs
+            AuditOutcome::Differs
         } else {
-            Finding::Inconclusive
+            AuditOutcome::Inconclusive
         })
     }
 }
 
-impl Batch {
+impl Request {
     /// The local copy, then the one in Redis.
     async fn inspect(&self, key: &KeyText, began: Moment) -> [Option<Inspected>; 2] {
         // A node with no local tier has no bus to probe.
         if self.engine.local.is_some() {
-            self.engine.earn_trust(began).await;
+            self.engine.wait_for_trust(began).await;
         }
         [self.inspect_local(key), self.inspect_redis(key).await]
     }
 
     fn inspect_local(&self, key: &KeyText) -> Option<Inspected> {
-        let entry = self.engine.local.as_ref()?.get(self.space(), key)?;
-        let has_moved = |seen: &&Seen| self.engine.counters.mark(&seen.guard) != seen.mark;
-        let moved = names(entry.stamp.iter().filter(has_moved).map(|seen| &seen.guard));
-        let own = self.mark([key].into_iter()).guards.len();
-        let parts = names(entry.stamp.iter().skip(own).map(|seen| &seen.guard));
-        let copy = self.describe(
-            entry.life,
-            (!moved.is_empty()).then_some(moved),
-            entry.value.is_none(),
-            parts,
-        );
+        let entry = self.engine.local.as_ref()?.get(self.keyspace(), key)?;
+        let has_moved = |it: &&StampedGuard| self.engine.counters.mark(&it.guard) != it.mark;
+        let moved = || names(entry.stamp.iter().filter(has_moved).map(|it| &it.guard));
+        let own = self.source.guards().of([key]).count();
+        let parts = names(entry.stamp.iter().skip(own).map(|it| &it.guard));
+        let invalidated_by = (!self.is_valid_locally(&entry)).then(moved);
+        let copy = self.describe(entry.life, invalidated_by, entry.value.is_none(), parts);
         Some(Inspected { copy, value: entry.value.clone(), stamp: entry.stamp.clone() })
     }
 
     async fn inspect_redis(&self, key: &KeyText) -> Option<Inspected> {
         let engine = &*self.engine;
         let session = engine.session()?;
-        let marked = self.mark([key].into_iter());
-        let found =
-            session.store.read(Names::new([self.space().entry_name(key)], &marked.guards)).await;
-        let mut found = engine.answer(&session, found)?;
-        let bytes = found.entries.pop()??;
-        let parsed = wire::parse(&bytes, Now::on(&engine.clock));
-        let Some(((value, _), parsed)) =
-            parsed.and_then(|parsed| Some((super::tiers::decode(self.space(), &parsed)?, parsed)))
-        else {
+        let (found, marks) = self.read_remote(&session, [key].into_iter()).await?;
+        let parsed = format::parse(found.entries.first()?.as_ref()?, Now::on(&engine.clock));
+        let Some(((value, _), parsed)) = parsed.and_then(|it| Some((self.decode(&it)?, it))) else {
             let copy = CachedCopy {
                 validity: Validity::Corrupt,
                 age: Duration::ZERO,
@@ -142,32 +136,27 @@ impl Batch {
             };
             return Some(Inspected { copy, value: None, stamp: Stamp::new() });
         };
+        let versions = marks.versions(0, |at| *found.tokens.get(at)?);
         let parts: Vec<Guard> = parsed.parts.iter().map(|(name, _)| Guard::named(name)).collect();
-        let tokens =
-            engine.answer(&session, session.store.read(Names::of_guards(&parts)).await)?.tokens;
-        let own_deleted = marked
-            .guards
-            .iter()
-            .zip(&found.tokens)
-            .filter(|(_, token)| token.is_none())
-            .map(|(guard, _)| guard);
-        let parts_deleted = parts
-            .iter()
-            .zip(&parsed.parts)
-            .zip(tokens)
-            .filter(|((_, (_, then)), now)| *now != Some(*then));
-        let deleted = names(own_deleted.chain(parts_deleted.map(|((guard, _), _)| guard)));
-        let stamp = marked
-            .stamp(0, |at| *found.tokens.get(at)?)
-            .filter(|stamp| digest(stamp) == parsed.header.digest);
-        let invalidated = (stamp.is_none() || !deleted.is_empty()).then_some(deleted);
-        let copy = self.describe(parsed.header.life, invalidated, value.is_none(), names(&parts));
-        Some(Inspected { copy, value, stamp: stamp.unwrap_or_default() })
+        let mut invalidated_by = None;
+        if self.validate(&session, &parsed, versions.as_ref()).await.is_none() {
+            let own = self.source.guards().of([key]).zip(&found.tokens);
+            let own = own.filter(|(_, token)| token.is_none()).map(|(guard, _)| guard);
+            let now = engine.check(&session, session.store.read(Names::of_guards(&parts)).await)?;
+            let changed =
+                parsed.parts.iter().zip(now.tokens).filter(|(then, now)| *now != Some(then.1));
+            let changed = changed.map(|((name, _), _)| Guard::named(name));
+            invalidated_by = Some(names(own.chain(changed)));
+        }
+        let copy =
+            self.describe(parsed.header.life, invalidated_by, value.is_none(), names(&parts));
+        let stamp = versions.map(|versions| self.stamp_of(key, &versions)).unwrap_or_default();
+        Some(Inspected { copy, value, stamp })
     }
 
     fn describe(
         &self,
-        life: Life,
+        life: Lifetime,
         invalidated_by: Option<Vec<String>>,
         not_found: bool,
         parts: Vec<String>,
@@ -188,6 +177,6 @@ impl Batch {
     }
 }
 
-fn names<'a>(guards: impl IntoIterator<Item = &'a Guard>) -> Vec<String> {
-    guards.into_iter().map(|guard| guard.name().to_owned()).collect()
+fn names(guards: impl IntoIterator<Item: Borrow<Guard>>) -> Vec<String> {
+    guards.into_iter().map(|guard| guard.borrow().name().to_owned()).collect()
 }

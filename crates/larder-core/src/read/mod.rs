@@ -1,51 +1,54 @@
-//! The read path: the local tier, then Redis, then a load that concurrent readers share.
+//! The read path. Every cached read is one call of [`Read::get`], and takes these steps:
+//!
+//! | Step | Does |
+//! |---|---|
+//! | `local` | Looks in the local tier |
+//! | `remote` | Looks in Redis, where `validate` judges what it finds |
+//! | `join` | Waits for a load of the same key on this node, or else leads one |
+//! | `load` | Stamps the keys, takes their `lock` in Redis, and runs the [`Source`] |
+//! | `fill` | Stores the values with that stamp |
+//!
+//! No step may answer with a value that a commit has invalidated, if that commit returned before
+//! the read began. Only `get` is generic, so the rest is compiled once for all models.
 
-mod batch;
+mod context;
 mod fill;
-mod fleet;
-mod flights;
 mod inspect;
+mod join;
+mod lease;
 mod load;
-mod locks;
-mod lookups;
-mod pace;
-mod partial;
-mod renew;
-mod retries;
-mod scope;
-mod share;
-mod skim;
+mod local;
+mod lock;
+mod refresh;
+mod remote;
+mod request;
 mod stamp;
-mod tiers;
-mod turns;
+mod validate;
 
 use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use smallvec::SmallVec;
 use tracing::Instrument;
 
-use self::batch::Batch;
-pub(crate) use self::flights::Flights;
-pub use self::inspect::Finding;
-pub use self::partial::{Partial, Values};
-pub(crate) use self::retries::Retries;
-pub(crate) use self::scope::Ambient;
-pub use self::scope::Scope;
-pub use self::skim::Skimmer;
-use self::turns::Kind;
-pub(crate) use self::turns::Turns;
+use self::context::TaskContext;
+pub use self::context::{LoadContext, observe};
+pub use self::inspect::AuditOutcome;
+use self::request::{Answer, Request, Wanted};
 use crate::clock::Moment;
-use crate::codec::{Fetched, Value};
+use crate::codec::{LoadedValue, Value};
+use crate::config::Policy;
 use crate::engine::Engine;
-use crate::entry::Entry;
+use crate::entry::Keyspace;
 use crate::error::Result;
 use crate::guard::Guards;
 use crate::key::KeyText;
-use crate::observe::{Observer, Origin};
-use crate::policy::Policy;
-use crate::space::Space;
-use crate::stats::Event;
+use crate::loads::LoadKind;
+use crate::observe::{Event, Observer, Origin};
+
+/// One for each key. `None` is "not found".
+pub type Values = SmallVec<[Option<Value>; 1]>;
 
 /// A larger read is split, which bounds the work of each step.
 const LARGEST_BATCH: usize = 4096;
@@ -72,13 +75,13 @@ pub struct Call {
     /// Overrides the policy of the model or key.
     pub policy: Option<Arc<Policy>>,
     /// The load that the handle was given to.
-    pub scope: Option<Arc<Scope>>,
+    pub loader: Option<Arc<LoadContext>>,
 }
 
 /// How to get the values of some keys from the database.
 pub trait Source: Send + Sync + 'static {
     /// Where the values are cached.
-    fn space(&self) -> &Space;
+    fn keyspace(&self) -> &Keyspace;
 
     /// What invalidates them.
     fn guards(&self) -> &Guards;
@@ -92,8 +95,8 @@ pub trait Source: Send + Sync + 'static {
     fn load(
         &self,
         wanted: Vec<usize>,
-        scope: Arc<Scope>,
-    ) -> BoxFuture<'_, Result<Vec<Option<Fetched>>>>;
+        context: Arc<LoadContext>,
+    ) -> BoxFuture<'_, Result<Vec<Option<LoadedValue>>>>;
 }
 
 /// One call of the application. It may look up several entries, under one probe.
@@ -105,7 +108,7 @@ pub struct Read<'a> {
     policy: Option<&'a Policy>,
     mode: Mode,
     began: Moment,
-    scope: Option<Arc<Scope>>,
+    loader: Option<Arc<LoadContext>>,
     observer: Option<Arc<Observer>>,
 }
 
@@ -113,107 +116,104 @@ impl<'a> Read<'a> {
     /// Begins a read. It will see every commit that has returned by now.
     #[inline(always)]
     pub fn begin(engine: &'a Arc<Engine>, call: &'a Call) -> Self {
-        let Ambient { scope, observer } = Ambient::current();
+        let TaskContext { loader, observer } = TaskContext::current();
         let mut read = Self {
             engine,
             policy: call.policy.as_deref(),
             mode: call.mode,
-            began: engine.clock.real(),
-            scope: None,
+            began: engine.clock.real.now(),
+            loader: None,
             observer,
         };
-        if scope.is_some() || call.scope.is_some() {
-            read.enter(scope, call.scope.clone());
+        if loader.is_some() || call.loader.is_some() {
+            read.enter(loader, call.loader.clone());
         }
         read
     }
 
     /// The loader that is running takes the dependencies, whichever handle it reads through.
     #[cold]
-    fn enter(&mut self, running: Option<Arc<Scope>>, of_handle: Option<Arc<Scope>>) {
-        self.scope = running.into_iter().chain(of_handle).find(|scope| scope.admits(self.engine));
-        if let (Some(scope), Mode::Aside) = (&self.scope, self.mode) {
-            self.mode = scope.mode;
+    fn enter(&mut self, running: Option<Arc<LoadContext>>, of_handle: Option<Arc<LoadContext>>) {
+        self.loader = running.into_iter().chain(of_handle).find(|it| it.admits(self.engine));
+        if let (Some(loader), Mode::Aside) = (&self.loader, self.mode) {
+            self.mode = loader.mode;
         }
     }
 
+    /// The value of each key, in order. `source` is not made while the local tier answers.
     #[inline]
-    fn is_plain(&self) -> bool {
-        let is_default = self.mode == Mode::Aside && self.policy.is_none();
-        is_default && self.scope.is_none() && self.engine.gate.is_open()
-    }
-
-    /// The fast path: the value, if the local tier has it and at most a probe is needed.
-    #[inline]
-    pub async fn local_hit(&self, space: &Space, key: &KeyText) -> Option<Option<Value>> {
-        let Engine { trust, local, clock, counters, tallies, .. } = &**self.engine;
-        let local = local.as_ref().filter(|_| self.is_plain())?;
-        let now = clock.aged(self.began);
-        // Trust-then-check. A look at the counters before that only saves a needless probe.
-        let value = if trust.covers(self.began) {
-            local.hit(space, key, now, counters)?
-        } else {
-            let candidate = local.candidate(space, key, now, counters)?;
-            let is_trusted = self.engine.earn_trust(self.began).await;
-            let value = is_trusted.then(|| candidate.confirm(counters))??;
-            tallies.with(space.label, |tally| tally.local_hit());
-            value
-        };
-        trust.keep_up(self.began);
-        tracing::trace!(cache = space.label, origin = ?Origin::Local, "answered");
-        if let Some(observer) = &self.observer {
-            observer.note(Origin::Local, false);
-        }
-        Some(value)
-    }
-
-    /// The values of the keys up to the first that the fast path does not answer.
-    pub async fn local_hits(&self, space: &Space, keys: &[KeyText]) -> Vec<Option<Value>> {
-        let mut values = Vec::with_capacity(keys.len());
+    pub async fn get<S: Source, F: Future<Output = Result<S>>>(
+        &self,
+        keyspace: &Keyspace,
+        keys: &[KeyText],
+        source: impl FnOnce() -> F,
+    ) -> Result<Values> {
+        let mut values = Values::with_capacity(keys.len());
         for key in keys {
-            let Some(value) = self.local_hit(space, key).await else { break };
+            let Some(value) = self.local_hit(keyspace, key).await else {
+                // Boxed, or every hit would pay for moving so large a future.
+                let rest = async { self.get_rest(Arc::new(source().await?), keys, values).await };
+                return Box::pin(rest).await;
+            };
             values.push(value);
         }
-        values
+        Ok(values)
     }
 
-    /// The value of each key, in order.
-    pub async fn many(&self, source: Arc<dyn Source>, partial: Partial) -> Result<Values> {
-        let Partial { mut values, open } = partial;
-        if let Some(scope) = &self.scope {
-            scope.refuse_cycle(source.space(), &open)?;
+    /// Completes `values`, which holds those of the first keys.
+    async fn get_rest(
+        &self,
+        source: Arc<dyn Source>,
+        keys: &[KeyText],
+        mut values: Values,
+    ) -> Result<Values> {
+        let first = values.len();
+        if let Some(loader) = &self.loader {
+            loader.refuse_cycle(source.keyspace(), keys)?;
         }
-        let batch = Batch::new(self, source)?;
-        let span =
-            tracing::debug_span!("larder.read", cache = batch.space().label, keys = open.len());
-        let mut open = open.into_iter();
-        while open.len() > 0 {
-            let answers = batch.answer(open.by_ref().take(LARGEST_BATCH).collect(), self.began);
-            for answer in answers.instrument(span.clone()).await? {
-                tracing::trace!(parent: &span, cache = batch.space().label, origin = ?answer.origin, "answered");
-                values[answer.at] = self.take(&answer.entry, answer.origin, answer.stale);
+        let request = Request::new(self, source)?;
+        let cache = request.keyspace().label;
+        let span = tracing::debug_span!("larder.read", cache, keys = keys.len() - first);
+        values.resize(keys.len(), None);
+        for start in (first..keys.len()).step_by(LARGEST_BATCH) {
+            let batch = keys.iter().enumerate().skip(start).take(LARGEST_BATCH);
+            let open = batch.map(|(at, key)| Wanted::new(at, key.clone())).collect();
+            for answer in request.answer(open).instrument(span.clone()).await? {
+                tracing::trace!(parent: &span, cache, origin = ?answer.origin, "answered");
+                values[answer.at] = self.take(&answer);
             }
         }
         Ok(values)
     }
 
-    /// Runs statements whose answer can be neither cached nor shared, as a load: in a turn, and
-    /// counted under `label`. It ends the read, and gives the loader which made that no stamp.
+    /// Tells the loader and the observer of this read what it got.
+    fn take(&self, Answer { entry, origin, stale, .. }: &Answer) -> Option<Value> {
+        if let Some(loader) = &self.loader {
+            loader.depend_on(entry, *stale);
+        }
+        if let Some(observer) = &self.observer {
+            observer.note(*origin, *stale || entry.has_stale_parts);
+        }
+        entry.value.clone()
+    }
+
+    /// Runs statements whose answer can be neither cached nor shared, within `max_loads` and counted
+    /// under `label`. It ends the read, and the value of a loader that made it is not cached.
     pub async fn load_uncached<T>(
         self,
         label: &'static str,
         load: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let Engine { turns, tallies, settings, .. } = &**self.engine;
-        let lender = self.scope.as_ref().map(|scope| &scope.turn);
-        let _turn = turns.take(Kind::Statement, lender, settings.load_wait).await?;
-        let tally = tallies.of(label);
-        tally.count(Event::Load);
-        tally.count(Event::Bypassed);
+        let Engine { limiter, stats, settings, .. } = &**self.engine;
+        let lender = self.loader.as_ref().map(|loader| &loader.permit);
+        let _permit = limiter.take(LoadKind::Statement, lender, settings.load_wait).await?;
+        let stats = stats.of(label);
+        stats.count(Event::Load);
+        stats.count(Event::Bypassed);
         if let Some(observer) = &self.observer {
             observer.note(Origin::Load, false);
         }
-        load.await.inspect_err(|_| tally.count(Event::FailedLoad))
+        load.await.inspect_err(|_| stats.count(Event::FailedLoad))
     }
 
     /// How this read uses the cache.
@@ -221,32 +221,21 @@ impl<'a> Read<'a> {
         self.mode
     }
 
-    /// Ends a read that gives the loader which made it no stamp, as dropping it does.
+    /// Ends a read as dropping it does, so that the value of a loader that made it is not cached.
     pub fn abandon(self) {}
 
     /// Ends a read that succeeded.
     #[inline]
     pub fn done(mut self) {
-        self.scope = None;
-    }
-
-    #[inline]
-    fn take(&self, entry: &Entry, origin: Origin, stale: bool) -> Option<Value> {
-        if let Some(scope) = &self.scope {
-            scope.take_over(entry, stale);
-        }
-        if let Some(observer) = &self.observer {
-            observer.note(origin, stale || entry.has_stale_parts);
-        }
-        entry.value.clone()
+        self.loader = None;
     }
 }
 
 impl Drop for Read<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(scope) = &self.scope {
-            scope.spoil();
+        if let Some(loader) = &self.loader {
+            loader.do_not_cache();
         }
     }
 }

@@ -1,48 +1,57 @@
-//! Reading guards, in the order that makes a stamp sound: marks, then tokens, then the value.
+//! Reading guards in the order that makes a stamp sound: marks, then tokens, then the value.
+//!
+//! Mark-first: a counter that was marked after its token was read could already count a later
+//! invalidation, and the local copy of the old value would then match for good.
 
-use super::batch::Batch;
-use crate::counters::Mark;
-use crate::entry::{Seen, Stamp};
-use crate::guard::Guard;
+use smallvec::SmallVec;
+
+use super::request::Request;
+use crate::entry::{Mark, Stamp, StampedGuard, Token};
 use crate::key::KeyText;
-use crate::store::Token;
+use crate::local::Counters;
 
-/// The guards of some keys, with their counters marked. Tokens can only be read after this
-/// exists, which is the rule mark-first.
-pub(super) struct Marked {
-    /// The common guards, then one for each key if they have their own.
-    pub guards: Vec<Guard>,
-    marks: Vec<Mark>,
-    common: usize,
+/// A stamp without the names of its guards, which cost an allocation to spell.
+pub(super) type Versions = SmallVec<[(Mark, Token); 4]>;
+
+/// The counters of some guards. Make it before asking for their tokens.
+pub(super) struct Marks {
+    marks: SmallVec<[Mark; 4]>,
+    /// So many guards are of every key. Each of the rest is of one.
+    shared: usize,
 }
 
-impl Batch {
-    pub fn mark<'k>(&self, keys: impl Iterator<Item = &'k KeyText>) -> Marked {
-        let of_source = self.source.guards();
-        let mut guards = Vec::with_capacity(1 + of_source.common.len() + keys.size_hint().0);
-        guards.push(Guard::namespace());
-        guards.extend_from_slice(&of_source.common);
-        let common = guards.len();
-        if let Some(by_key) = &of_source.by_key {
-            guards.extend(keys.map(|key| by_key.guard(key)));
+impl Marks {
+    pub fn new<'n>(
+        counters: &Counters,
+        guards: impl Iterator<Item = &'n [u8]>,
+        shared: usize,
+    ) -> Self {
+        Self { marks: guards.map(|name| counters.mark_named(name)).collect(), shared }
+    }
+
+    /// Of the key at `position`, unless one of its guards is pending or has no token.
+    pub fn versions(
+        &self,
+        position: usize,
+        token: impl Fn(usize) -> Option<Token>,
+    ) -> Option<Versions> {
+        let own = Some(self.shared + position).filter(|&own| own < self.marks.len());
+        let mut versions = Versions::new();
+        for at in (0..self.shared).chain(own) {
+            versions.push((Some(self.marks[at]).filter(|mark| !mark.is_pending())?, token(at)?));
         }
-        Marked { common, ..self.mark_guards(guards) }
-    }
-
-    pub fn mark_guards(&self, guards: Vec<Guard>) -> Marked {
-        let marks = guards.iter().map(|guard| self.engine.counters.mark(guard)).collect();
-        Marked { common: guards.len(), guards, marks }
+        Some(versions)
     }
 }
 
-impl Marked {
-    /// The stamp of the key at `position`, unless one of its guards is pending or has no token.
-    pub fn stamp(&self, position: usize, token: impl Fn(usize) -> Option<Token>) -> Option<Stamp> {
-        let own = Some(self.common + position).filter(|&own| own < self.guards.len());
-        let seen = |at: usize| {
-            let mark = Some(self.marks[at]).filter(|mark| !mark.is_pending())?;
-            Some(Seen { guard: self.guards[at].clone(), mark, token: token(at)? })
-        };
-        (0..self.common).chain(own).map(seen).collect()
+impl Request {
+    /// Marks guards that are listed as the source's [`of`](crate::guard::Guards::of) lists them.
+    pub fn mark<'n>(&self, guards: impl Iterator<Item = &'n [u8]>) -> Marks {
+        Marks::new(&self.engine.counters, guards, self.source.guards().shared().count())
+    }
+
+    pub fn stamp_of(&self, key: &KeyText, versions: &Versions) -> Stamp {
+        let guards = self.source.guards().of([key]).zip(versions);
+        guards.map(|(guard, &(mark, token))| StampedGuard { guard, mark, token }).collect()
     }
 }

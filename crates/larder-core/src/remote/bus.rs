@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
-use crate::counters::Counters;
-use crate::engine::Engine;
+use super::Remote;
 use crate::guard::Guard;
+use crate::local::Counters;
 use crate::store::Listener;
 
 const FORMAT: &str = "1";
@@ -27,20 +27,20 @@ fn apply(message: &[u8], counters: &Counters) {
 
 /// Listens to one session.
 pub(super) struct Subscriber {
-    pub engine: Weak<Engine>,
+    pub remote: Weak<Remote>,
     pub lost: Arc<AtomicBool>,
 }
 
 impl Listener for Subscriber {
     fn message(&self, message: &[u8]) {
-        if let Some(engine) = self.engine.upgrade() {
-            apply(message, &engine.counters);
+        if let Some(remote) = self.remote.upgrade() {
+            apply(message, &remote.counters);
         }
     }
 
     fn cut(&self, cause: &str) {
-        if let Some(engine) = self.engine.upgrade() {
-            engine.lose(&self.lost, cause);
+        if let Some(remote) = self.remote.upgrade() {
+            remote.open_breaker(&self.lost, cause);
         }
     }
 }

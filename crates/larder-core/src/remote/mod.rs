@@ -1,8 +1,12 @@
 //! The node's dealings with Redis: the breaker, the bus, trust and pending guards.
+//!
+//! The node has one session or none. Any doubt about a session ends it and opens the breaker, which
+//! only `recovery` closes, after it has invalidated whatever the node may have missed.
 
-pub(crate) mod bus;
+mod bus;
 mod pending;
 mod recovery;
+mod status;
 mod trust;
 
 use std::sync::atomic::AtomicBool;
@@ -11,14 +15,18 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use self::pending::Pending;
-pub(crate) use self::trust::{PROBERS, Trust};
-use crate::engine::Engine;
+pub use self::status::{Disabled, Status};
+pub(crate) use self::trust::PROBERS;
+use self::trust::Trust;
+use crate::clock::RealClock;
+use crate::config::EngineSettings;
 use crate::error::Result;
-use crate::gate::Closure;
 use crate::guard::Guard;
+use crate::local::Counters;
 use crate::store::{Connector, Fault, Store};
 
 /// Invalidates whatever the outbox holds. It runs before a node uses Redis again.
@@ -26,20 +34,26 @@ pub type Drain = Box<dyn Fn() -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
 pub(crate) struct Remote {
     connector: Box<dyn Connector>,
+    /// Only a node with a local tier needs the bus.
+    subscribes: bool,
+    counters: Counters,
+    status: Status,
+    clock: RealClock,
+    runtime: Handle,
     /// `None` while the breaker is open, so that no call pays a deadline.
-    session: RwLock<Option<Session>>,
+    session: RwLock<Option<Arc<Session>>>,
     /// Where the last session was.
     primary: Mutex<Option<String>>,
     /// Wakes the recovery task.
     trouble: Notify,
     /// Keeps a shutdown and the recovery task from each opening a session.
     catching_up: tokio::sync::Mutex<()>,
+    pub trust: Trust,
     pub pending: Pending,
     pub drain: OnceLock<Drain>,
 }
 
 /// One store, from its connection to its first fault.
-#[derive(Clone)]
 pub(crate) struct Session {
     pub store: Arc<dyn Store>,
     lost: Arc<AtomicBool>,
@@ -52,67 +66,79 @@ impl Session {
 }
 
 impl Remote {
-    pub fn new(connector: Box<dyn Connector>) -> Self {
-        Self {
+    /// It starts with the breaker open.
+    pub fn new(
+        connector: Box<dyn Connector>,
+        settings: &EngineSettings,
+        counters: Counters,
+        status: Status,
+        clock: RealClock,
+    ) -> Arc<Self> {
+        status.disable(Disabled::BreakerOpen);
+        Arc::new(Self {
             connector,
+            subscribes: settings.local_capacity > 0,
+            counters,
+            status,
+            clock,
+            runtime: Handle::current(),
             session: RwLock::new(None),
             primary: Mutex::default(),
             trouble: Notify::new(),
             catching_up: tokio::sync::Mutex::default(),
+            trust: Trust::new(settings.freshness.trust()),
             pending: Pending::default(),
             drain: OnceLock::new(),
-        }
+        })
     }
-}
 
-impl Engine {
-    pub(crate) fn session(&self) -> Option<Session> {
-        self.remote.as_ref()?.session.read().clone()
+    pub fn session(&self) -> Option<Arc<Session>> {
+        self.session.read().clone()
     }
 
     /// The answer of a store call, if it gave one. A lost session opens the breaker.
-    pub(crate) fn answer<T>(&self, session: &Session, result: Result<T, Fault>) -> Option<T> {
+    pub fn check<T>(&self, session: &Session, result: Result<T, Fault>) -> Option<T> {
         match &result {
             Ok(_) => {}
             Err(Fault::Refused(cause)) => tracing::debug!(%cause, "Redis refused a call"),
-            Err(Fault::Lost(cause) | Fault::Unusable(cause)) => self.lose(&session.lost, cause),
+            Err(Fault::Lost(cause) | Fault::Unusable(cause)) => {
+                self.open_breaker(&session.lost, cause);
+            }
         }
         result.ok()
     }
 
-    /// Like [`answer`](Self::answer), for the calls that the cache cannot do without.
-    fn vital_answer(&self, session: &Session, result: Result<(), Fault>) -> bool {
-        result.inspect_err(|fault| self.lose(&session.lost, &fault.to_string())).is_ok()
+    /// For the calls that the cache cannot do without: even a refusal opens the breaker.
+    fn require(&self, session: &Session, result: Result<(), Fault>) -> bool {
+        result.inspect_err(|fault| self.open_breaker(&session.lost, &fault.to_string())).is_ok()
     }
 
-    fn lose(&self, lost: &Arc<AtomicBool>, cause: &str) {
-        let Some(remote) = &self.remote else { return };
-        let mut current = remote.session.write();
+    /// Ends the session that has this flag. A late fault of an earlier one changes nothing.
+    fn open_breaker(&self, lost: &Arc<AtomicBool>, cause: &str) {
+        let mut current = self.session.write();
         lost.store(true, SeqCst);
         let Some(session) = current.take_if(|session| Arc::ptr_eq(&session.lost, lost)) else {
             return;
         };
-        self.gate.close(Closure::Breaker);
+        self.status.disable(Disabled::BreakerOpen);
         // Dropping a store may call its listener, which takes this lock.
         drop(current);
         drop(session);
         tracing::warn!(%cause, "lost Redis; reading from the database until it is back");
         self.trust.wake_readers();
-        remote.trouble.notify_one();
+        self.trouble.notify_one();
     }
 
     /// Deletes the guards and publishes their names. False if that was not acknowledged.
-    pub(crate) async fn deliver(&self, guards: &[Guard]) -> bool {
+    pub async fn deliver(&self, guards: &[Guard]) -> bool {
         let Some(session) = self.session() else { return false };
         let result = session.store.invalidate(guards.to_vec(), bus::message(guards)).await;
-        self.vital_answer(&session, result)
+        self.require(&session, result)
     }
 
     /// Keeps the guards pending until the recovery task has delivered them.
-    pub(crate) fn defer(&self, guards: &[Guard]) {
-        if let Some(remote) = &self.remote {
-            remote.pending.add(guards, &self.counters);
-            remote.trouble.notify_one();
-        }
+    pub fn defer(&self, guards: &[Guard]) {
+        self.pending.add(guards, &self.counters);
+        self.trouble.notify_one();
     }
 }

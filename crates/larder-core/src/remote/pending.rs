@@ -1,9 +1,14 @@
+//! The guards of deferred commits.
+//!
+//! Redis still holds their old tokens. So each keeps its counter pending, and reads that depend on it
+//! go to the database, until Redis has acknowledged a delete that was sent after it was added.
+
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use crate::counters::Counters;
 use crate::guard::Guard;
+use crate::local::Counters;
 
 /// Past this many, the namespace's guard stands in for the rest.
 const MOST_PENDING: usize = 10_000;

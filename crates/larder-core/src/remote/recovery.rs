@@ -7,9 +7,7 @@ use std::time::{Duration, Instant};
 use backon::{BackoffBuilder, ExponentialBuilder};
 
 use super::bus::Subscriber;
-use super::{Remote, Session};
-use crate::engine::Engine;
-use crate::gate::Closure;
+use super::{Disabled, Remote, Session};
 use crate::guard::Guard;
 use crate::store::Fault;
 
@@ -23,9 +21,8 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 /// Trouble sooner than this after a recovery continues the same backoff.
 const STEADY: Duration = Duration::from_secs(5);
 
-impl Engine {
-    pub(crate) async fn recover_whenever_needed(self: Arc<Self>) {
-        let Some(remote) = &self.remote else { return };
+impl Remote {
+    pub async fn recover_whenever_needed(self: Arc<Self>) {
         let mut delays = RETRIES.build();
         loop {
             while let Err(fault) = self.recover().await {
@@ -36,7 +33,7 @@ impl Engine {
                 tokio::time::sleep(delays.next().unwrap_or_default()).await;
             }
             let recovered = Instant::now();
-            remote.trouble.notified().await;
+            self.trouble.notified().await;
             if recovered.elapsed() > STEADY {
                 delays = RETRIES.build();
             } else {
@@ -45,54 +42,54 @@ impl Engine {
         }
     }
 
-    pub(crate) async fn recover(self: &Arc<Self>) -> Result<(), Fault> {
-        let Some(remote) = &self.remote else { return Ok(()) };
-        let session = self.catch_up(remote).await?;
-        if !self.gate.has(Closure::Breaker) {
+    pub async fn recover(self: &Arc<Self>) -> Result<(), Fault> {
+        let session = self.catch_up().await?;
+        if !self.status.has(Disabled::BreakerOpen) {
             return Ok(());
         }
-        if let Some(drain) = remote.drain.get() {
+        if let Some(drain) = self.drain.get() {
             drain()
                 .await
                 .map_err(|error| Fault::Refused(format!("the outbox is not drained: {error}")))?;
         }
-        // Under the lock, so that a loss cannot slip in between the check and the lift.
-        let _current = remote.session.read();
+        // Under the lock, so that a loss cannot slip in between the check and closing the breaker.
+        let _current = self.session.read();
         if session.is_lost() {
             return Err(Fault::Lost("the new connection was cut".into()));
         }
-        self.gate.lift(Closure::Breaker);
+        self.status.enable(Disabled::BreakerOpen);
         tracing::info!("caching on Redis");
         Ok(())
     }
 
     /// Connects if need be, and delivers the pending guards.
-    pub(crate) async fn catch_up(self: &Arc<Self>, remote: &Remote) -> Result<Session, Fault> {
-        let _alone = remote.catching_up.lock().await;
+    pub async fn catch_up(self: &Arc<Self>) -> Result<Arc<Session>, Fault> {
+        let _alone = self.catching_up.lock().await;
         let session = match self.session() {
             Some(session) => session,
-            None => self.connect(remote).await?,
+            None => self.connect().await?,
         };
-        if !self.deliver_pending(remote).await {
+        if !self.deliver_pending().await {
             return Err(Fault::Lost("pending guards could not be deleted".into()));
         }
         Ok(session)
     }
 
-    async fn connect(self: &Arc<Self>, remote: &Remote) -> Result<Session, Fault> {
+    async fn connect(self: &Arc<Self>) -> Result<Arc<Session>, Fault> {
         let lost = Arc::new(AtomicBool::new(false));
-        let subscriber = Subscriber { engine: Arc::downgrade(self), lost: lost.clone() };
-        let store = remote.connector.connect(Arc::new(subscriber), self.local.is_some()).await?;
-        // Reset-on-subscribe: whatever was published before now went unheard.
+        let subscriber = Subscriber { remote: Arc::downgrade(self), lost: lost.clone() };
+        let store = self.connector.connect(Arc::new(subscriber), self.subscribes).await?;
+        // Reset-on-subscribe: whatever was published before now went unheard, so a local entry
+        // that it invalidated would still match.
         self.counters.bump(&Guard::namespace());
         if let Some(primary) = store.primary()
-            && remote.primary.lock().replace(primary.into()).is_some_and(|last| last != primary)
+            && self.primary.lock().replace(primary.into()).is_some_and(|last| last != primary)
         {
             // The old primary may have acknowledged deletes after other nodes had moved on.
-            remote.pending.add(&[Guard::namespace()], &self.counters);
+            self.pending.add(&[Guard::namespace()], &self.counters);
         }
-        let session = Session { store, lost };
-        let mut current = remote.session.write();
+        let session = Arc::new(Session { store, lost });
+        let mut current = self.session.write();
         if session.is_lost() {
             drop(current);
             return Err(Fault::Lost("the new connection was cut".into()));
@@ -102,11 +99,11 @@ impl Engine {
     }
 
     /// False if Redis did not acknowledge them.
-    async fn deliver_pending(&self, remote: &Remote) -> bool {
-        let (guards, round) = remote.pending.list();
+    async fn deliver_pending(&self) -> bool {
+        let (guards, round) = self.pending.list();
         let delivered = guards.is_empty() || self.deliver(&guards).await;
         if delivered {
-            remote.pending.acknowledge(round, &self.counters);
+            self.pending.acknowledge(round, &self.counters);
         }
         delivered
     }

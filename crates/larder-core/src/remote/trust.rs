@@ -1,5 +1,8 @@
-//! When the local tier may be believed: a probe sent at `t` vouches for reads that begin before
-//! `t + trust`.
+//! When the local tier may be believed.
+//!
+//! A probe travels on the connection of the bus, so its answer proves that every message published
+//! before it was sent has been applied. One sent at `t` therefore vouches for reads that begin before
+//! `t + trust`. Readers that wait share a probe, but never one that has been sent already.
 
 use std::future::poll_fn;
 use std::mem;
@@ -13,10 +16,9 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::{Disabled, Remote};
 use crate::clock::{Moment, nanos};
-use crate::engine::Engine;
-use crate::gate::Closure;
-use crate::own_trip::OwnTrip;
+use crate::task::SpawnOnDrop;
 
 /// With one, a reader that just missed a probe would wait for two round trips.
 pub(crate) const PROBERS: usize = 2;
@@ -55,12 +57,7 @@ struct Probing<'a> {
 }
 
 impl Trust {
-    /// For a cache that is the only one.
-    pub fn forever() -> Self {
-        Self { until: AtomicI64::new(Moment::MAX), ..Self::by_probes(Duration::ZERO) }
-    }
-
-    pub fn by_probes(length: Duration) -> Self {
+    pub fn new(length: Duration) -> Self {
         Self {
             until: AtomicI64::new(Moment::MIN),
             length: nanos(length),
@@ -77,13 +74,13 @@ impl Trust {
 
     /// Renews trust that is half spent, so that a busy node never waits for a probe.
     #[inline]
-    pub fn keep_up(&self, now: Moment) {
+    pub fn renew_if_due(&self, now: Moment) {
         if now >= self.renew_at.load(Relaxed) && now >= self.renew_at.swap(Moment::MAX, Relaxed) {
             self.demand.prober.notify_one();
         }
     }
 
-    /// Call it after closing the gate.
+    /// Call it after disabling the cache.
     pub fn wake_readers(&self) {
         drop(self.probe_for_queue());
     }
@@ -97,19 +94,19 @@ impl Trust {
     }
 }
 
-impl Engine {
+impl Remote {
     /// Waits until trust covers the read. False if it will not.
-    pub(crate) async fn earn_trust(self: &Arc<Self>, began: Moment) -> bool {
+    pub async fn wait_for_trust(self: &Arc<Self>, began: Moment) -> bool {
         let trust = &self.trust;
         if trust.covers(began) {
             return true;
         }
         let mut place = None;
-        let mut turn = |context: &mut Context<'_>| self.take_turn(began, &mut place, context);
-        while let Some(_probing) = poll_fn(&mut turn).await {
+        let mut poll = |context: &mut Context<'_>| self.poll_queue(began, &mut place, context);
+        while let Some(_probing) = poll_fn(&mut poll).await {
             // That is quicker than a prober. Nobody shares it, so the reader may be dropped.
-            let engine = self.clone();
-            if !OwnTrip::new(&self.runtime, async move { engine.probe().await }).await {
+            let remote = self.clone();
+            if !SpawnOnDrop::new(&self.runtime, async move { remote.probe().await }).await {
                 return false;
             }
         }
@@ -117,9 +114,9 @@ impl Engine {
     }
 
     /// Waits in the queue, where `place` is the reader's round and position. Gives a reader that is
-    /// alone a probe to send by itself, and `None` once trust covers it or the gate has closed.
+    /// alone a probe to send by itself, and `None` once trust covers it or the cache is disabled.
     #[inline]
-    fn take_turn(
+    fn poll_queue(
         self: &Arc<Self>,
         began: Moment,
         place: &mut Option<(u64, usize)>,
@@ -130,8 +127,8 @@ impl Engine {
             return Poll::Ready(None);
         }
         let mut queue = trust.demand.queue.lock();
-        // Under the lock, so that whoever closes the gate later finds this reader.
-        if !self.gate.is_open() {
+        // Under the lock, so that whoever disables the cache later finds this reader.
+        if !self.status.is_enabled() {
             return Poll::Ready(None);
         }
         match *place {
@@ -151,16 +148,16 @@ impl Engine {
                 if at == 0 {
                     trust.demand.prober.notify_one();
                 } else if is_full {
-                    let engine = self.clone();
-                    self.runtime.spawn(async move { engine.probe_for_readers().await });
+                    let remote = self.clone();
+                    self.runtime.spawn(async move { remote.probe_for_readers().await });
                 }
             }
         }
         Poll::Pending
     }
 
-    pub(crate) async fn probe_on_demand(self: Arc<Self>) {
-        let _retire = RetireOnDrop(&self);
+    pub async fn probe_on_demand(self: Arc<Self>) {
+        let _disable = DisableOnDrop(&self);
         loop {
             self.trust.demand.prober.notified().await;
             // Lets the readers that are ready to run share this probe.
@@ -179,11 +176,11 @@ impl Engine {
 
     /// False if it proved nothing.
     async fn probe(&self) -> bool {
-        let (trust, sent) = (&self.trust, self.clock.real());
+        let (trust, sent) = (&self.trust, self.clock.now());
         let Some(session) = self.session() else { return false };
         let result = session.store.probe().await;
         // An answer that follows an unsubscription proves nothing.
-        if !self.vital_answer(&session, result) || session.is_lost() {
+        if !self.require(&session, result) || session.is_lost() {
             return false;
         }
         trust.until.fetch_max(sent + trust.length, SeqCst);
@@ -202,11 +199,11 @@ impl Drop for Probing<'_> {
 }
 
 /// Readers must not wait for a prober whose runtime has shut down.
-struct RetireOnDrop<'a>(&'a Engine);
+struct DisableOnDrop<'a>(&'a Remote);
 
-impl Drop for RetireOnDrop<'_> {
+impl Drop for DisableOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.gate.close(Closure::Retired);
+        self.0.status.disable(Disabled::Stopped);
         self.0.trust.wake_readers();
     }
 }

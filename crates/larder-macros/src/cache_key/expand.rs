@@ -1,3 +1,5 @@
+//! Turns a declaration into its struct and the description of its family.
+
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
@@ -47,7 +49,7 @@ pub(super) fn family(family: &Family) -> TokenStream {
                 template: #template,
                 arguments: &[#(::larder::__private::Argument { field: #fields, kind: #parts::KIND }),*],
                 #policy,
-                space: ::std::sync::OnceLock::new(),
+                keyspace: ::std::sync::OnceLock::new(),
             };
 
             #[automatically_derived]

@@ -1,3 +1,5 @@
+//! The syntax of `cache_key!`.
+
 use proc_macro2::{TokenStream, TokenTree};
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Ident, LitStr, Meta, Token, Type, Visibility, parenthesized, token};

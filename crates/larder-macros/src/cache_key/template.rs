@@ -1,3 +1,5 @@
+//! Reads the template of a key. Its text around the placeholders names guards.
+
 /// A template taken apart.
 #[derive(Debug, PartialEq)]
 pub(super) struct Template {

@@ -1,3 +1,5 @@
+//! Checks the declarations of `cache_key!`, each alone and against the others.
+
 use syn::ext::IdentExt;
 use syn::{Type, parse_quote};
 

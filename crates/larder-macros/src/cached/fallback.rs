@@ -1,3 +1,5 @@
+//! Stub impls for a derive that failed, so that its users see one error.
+
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{DeriveInput, parse_quote};

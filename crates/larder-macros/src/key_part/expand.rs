@@ -1,3 +1,5 @@
+//! `impl KeyPart`.
+
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::ext::IdentExt;

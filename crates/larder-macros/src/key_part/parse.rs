@@ -1,3 +1,5 @@
+//! Which types `derive(KeyPart)` takes.
+
 use syn::{Data, DeriveInput, Ident, Member, Meta, Type};
 
 use crate::errors::Errors;

@@ -17,7 +17,6 @@ use redis::cluster_routing::Slot;
 
 pub(crate) use self::seeds::Seeds;
 use self::seeds::{Address, node_at};
-use crate::bus::Bus;
 use crate::fault::Outcome;
 use crate::generation::Generation;
 use crate::link::Mode;
@@ -60,13 +59,10 @@ impl Cluster {
         Ok(Self { generation, template, owners: owners.into(), nodes: nodes.into() })
     }
 
-    /// Subscribes on the primary that owns the channel's slot.
-    pub async fn open_bus(&self) -> Outcome<Bus> {
+    /// The primary that owns the slot of the bus, and how to connect to it.
+    pub fn owner_of_bus(&self) -> Outcome<(Arc<Shard>, ConnectionInfo)> {
         let node = self.owner_of(Slot::for_key(self.generation.keys.channel()))?;
-        let server = node_at(&self.template, &node.address);
-        let bus = Bus::open(&server, &self.generation, Mode::Cluster).await?;
-        node.shard.check_is_reached_by(&bus.link)?;
-        Ok(bus)
+        Ok((node.shard, node_at(&self.template, &node.address)))
     }
 
     pub fn owner(&self, key: &[u8]) -> Outcome<Arc<Shard>> {

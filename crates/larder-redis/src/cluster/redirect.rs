@@ -21,7 +21,7 @@ const MAX_HOPS: u32 = 8;
 const PAUSE: Duration = Duration::from_millis(5);
 
 /// A command on its way.
-struct Errand {
+struct RoutedCommand {
     /// Its place among the caller's commands.
     at: usize,
     node: Node,
@@ -43,20 +43,21 @@ impl Cluster {
         mut since: Instant,
     ) -> Outcome<Vec<Reply>> {
         let slot_of = |at: usize| Slot::for_key(key_of(&commands[at]));
-        let to_owner = |at| Ok(Errand { at, node: self.owner_of(slot_of(at))?, asking: false });
-        let mut errands = (0..commands.len()).map(to_owner).collect::<Outcome<Vec<_>>>()?;
+        let to_owner =
+            |at| Ok(RoutedCommand { at, node: self.owner_of(slot_of(at))?, asking: false });
+        let mut routed = (0..commands.len()).map(to_owner).collect::<Outcome<Vec<_>>>()?;
         let mut replies: Vec<Option<Reply>> = commands.iter().map(|_| None).collect();
         for hop in 0..MAX_HOPS {
-            errands.sort_by_key(|errand| Arc::as_ptr(&errand.node.shard));
-            let groups = errands.chunk_by(|a, b| Arc::ptr_eq(&a.node.shard, &b.node.shard));
+            routed.sort_by_key(|command| Arc::as_ptr(&command.node.shard));
+            let groups = routed.chunk_by(|a, b| Arc::ptr_eq(&a.node.shard, &b.node.shard));
             let trips: Vec<_> =
                 groups.map(|group| self.send(lane, group, &commands, since)).collect();
             let values = try_join_all(trips).await?;
 
             let answered = Instant::now();
             let mut redirected = Vec::new();
-            for (Errand { at, node, asking }, value) in
-                errands.into_iter().zip(values.into_iter().flatten())
+            for (RoutedCommand { at, node, asking }, value) in
+                routed.into_iter().zip(values.into_iter().flatten())
             {
                 match redirect(&value, &node) {
                     None => {
@@ -68,10 +69,10 @@ impl Cluster {
                         // Taking the slot may have changed the node's incarnation.
                         node.shard.data.recheck(answered).await?;
                         self.owners.write().insert(slot_of(at), node.clone());
-                        redirected.push(Errand { at, node, asking: false });
+                        redirected.push(RoutedCommand { at, node, asking: false });
                     }
                     Some(Redirect::Ask(address)) => {
-                        redirected.push(Errand {
+                        redirected.push(RoutedCommand {
                             at,
                             node: self.node(&address).await?,
                             asking: true,
@@ -86,7 +87,7 @@ impl Cluster {
             if hop >= 2 {
                 sleep(PAUSE * hop).await;
             }
-            (errands, since) = (redirected, Instant::now());
+            (routed, since) = (redirected, Instant::now());
         }
         Err(Fault::Refused("the cluster keeps redirecting a command".into()))
     }
@@ -113,31 +114,32 @@ impl Cluster {
         }
     }
 
-    /// One round trip to the node of `errands`, with one value for each.
+    /// One round trip to the node of `routed`, with one value for each.
     async fn send(
         &self,
         lane: Lane,
-        errands: &[Errand],
+        routed: &[RoutedCommand],
         commands: &[Cmd],
         since: Instant,
     ) -> Outcome<Vec<Value>> {
-        let Some(first) = errands.first() else { return Ok(Vec::new()) };
-        let mut pipeline = Pipeline::with_capacity(errands.len() + 3);
-        for errand in errands {
-            if errand.asking {
+        let Some(first) = routed.first() else { return Ok(Vec::new()) };
+        let mut pipeline = Pipeline::with_capacity(routed.len() + 3);
+        for command in routed {
+            if command.asking {
                 pipeline.cmd("ASKING");
             }
-            pipeline.add_command(commands[errand.at].clone());
+            pipeline.add_command(commands[command.at].clone());
         }
-        let publishes =
-            |errand: &Errand| !errand.asking && arg(&commands[errand.at], 0) == b"SPUBLISH";
+        let publishes = |command: &RoutedCommand| {
+            !command.asking && arg(&commands[command.at], 0) == b"SPUBLISH"
+        };
         let probed = match lane {
             Lane::Read => Some(first),
-            Lane::Invalidate => errands.iter().find(|errand| publishes(errand)),
+            Lane::Invalidate => routed.iter().find(|command| publishes(command)),
             Lane::Write => None,
         };
-        if let Some(errand) = probed {
-            pipeline.add_command(self.generation.keys.probe_beside(key_of(&commands[errand.at])));
+        if let Some(command) = probed {
+            pipeline.add_command(self.generation.keys.probe_beside(key_of(&commands[command.at])));
         }
 
         let mut values = first.node.shard.send(lane, &mut pipeline, since).await?;
@@ -151,18 +153,18 @@ impl Cluster {
             }
         }
         let mut values = values.into_iter();
-        let value_of = |errand: &Errand| {
-            if errand.asking {
+        let value_of = |command: &RoutedCommand| {
+            if command.asking {
                 fault::accepted(&values.next().ok_or_else(fault::unexpected)?)?;
             }
             match (values.next().ok_or_else(fault::unexpected)?, &moving) {
                 // The target of a migration owns the slot before the source is told, and may have
                 // subscribers by then. The source takes messages all the same, so both get them.
-                (Value::Int(_), Some(redirect)) if publishes(errand) => Ok(redirect.clone()),
+                (Value::Int(_), Some(redirect)) if publishes(command) => Ok(redirect.clone()),
                 (value, _) => Ok(value),
             }
         };
-        errands.iter().map(value_of).collect()
+        routed.iter().map(value_of).collect()
     }
 }
 

@@ -1,9 +1,11 @@
+//! The calls into sqlx, which read the same for every database.
+
 use async_trait::async_trait;
 use larder_core::Result;
 use sqlx::Database;
 use sqlx::error::BoxDynError;
 
-use crate::sql::Sql;
+use super::Sql;
 
 /// Calls into sqlx whose bounds generic code would otherwise have to repeat.
 #[async_trait]

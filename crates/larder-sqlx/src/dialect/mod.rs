@@ -1,12 +1,21 @@
-//! Everything that differs between databases.
+//! Everything that differs between databases: SQL text, catalogue queries and error codes.
+//!
+//! Code above this module is generic over [`Dialect`] and names no database. Every name in SQL is
+//! quoted and every value is bound.
 
+mod connection;
 mod driver;
+mod errors;
+mod image;
 #[cfg(feature = "mysql")]
-mod mysql;
+pub(crate) mod mysql;
+pub(crate) mod outbox;
 #[cfg(feature = "postgres")]
-mod postgres;
+pub(crate) mod postgres;
+mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod triggers;
 
 use async_trait::async_trait;
 use larder_core::Result;
@@ -14,12 +23,16 @@ use larder_core::codec::Raw;
 use sqlx::error::{BoxDynError, DatabaseError};
 use sqlx::{Database, Pool};
 
+pub(crate) use self::connection::{OpenTransaction, Pooled, outside_pool};
 use self::driver::driver;
 pub use self::driver::{Driver, Executed};
-use crate::outbox::Record;
-use crate::schema::{Catalog, CatalogColumn, Table, TableName};
-use crate::sql::Sql;
-use crate::tx::Isolation;
+use self::errors::is_of_bad_data_class;
+pub(crate) use self::errors::without_values;
+pub use self::image::{Change, Image, Watched};
+use self::outbox::OutboxEnd;
+pub use self::sql::{Binder, Sql};
+pub use self::triggers::{Saved, TriggerStatus, Triggers};
+use crate::catalog::{Catalog, CatalogColumn, TableName};
 
 /// A database that Larder supports: `sqlx::Postgres`, `sqlx::MySql` or `sqlx::Sqlite`.
 ///
@@ -28,36 +41,22 @@ use crate::tx::Isolation;
     message = "Larder has no dialect for `{Self}`",
     note = "turn on the larder feature `postgres`, `mysql` or `sqlite`; `sqlx::Any` is not supported"
 )]
-pub trait Dialect: Database + Syntax {}
+pub trait Dialect: Database + Syntax + Triggers {}
+
+/// An isolation level. SQLite is serializable at each of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Each statement sees what had been committed when it began.
+    ReadCommitted,
+    /// Every statement sees one snapshot.
+    RepeatableRead,
+    /// As if transactions ran one at a time.
+    Serializable,
+}
 
 /// Bytes that differ exactly if the database would receive another value.
 pub type Sent = Result<Vec<u8>, BoxDynError>;
-
-/// Where the outbox's ids have got to, and which lower ones may still appear.
-#[derive(Debug)]
-pub struct OutboxEnd {
-    /// Above every id that had been given out.
-    pub id: i64,
-    pub uncommitted: Uncommitted,
-}
-
-/// What a database tells about outbox rows that have not been committed.
-#[derive(Debug)]
-pub enum Uncommitted {
-    /// The transactions that may have some. An empty name stands for any of them.
-    Writers(Vec<String>),
-    /// The lowest id of any row, committed or not.
-    From(Option<i64>),
-}
-
-/// What a transaction leaves in the outbox.
-#[derive(Debug, Default)]
-pub struct Saved {
-    /// Its rows, to remove once they are invalidated.
-    pub ids: Vec<i64>,
-    /// What triggers wrote among them.
-    pub captured: Vec<Record>,
-}
 
 /// The SQL of one database.
 #[async_trait]
@@ -77,9 +76,6 @@ pub trait Syntax: Driver {
     /// Whether sqlx loses its place in the protocol when a statement is dropped midway.
     const DROP_BREAKS_CONNECTION: bool = false;
 
-    /// The schema of the outbox, if a trigger cannot write to any but its own.
-    const CAPTURES_ONLY_IN: Option<&'static str> = None;
-
     /// Ends a SELECT whose rows are about to be written.
     const FOR_UPDATE: &'static str;
 
@@ -91,9 +87,6 @@ pub trait Syntax: Driver {
 
     /// Whether an UPDATE can join the row as it was under its lock, and return from that.
     const RETURNS_OLD_ROW: bool = false;
-
-    /// Whether a statement can also insert a row elsewhere, in a WITH whose placeholders come later.
-    const INSERTS_IN_WITH: bool = false;
 
     /// Whether the rows that a foreign key changes fire their triggers.
     const CASCADES_FIRE_TRIGGERS: bool = true;
@@ -154,7 +147,7 @@ pub trait Syntax: Driver {
 
     /// Deletes these rows of the outbox, and waits for no other.
     fn delete_by_id(outbox: &str, ids: &[i64]) -> Result<Sql<Self>> {
-        crate::outbox::with_ids(format!("DELETE FROM {outbox}"), ids)
+        outbox::with_ids(format!("DELETE FROM {outbox}"), ids)
     }
 
     /// Binds an [`inserted_id`](Executed::inserted_id).
@@ -179,36 +172,6 @@ pub trait Syntax: Driver {
         catalog: &Catalog,
     ) -> Result<Vec<String>>;
 
-    /// Creates or replaces the triggers that capture the table.
-    fn capture(table: &Table, outbox: &str) -> String;
-
-    /// Whether this error from creating a trigger says that another table has one of its name.
-    fn is_trigger_taken(_error: &sqlx::Error) -> bool {
-        false
-    }
-
-    /// Text that [`Catalog::capture_source`] holds if no write escapes the triggers.
-    fn capture_signs(catalog: &Catalog) -> Vec<String>;
-
-    /// More text that the triggers hold if they report every row that a write pushes out.
-    fn reports_replaced_rows(_catalog: &Catalog) -> Option<String> {
-        None
-    }
-
-    /// Whether the triggers' text holds `member`, the part of an image that reports this column.
-    fn captures(catalog: &Catalog, _column: &str, member: &str) -> bool {
-        catalog.capture_has(member)
-    }
-
-    /// Removes and returns what triggers wrote to the outbox in this transaction, unless
-    /// [`save_to_outbox`](Self::save_to_outbox) reports that.
-    async fn take_captured(
-        _connection: &mut Self::Connection,
-        _outbox: &str,
-    ) -> Result<Vec<Record>> {
-        Ok(Vec::new())
-    }
-
     /// Uses up an id of the outbox, to learn where they have got to. Rows up to `after` are known to
     /// be gone. `None` for a database in which removed rows slow no scan.
     async fn outbox_end(
@@ -224,14 +187,6 @@ pub trait Syntax: Driver {
         Ok(false)
     }
 
-    /// The last step before COMMIT. Writes `guards` to the outbox, and fails with
-    /// `ErrorKind::Aborted` if COMMIT would report success for a transaction that has ended.
-    async fn save_to_outbox(
-        connection: &mut Self::Connection,
-        outbox: Option<&str>,
-        guards: Option<&str>,
-    ) -> Result<Saved>;
-
     /// Whether this error from COMMIT proves that nothing was committed.
     fn refused_commit(error: &sqlx::Error) -> bool;
 
@@ -241,9 +196,13 @@ pub trait Syntax: Driver {
     }
 }
 
-fn is_of_bad_data_class(error: &dyn DatabaseError) -> bool {
-    // SQLSTATEs of truncation, a trigger (09, 27, 45 and P0), a bad value, a constraint, a view's
-    // check and a value too large to index.
-    let classes = ["01", "09", "27", "45", "P0", "22", "23", "44", "54"];
-    error.code().is_some_and(|code| classes.iter().any(|class| code.starts_with(class)))
+impl TableName {
+    pub fn quoted<DB: Syntax>(&self) -> String {
+        self.schema
+            .iter()
+            .chain([&self.name])
+            .map(|name| DB::quote(name))
+            .collect::<Vec<_>>()
+            .join(".")
+    }
 }

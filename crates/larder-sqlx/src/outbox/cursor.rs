@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::dialect::{OutboxEnd, Uncommitted};
+use crate::dialect::outbox::{OutboxEnd, Uncommitted};
 
 /// What a scan may take besides its round trips: some hundred thousand removed rows.
 const SLOW_SCAN: Duration = Duration::from_millis(50);

@@ -4,18 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use larder_core::guard::Guard;
-use larder_core::{Closure, Engine, ErrorKind, Result};
+use larder_core::{Disabled, Engine, ErrorKind, Result};
 use parking_lot::Mutex;
 use sqlx::Pool;
 use tokio::time::{Instant, MissedTickBehavior};
 
+use super::Tables;
 use super::cursor::Cursor;
 use super::scan::PAGE;
 use super::tracker::{Rows, Tracker};
-use super::{IDS_PER_STATEMENT, RECORD_COLUMNS, Record, Tables, insert_guards, with_ids};
-use crate::changes::Changes;
-use crate::connection::outside_pool;
 use crate::dialect::Dialect;
+use crate::dialect::outbox::{IDS_PER_STATEMENT, RECORD_COLUMNS, Record, insert_guards, with_ids};
+use crate::dialect::outside_pool;
+use crate::schema::Changes;
 use crate::schema::Schema;
 
 /// How often finished rows are removed.
@@ -32,7 +33,7 @@ const SLOW: Duration = Duration::from_millis(100);
 const POLLS_PER_OWNER_CHECK: u64 = 5;
 
 /// A connection that takes longer is given up, in case the network has swallowed it.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Relay<DB: Dialect> {
     pub tables: Tables,
@@ -71,10 +72,9 @@ impl<DB: Dialect> Relay<DB> {
             Box::pin(async move { relay.ok_or(sqlx::Error::PoolClosed)?.run(Job::Drain).await })
         }));
         // If Redis is out of reach, recovery drains before the cache is used.
-        relay
-            .run(Job::Drain)
-            .await
-            .or_else(|error| if relay.engine.gate().is_open() { Err(error) } else { Ok(()) })?;
+        relay.run(Job::Drain).await.or_else(|error| {
+            if relay.engine.status().is_enabled() { Err(error) } else { Ok(()) }
+        })?;
         relay.engine.spawn_service(relay.clone().follow());
         Ok(relay)
     }
@@ -99,7 +99,7 @@ impl<DB: Dialect> Relay<DB> {
         let (mut failing, mut may_remove, mut has_warned_of_removal) = (false, true, false);
         let (mut polls, mut last_poll) = (0_u64, Instant::now());
         while self.pool.close_event().do_until(ticks.tick()).await.is_ok()
-            && !self.engine.gate().has(Closure::Retired)
+            && !self.engine.status().has(Disabled::Stopped)
         {
             // At the nearest tick by the clock: slow removals would stretch a count of ticks.
             if last_poll.elapsed() >= POLL - TICK / 2 {
@@ -130,7 +130,7 @@ impl<DB: Dialect> Relay<DB> {
                 }
             }
         }
-        self.engine.gate().close(Closure::Retired);
+        self.engine.status().disable(Disabled::Stopped);
         *self.connection.lock().await = None;
     }
 
@@ -155,9 +155,9 @@ impl<DB: Dialect> Relay<DB> {
             Ok(())
         };
         let late = |_| {
-            ErrorKind::Overloaded.error(format!("the outbox did not answer within {PATIENCE:?}"))
+            ErrorKind::Overloaded.error(format!("the outbox did not answer within {TIMEOUT:?}"))
         };
-        tokio::time::timeout(PATIENCE, attempt).await.map_err(late)?
+        tokio::time::timeout(TIMEOUT, attempt).await.map_err(late)?
     }
 
     pub(super) async fn connect(&self) -> Result<DB::Connection> {
@@ -212,7 +212,7 @@ impl<DB: Dialect> Relay<DB> {
         self.cursor.lock().note_round_trip(asked.elapsed());
         if owner != self.owner {
             tracing::error!(%owner, "another cache has taken this database over; this node no longer caches");
-            self.engine.gate().close(Closure::Retired);
+            self.engine.status().disable(Disabled::Stopped);
         }
         Ok(owner == self.owner)
     }

@@ -2,9 +2,10 @@
 
 use larder_core::Result;
 
-use super::{IDS_PER_STATEMENT, Relay};
+use super::Relay;
 use crate::dialect::Dialect;
-use crate::sql::Sql;
+use crate::dialect::Sql;
+use crate::dialect::outbox::IDS_PER_STATEMENT;
 
 /// How much of a collapsed backlog one tick removes, so that writers get their turns.
 const SLICE: i64 = 20_000;

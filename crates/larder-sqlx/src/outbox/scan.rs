@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::Relay;
 use crate::dialect::Dialect;
-use crate::sql::Sql;
+use crate::dialect::Sql;
 
 /// A backlog that fills a page collapses into the namespace's guard.
 pub(super) const PAGE: usize = 10_000;

@@ -3,9 +3,11 @@
 use larder_core::{Engine, ErrorKind, Result};
 use sqlx::{Connection, Pool};
 
+use crate::catalog::TableName;
 use crate::dialect::Dialect;
-use crate::schema::TableName;
-use crate::sql::Sql;
+use crate::dialect::Sql;
+use crate::dialect::outbox::insert_guards;
+use larder_core::guard::Guard;
 
 const IN_PROCESS: &str = "in-process:";
 
@@ -84,8 +86,8 @@ impl Tables {
             let mut claim = connection.begin().await?;
             DB::execute(&mut claim, update).await?;
             // Whatever this cache holds from an earlier time has missed the writes since.
-            let everything = larder_core::guard::Guard::namespace();
-            DB::execute(&mut claim, super::insert_guards(&self.outbox, everything.name())?).await?;
+            let everything = Guard::namespace();
+            DB::execute(&mut claim, insert_guards(&self.outbox, everything.name())?).await?;
             claim.commit().await?;
             owner = self.owner::<DB>(connection).await?;
         }

@@ -1,15 +1,18 @@
-//! Cached reads by index.
+//! Cached reads by index, in two steps: the ids under a value, then their rows.
+//!
+//! Each step is fresh by itself, but a commit may come between them. So every row is checked to still
+//! hold the value that it was listed under.
 
 use std::sync::Arc;
 
-use larder_core::model::{Member, index_digest, index_space};
-use larder_core::read::{Mode, Partial, Read};
+use larder_core::model::{Member, index_digest, index_keyspace, index_rows_keyspace};
+use larder_core::read::{Mode, Read};
 use larder_core::{AsKey, KeyText, Result};
 
-use super::sources::IndexSource;
+use super::sources::{IndexRowsSource, IndexSource};
 use super::{Repo, downcast};
+use super::{Stored, StoredLookup};
 use crate::dialect::Dialect;
-use crate::stored::{Stored, StoredLookup};
 
 impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     #[doc(hidden)]
@@ -35,7 +38,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         &self,
         keys: Vec<L::Key>,
     ) -> Result<Vec<Vec<Arc<M>>>> {
-        let read = self.db.read();
+        let read = self.client.read();
         let index = &M::model().indexes[L::INDEX];
         let mut found: Vec<Option<Vec<Arc<M>>>> = vec![None; keys.len()];
         if read.mode() != Mode::Bypass {
@@ -62,19 +65,12 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         read: &Read<'_>,
         keys: &[L::Key],
     ) -> Result<Vec<Arc<Vec<Member<M>>>>> {
-        if self.db.audit_is_due() {
+        if self.client.audit_is_due() {
             self.audit_index::<L>(fastrand::choice(keys));
         }
-        let mut texts = Vec::from_iter(keys.iter().map(KeyText::of));
-        let mut lists =
-            read.local_hits(index_space::<M>(&M::model().indexes[L::INDEX]), &texts).await;
-        if lists.len() < keys.len() {
-            let (keys, texts) = (keys[lists.len()..].to_vec(), texts.split_off(lists.len()));
-            let rest = Box::pin(async {
-                read.many(Arc::new(self.index_source::<L>(keys).await?), Partial::new(texts)).await
-            });
-            lists.extend(rest.await?);
-        }
+        let texts = Vec::from_iter(keys.iter().map(KeyText::of));
+        let keyspace = index_keyspace::<M>(&M::model().indexes[L::INDEX]);
+        let lists = read.get(keyspace, &texts, || self.index_source::<L>(keys.to_vec())).await?;
         Ok(lists.into_iter().map(|list| downcast(list).unwrap_or_default()).collect())
     }
 
@@ -88,9 +84,11 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     ) -> Result<()> {
         let open = found.iter_mut().zip(keys).filter(|(found, _)| found.is_none());
         let (open, keys): (Vec<_>, Vec<L::Key>) = open.unzip();
-        let texts = Partial::new(keys.iter().map(KeyText::of));
-        let source = self.index_source::<L>(keys).await?.with_rows();
-        for (found, rows) in open.into_iter().zip(read.many(Arc::new(source), texts).await?) {
+        let texts = Vec::from_iter(keys.iter().map(KeyText::of));
+        let keyspace = index_rows_keyspace::<M>(&M::model().indexes[L::INDEX]);
+        let source =
+            || async { Ok(IndexRowsSource(self.index_source::<L>(keys).await?, keyspace.clone())) };
+        for (found, rows) in open.into_iter().zip(read.get(&keyspace, &texts, source).await?) {
             *found = downcast::<Vec<Arc<M>>>(rows).map(Arc::unwrap_or_clone);
         }
         Ok(())

@@ -6,15 +6,15 @@ use larder_core::read::Source;
 use larder_core::{AsKey, Explanation, KeyText, Result};
 
 use super::Repo;
+use super::{Stored, StoredLookup};
 use crate::dialect::Dialect;
-use crate::stored::{Stored, StoredLookup};
 
 impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     /// What is cached for a row, where, and whether it counts. It loads and changes nothing.
     pub async fn explain(&self, id: impl AsKey<M::Id>) -> Result<Explanation> {
         let id = id.into_key();
         let text = KeyText::of(&id);
-        self.db.read().explain(Arc::new(self.row_source(vec![id]).await?), &text).await
+        self.client.read().explain(Arc::new(self.row_source(vec![id]).await?), &text).await
     }
 
     /// Like [`explain`](Self::explain), for the ids under a value of an index.
@@ -24,7 +24,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     ) -> Result<Explanation> {
         let key = lookup.into_key();
         let text = KeyText::of(&key);
-        self.db.read().explain(Arc::new(self.index_source::<L>(vec![key]).await?), &text).await
+        self.client.read().explain(Arc::new(self.index_source::<L>(vec![key]).await?), &text).await
     }
 
     pub(super) async fn get_audited(&self, id: M::Id) -> Result<Option<Arc<M>>> {
@@ -35,7 +35,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     pub(super) fn audit_row(&self, id: Option<&M::Id>) {
         let Some(id) = id.cloned() else { return };
         let repo = self.clone();
-        self.db.audit::<M>(
+        self.client.audit::<M>(
             M::model().name,
             KeyText::of(&id),
             Box::pin(
@@ -47,7 +47,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     pub(super) fn audit_index<L: StoredLookup<DB, Model = M>>(&self, key: Option<&L::Key>) {
         let Some(key) = key.cloned() else { return };
         let repo = self.clone();
-        self.db.audit::<M>(
+        self.client.audit::<M>(
             M::model().indexes[L::INDEX].name,
             KeyText::of(&key),
             Box::pin(async move {

@@ -1,61 +1,57 @@
-//! A model's repository, and its cached reads by id.
+//! A model's repository, and its cached reads. Its writes are in `tx`.
+//!
+//! Each kind of read is a `Source` for the one read path: it names a keyspace, the guards of its
+//! entries, and the SQL that loads them.
 
-mod convoy;
+mod batch;
 mod find;
 mod inspect;
 mod select;
 mod sources;
-mod write;
+mod stored;
 
-use std::fmt;
 use std::marker::PhantomData;
-use std::slice;
 use std::sync::Arc;
+use std::{fmt, slice};
 
-use async_trait::async_trait;
 use larder_core::codec::Value;
-use larder_core::model::row_space;
-use larder_core::read::{Partial, Read, Skimmer, Values};
-use larder_core::{AsKey, CachedRepository, KeyText, Result};
+use larder_core::model::row_keyspace;
+use larder_core::read::Read;
+use larder_core::{AsKey, KeyText, Result};
 
-pub(crate) use self::convoy::Forming;
 pub(crate) use self::select::{Keys, select};
 use self::sources::{RowSource, Table};
-use crate::db::{Db, Shared};
+pub(crate) use self::stored::is_same;
+pub use self::stored::{Bind, Stored, StoredLookup};
 use crate::dialect::Dialect;
-use crate::stored::Stored;
+use crate::node::Client;
 
-/// The repository of any model. [`Db::repo`] returns a type that adds the model's finders and
+/// The repository of any model. [`Db::repo`](crate::Db::repo) returns a type that adds the model's finders and
 /// dereferences to this.
 ///
-/// Each write is a transaction of its own. To make several, use [`Db::begin`].
+/// Each write is a transaction of its own. To make several, use [`Db::begin`](crate::Db::begin).
 pub struct Repo<M, DB: Dialect> {
-    pub(crate) db: Db<DB>,
+    pub(crate) client: Client<DB>,
     model: PhantomData<fn() -> M>,
 }
 
 impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
-    pub(crate) fn new(db: Db<DB>) -> Self {
-        Self { db, model: PhantomData }
+    pub(crate) fn new(client: Client<DB>) -> Self {
+        Self { client, model: PhantomData }
     }
 
     /// The row with this id.
     #[inline]
     pub async fn get(&self, id: impl AsKey<M::Id>) -> Result<Option<Arc<M>>> {
-        if self.db.audit_is_due() {
+        if self.client.audit_is_due() {
             return Box::pin(self.get_audited(id.into_key())).await;
         }
-        let read = self.db.read();
+        let read = self.client.read();
         let text = KeyText::spelled(|out| id.spell_key(out));
-        let row = match read.local_hit(row_space::<M>(), &text).await {
-            Some(row) => row,
-            None => Box::pin(self.shared_rows(&read, [id.into_key()], slice::from_ref(&text)))
-                .await?
-                .pop()
-                .flatten(),
-        };
+        let source = || self.row_source(vec![id.into_key()]);
+        let row = read.get(row_keyspace::<M>(), slice::from_ref(&text), source).await?.pop();
         read.done();
-        Ok(downcast(row))
+        Ok(downcast(row.flatten()))
     }
 
     /// One answer for each id, in the same order. The misses are loaded together.
@@ -65,57 +61,25 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     ) -> impl Future<Output = Result<Vec<Option<Arc<M>>>>> + Send {
         let ids: Vec<M::Id> = ids.into_iter().map(AsKey::into_key).collect();
         async move {
-            let read = self.db.read();
+            let read = self.client.read();
             let rows = self.rows(&read, ids).await?;
             read.done();
             Ok(rows)
         }
     }
 
-    async fn table(&self) -> Result<Table<DB>> {
-        let Shared { pool, schema, .. } = &*self.db.shared;
-        let plan = schema.plan(pool, M::model()).await?;
-        Ok(Table { pool: pool.clone(), schema: schema.clone(), plan })
-    }
-
-    async fn rows(&self, read: &Read<'_>, mut ids: Vec<M::Id>) -> Result<Vec<Option<Arc<M>>>> {
-        if self.db.audit_is_due() {
+    async fn rows(&self, read: &Read<'_>, ids: Vec<M::Id>) -> Result<Vec<Option<Arc<M>>>> {
+        if self.client.audit_is_due() {
             self.audit_row(fastrand::choice(&ids));
         }
         let texts = Vec::from_iter(ids.iter().map(KeyText::of));
-        let mut rows = read.local_hits(row_space::<M>(), &texts).await;
-        if rows.len() < ids.len() {
-            let (ids, texts) = (ids.split_off(rows.len()), &texts[rows.len()..]);
-            rows.extend(Box::pin(self.shared_rows(read, ids, texts)).await?);
-        }
+        let rows = read.get(row_keyspace::<M>(), &texts, || self.row_source(ids)).await?;
         Ok(rows.into_iter().map(downcast).collect())
     }
 
-    /// The rows that the local tier's fast path did not answer.
-    async fn shared_rows(
-        &self,
-        read: &Read<'_>,
-        ids: impl Into<Vec<M::Id>>,
-        texts: &[KeyText],
-    ) -> Result<Values> {
-        let mut partial = match read.may_skim().then(|| self.skimmer()).flatten() {
-            Some(skimmer) => read.skim(skimmer, texts).await,
-            None => Partial::new(texts.iter().cloned()),
-        };
-        if let Some(values) = partial.take_if_whole() {
-            return Ok(values);
-        }
-        let source = Box::pin(self.row_source(ids.into())).await?;
-        Box::pin(read.many(Arc::new(source), partial)).await
-    }
-
-    /// `None` until the table has been described.
-    fn skimmer(&self) -> Option<Skimmer> {
-        let Shared { schema, engine, .. } = &*self.db.shared;
-        schema.with_known_plan(M::model(), |plan| {
-            let new = || Skimmer::new(engine, row_space::<M>(), plan.by_id.guards.clone());
-            Some(plan.skimmer.get_or_init(new).clone())
-        })
+    async fn table(&self) -> Result<Table<DB>> {
+        let node = self.client.node.clone();
+        Ok(Table { plan: node.schema.plan(&node.pool, M::model()).await?, node })
     }
 
     async fn row_source(&self, ids: Vec<M::Id>) -> Result<RowSource<M, DB>> {
@@ -123,42 +87,15 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     }
 }
 
-/// A space holds one type, so this fails only for "not found".
+/// A keyspace holds one type, so this fails only for "not found".
 #[inline]
 pub(crate) fn downcast<T: Send + Sync + 'static>(value: Option<Value>) -> Option<Arc<T>> {
     value?.downcast().ok()
 }
 
-#[async_trait]
-impl<M: Stored<DB>, DB: Dialect> CachedRepository<M> for Repo<M, DB> {
-    async fn get(&self, id: M::Id) -> Result<Option<Arc<M>>> {
-        Self::get(self, &id).await
-    }
-
-    async fn get_many(&self, ids: Vec<M::Id>) -> Result<Vec<Option<Arc<M>>>> {
-        Self::get_many(self, &ids).await
-    }
-
-    async fn insert(&self, row: &M) -> Result<M> {
-        Self::insert(self, row).await
-    }
-
-    async fn update(&self, row: &M) -> Result<M> {
-        Self::update(self, row).await
-    }
-
-    async fn delete(&self, id: M::Id) -> Result<bool> {
-        Self::delete(self, &id).await
-    }
-
-    async fn invalidate(&self, id: M::Id) -> Result<()> {
-        Self::invalidate(self, &id).await.map(drop)
-    }
-}
-
 impl<M, DB: Dialect> Clone for Repo<M, DB> {
     fn clone(&self) -> Self {
-        Self { db: self.db.clone(), model: PhantomData }
+        Self { client: self.client.clone(), model: PhantomData }
     }
 }
 
@@ -166,7 +103,7 @@ impl<M, DB: Dialect> fmt::Debug for Repo<M, DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Repo")
             .field("model", &std::any::type_name::<M>())
-            .field("db", &self.db)
+            .field("db", &self.client)
             .finish()
     }
 }

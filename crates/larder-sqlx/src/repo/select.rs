@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use larder_core::codec::{Fetched, Raw, encode_row};
-use larder_core::model::key_of;
+use larder_core::codec::{LoadedValue, Raw};
+use larder_core::model::{encode_row, key_of};
 use larder_core::{ErrorKind, Key, KeyText, Result};
 use sqlx::error::BoxDynError;
 use sqlx::{Column, Row};
 
+use super::Stored;
 use crate::dialect::Dialect;
+use crate::dialect::Sql;
 use crate::schema::{Access, Plan};
-use crate::sql::Sql;
-use crate::stored::Stored;
 
 /// Keys in one query. Each stays under every database's limits on arguments, on the depth of an
 /// expression and on columns.
@@ -84,14 +84,14 @@ pub(crate) struct Selected<M, DB: Dialect> {
 }
 
 impl<M: Stored<DB>, DB: Dialect> Selected<M, DB> {
-    fn into_fetched(self) -> Fetched {
+    fn into_loaded(self) -> LoadedValue {
         let Self { model, raw: row } = self;
         let raw = move |column: usize| {
             let name = M::model().columns[column].name;
             let position = row.columns().iter().position(|column| column.name() == name);
             position.map_or(Raw::Unknown, |position| DB::raw(&row, position))
         };
-        Fetched::new(model, |model| encode_row(model, raw, |it, at| it.encode_column(at).ok()))
+        LoadedValue::new(model, |model| encode_row(model, raw, |it, at| it.encode_column(at).ok()))
     }
 }
 
@@ -146,10 +146,10 @@ pub(super) async fn rows_by_id<M: Stored<DB>, DB: Dialect>(
     connection: &mut DB::Connection,
     plan: &Plan,
     ids: &[&M::Id],
-) -> Result<Vec<Option<Fetched>>> {
+) -> Result<Vec<Option<LoadedValue>>> {
     let keys = Keys::new(ids.iter().copied(), M::bind_id);
     let found = select::<M, DB>(connection, plan, &plan.by_id, &keys).await?;
-    Ok(found.into_iter().map(|mut rows| rows.pop().map(Selected::into_fetched)).collect())
+    Ok(found.into_iter().map(|mut rows| rows.pop().map(Selected::into_loaded)).collect())
 }
 
 fn statement<DB: Dialect>(

@@ -1,28 +1,32 @@
-//! How the engine loads rows and index entries: on a pooled connection, outside any transaction.
+//! How the read path loads rows and index entries.
+//!
+//! Loads run on a pooled connection and never in a transaction, whose snapshot could be older than
+//! the stamp and whose writes may yet be rolled back.
 
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use larder_core::codec::{Fetched, encode_members};
+use larder_core::codec::LoadedValue;
 use larder_core::guard::Guards;
-use larder_core::model::{Index, Member, index_digest, index_rows_space, index_space, row_space};
-use larder_core::read::{Scope, Source};
-use larder_core::{Cached, Result, Space};
-use sqlx::Pool;
+use larder_core::model::{
+    Index, Member, encode_members, index_digest, index_keyspace, row_keyspace,
+};
+use larder_core::read::{LoadContext, Source};
+use larder_core::{Cached, Keyspace, Result};
 
-use super::convoy;
+use super::batch;
 use super::select::{Keys, rows_by_id, select};
-use crate::connection::Pooled;
+use super::{Stored, StoredLookup};
 use crate::dialect::Dialect;
-use crate::schema::{Plan, Schema};
-use crate::stored::{Stored, StoredLookup};
+use crate::dialect::Pooled;
+use crate::node::Node;
+use crate::schema::Plan;
 
-type Loading<'a> = BoxFuture<'a, Result<Vec<Option<Fetched>>>>;
+type Loading<'a> = BoxFuture<'a, Result<Vec<Option<LoadedValue>>>>;
 
 /// Where the rows of a model come from.
 pub(super) struct Table<DB: Dialect> {
-    pub pool: Pool<DB>,
-    pub schema: Arc<Schema>,
+    pub node: Arc<Node<DB>>,
     pub plan: Arc<Plan>,
 }
 
@@ -32,10 +36,10 @@ pub(super) struct RowSource<M: Cached, DB: Dialect> {
 }
 
 impl<M: Stored<DB>, DB: Dialect> RowSource<M, DB> {
-    async fn select(&self, ids: &[&M::Id]) -> Result<Vec<Option<Fetched>>> {
-        let Table { pool, schema, plan } = &self.table;
-        let mut connection = Pooled::acquire(pool).await?;
-        let rows = match schema.current::<DB>(&mut connection, plan.clone()).await {
+    async fn select(&self, ids: &[&M::Id]) -> Result<Vec<Option<LoadedValue>>> {
+        let Table { node, plan } = &self.table;
+        let mut connection = Pooled::acquire(&node.pool).await?;
+        let rows = match node.schema.current::<DB>(&mut connection, plan.clone()).await {
             Ok(plan) => rows_by_id::<M, DB>(&mut connection, &plan, ids).await,
             Err(error) => Err(error),
         };
@@ -44,18 +48,18 @@ impl<M: Stored<DB>, DB: Dialect> RowSource<M, DB> {
 }
 
 impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
-    fn space(&self) -> &Space {
-        row_space::<M>()
+    fn keyspace(&self) -> &Keyspace {
+        row_keyspace::<M>()
     }
 
     fn guards(&self) -> &Guards {
         &self.table.plan.by_id.guards
     }
 
-    fn load(&self, wanted: Vec<usize>, _: Arc<Scope>) -> Loading<'_> {
+    fn load(&self, wanted: Vec<usize>, _: Arc<LoadContext>) -> Loading<'_> {
         Box::pin(async move {
             let ids: Vec<&M::Id> = wanted.iter().map(|&at| &self.ids[at]).collect();
-            match convoy::load::<M, DB>(&self.table.pool, &self.table.plan, &ids).await {
+            match batch::load::<M, DB>(&self.table.node.pool, &self.table.plan, &ids).await {
                 Some(rows) => rows,
                 None => Box::pin(self.select(&ids)).await,
             }
@@ -74,16 +78,11 @@ impl<L: StoredLookup<DB>, DB: Dialect> IndexSource<L, DB> {
         &L::Model::model().indexes[L::INDEX]
     }
 
-    /// A source of the rows themselves.
-    pub fn with_rows(self) -> IndexRowsSource<L, DB> {
-        IndexRowsSource(self, index_rows_space::<L::Model>(Self::index()))
-    }
-
     async fn select(&self, wanted: &[usize]) -> Result<Vec<Vec<L::Model>>> {
-        let Table { pool, schema, plan } = &self.table;
+        let Table { node, plan } = &self.table;
         let keys = Keys::new(wanted.iter().map(|&at| &self.keys[at]), L::bind_key);
-        let mut connection = Pooled::acquire(pool).await?;
-        let lists = match schema.current::<DB>(&mut connection, plan.clone()).await {
+        let mut connection = Pooled::acquire(&node.pool).await?;
+        let lists = match node.schema.current::<DB>(&mut connection, plan.clone()).await {
             Ok(plan) => select(&mut *connection, &plan, &plan.indexes[L::INDEX], &keys).await,
             Err(error) => Err(error),
         };
@@ -93,8 +92,8 @@ impl<L: StoredLookup<DB>, DB: Dialect> IndexSource<L, DB> {
 }
 
 impl<L: StoredLookup<DB>, DB: Dialect> Source for IndexSource<L, DB> {
-    fn space(&self) -> &Space {
-        index_space::<L::Model>(Self::index())
+    fn keyspace(&self) -> &Keyspace {
+        index_keyspace::<L::Model>(Self::index())
     }
 
     fn guards(&self) -> &Guards {
@@ -102,21 +101,24 @@ impl<L: StoredLookup<DB>, DB: Dialect> Source for IndexSource<L, DB> {
     }
 
     /// The rows themselves were not stamped before this query, so only their ids are kept.
-    fn load(&self, wanted: Vec<usize>, _: Arc<Scope>) -> Loading<'_> {
+    fn load(&self, wanted: Vec<usize>, _: Arc<LoadContext>) -> Loading<'_> {
         let members = |rows: Vec<L::Model>| {
             let members: Vec<Member<L::Model>> =
                 rows.iter().map(|row| (row.id(), index_digest(row, Self::index()))).collect();
-            (!members.is_empty()).then(|| Fetched::new(members, encode_members::<L::Model>))
+            (!members.is_empty()).then(|| LoadedValue::new(members, encode_members::<L::Model>))
         };
         Box::pin(async move { Ok(self.select(&wanted).await?.into_iter().map(members).collect()) })
     }
 }
 
 /// Gives the rows under each value of an index, from one query. They are not cached.
-pub(super) struct IndexRowsSource<L: StoredLookup<DB>, DB: Dialect>(IndexSource<L, DB>, Space);
+pub(super) struct IndexRowsSource<L: StoredLookup<DB>, DB: Dialect>(
+    pub IndexSource<L, DB>,
+    pub Keyspace,
+);
 
 impl<L: StoredLookup<DB>, DB: Dialect> Source for IndexRowsSource<L, DB> {
-    fn space(&self) -> &Space {
+    fn keyspace(&self) -> &Keyspace {
         &self.1
     }
 
@@ -124,9 +126,9 @@ impl<L: StoredLookup<DB>, DB: Dialect> Source for IndexRowsSource<L, DB> {
         self.0.guards()
     }
 
-    fn load(&self, wanted: Vec<usize>, _: Arc<Scope>) -> Loading<'_> {
+    fn load(&self, wanted: Vec<usize>, _: Arc<LoadContext>) -> Loading<'_> {
         let shared = |rows: Vec<L::Model>| {
-            Some(Fetched::uncached(Vec::from_iter(rows.into_iter().map(Arc::new))))
+            Some(LoadedValue::uncached(Vec::from_iter(rows.into_iter().map(Arc::new))))
         };
         Box::pin(async move { Ok(self.0.select(&wanted).await?.into_iter().map(shared).collect()) })
     }

@@ -4,14 +4,14 @@
 //! Those rows are never seen, so their whole tables are invalidated, unless capture reports them.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use larder_core::Result;
 use larder_core::guard::Guard;
 
-use super::catalog::{Action, Catalog, Referrer, TableName};
 use super::triggers::written_tables;
-use crate::dialect::Dialect;
+use crate::catalog::{Action, Catalog, ForeignKey, TableName};
+use crate::dialect::{Dialect, TriggerStatus, Watched};
 
 #[derive(Debug)]
 pub struct SideEffects {
@@ -28,7 +28,7 @@ pub struct Cascade {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Fate {
+enum RowEvent {
     Deleted,
     Updated,
 }
@@ -37,38 +37,38 @@ enum Fate {
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Step {
     table: TableName,
-    fate: Fate,
+    event: RowEvent,
     fires_triggers: bool,
     /// It may happen during COMMIT, after what capture reports has been collected.
     is_deferred: bool,
 }
 
-impl Referrer {
-    fn step<DB: Dialect>(&self, of_parent: Fate) -> Option<Step> {
-        let fate = match (of_parent, self.on_delete, self.on_update) {
-            (Fate::Deleted, Action::Nothing, _) | (Fate::Updated, _, Action::Nothing) => {
+impl ForeignKey {
+    fn step<DB: Dialect>(&self, of_parent: RowEvent) -> Option<Step> {
+        let event = match (of_parent, self.on_delete, self.on_update) {
+            (RowEvent::Deleted, Action::Nothing, _) | (RowEvent::Updated, _, Action::Nothing) => {
                 return None;
             }
-            (Fate::Updated, _, Action::AsDelete) => return self.step::<DB>(Fate::Deleted),
-            (Fate::Deleted, Action::Cascade, _) => Fate::Deleted,
-            _ => Fate::Updated,
+            (RowEvent::Updated, _, Action::AsDelete) => return self.step::<DB>(RowEvent::Deleted),
+            (RowEvent::Deleted, Action::Cascade, _) => RowEvent::Deleted,
+            _ => RowEvent::Updated,
         };
         let (table, fires_triggers) = (self.table.clone(), DB::CASCADES_FIRE_TRIGGERS);
-        Some(Step { table, fate, fires_triggers, is_deferred: false })
+        Some(Step { table, event, fires_triggers, is_deferred: false })
     }
 }
 
 fn steps_of_any_write<DB: Dialect>(catalog: &Catalog) -> Vec<Step> {
     let replaced = catalog.replaces_on_conflict.then(|| catalog.table_name());
-    let either_fate = |table: TableName| {
-        [Fate::Deleted, Fate::Updated].map(|fate| Step {
+    let either_event = |table: TableName| {
+        [RowEvent::Deleted, RowEvent::Updated].map(|event| Step {
             table: table.clone(),
-            fate,
+            event,
             fires_triggers: true,
             is_deferred: catalog.has_deferred_triggers,
         })
     };
-    written_tables::<DB>(catalog).into_iter().chain(replaced).flat_map(either_fate).collect()
+    written_tables::<DB>(catalog).into_iter().chain(replaced).flat_map(either_event).collect()
 }
 
 pub(super) async fn of<DB: Dialect>(
@@ -78,12 +78,16 @@ pub(super) async fn of<DB: Dialect>(
 ) -> Result<SideEffects> {
     let mut walk = Walk::<DB> { connection, follows_capture, described: HashMap::new() };
     let mut cascades = Vec::new();
-    for referrer in &catalog.referrers {
-        let referenced = referrer.referenced.iter().filter_map(|column| catalog.find::<DB>(column));
+    for foreign_key in &catalog.foreign_keys {
+        let referenced = foreign_key.referenced.iter().filter_map(|column| catalog.find(column));
         cascades.push(Cascade {
             referenced: referenced.collect(),
-            on_delete: walk.reach(Vec::from_iter(referrer.step::<DB>(Fate::Deleted))).await?,
-            on_update: walk.reach(Vec::from_iter(referrer.step::<DB>(Fate::Updated))).await?,
+            on_delete: walk
+                .reach(Vec::from_iter(foreign_key.step::<DB>(RowEvent::Deleted)))
+                .await?,
+            on_update: walk
+                .reach(Vec::from_iter(foreign_key.step::<DB>(RowEvent::Updated)))
+                .await?,
         });
     }
     Ok(SideEffects { cascades, of_any_write: walk.reach(steps_of_any_write::<DB>(catalog)).await? })
@@ -113,13 +117,15 @@ impl<DB: Dialect> Walk<'_, DB> {
                 next.extend(parents.map(|table| Step { table, ..step.clone() }));
                 continue;
             }
+            let triggers = DB::check_triggers(Watched { catalog, columns: &BTreeSet::new() });
             // What capture reports leads on to its own side effects.
             let is_reported = self.follows_capture && step.fires_triggers && !step.is_deferred;
-            if is_reported && catalog.is_captured::<DB>() {
+            if is_reported && triggers.sees_every_write {
                 continue;
             }
-            guards.extend(wide_guards(catalog));
-            let cascaded = catalog.referrers.iter().filter_map(|child| child.step::<DB>(step.fate));
+            guards.extend(wide_guards(catalog, &triggers));
+            let cascaded =
+                catalog.foreign_keys.iter().filter_map(|child| child.step::<DB>(step.event));
             let triggered = step.fires_triggers.then(|| steps_of_any_write::<DB>(catalog));
             for mut following in cascaded.chain(triggered.unwrap_or_default()) {
                 following.is_deferred |= step.is_deferred;
@@ -131,7 +137,7 @@ impl<DB: Dialect> Walk<'_, DB> {
 }
 
 /// Everything that a change to unknown rows of this table alone invalidates.
-pub(super) fn wide_guards(catalog: &Catalog) -> Vec<Guard> {
-    let declared = catalog.declared_families().chain(catalog.foreign_families());
+pub(super) fn wide_guards(catalog: &Catalog, triggers: &TriggerStatus) -> Vec<Guard> {
+    let declared = catalog.declared_families().chain(triggers.foreign_families.iter().cloned());
     [catalog.guards().whole(), catalog.guards().any_change()].into_iter().chain(declared).collect()
 }

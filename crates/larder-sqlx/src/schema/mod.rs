@@ -1,10 +1,11 @@
-//! What this node knows about its tables, read from the catalogue at first use.
+//! From the catalogue and the models to guards: which ones a read carries, and a write deletes.
+//!
+//! Every guard that a `Plan` gives to a read must be deleted by its `Table` for every write that
+//! could change that read's answer. A table is described at its first use, and then kept.
 
 mod cascade;
-mod catalog;
-mod forecast;
+mod changes;
 mod plan;
-pub(crate) mod signature;
 mod table;
 mod triggers;
 
@@ -17,14 +18,11 @@ use larder_core::{ErrorKind, Result};
 use parking_lot::RwLock;
 use sqlx::Pool;
 
-use self::catalog::is_same_column;
-pub use self::catalog::{
-    Action, Catalog, CatalogColumn, Recall, Referrer, TableName, Unique, may_skip_row,
-};
+pub(crate) use self::changes::{Changes, MOST_ROWS};
 pub(crate) use self::plan::{Access, Plan};
-pub use self::table::{Change, Image, Table};
-use crate::connection::Pooled;
-use crate::dialect::Dialect;
+pub(crate) use self::table::Table;
+use crate::catalog::TableName;
+use crate::dialect::{Dialect, Pooled};
 
 /// Bounded by the tables in the database and the models in the program.
 pub(crate) struct Schema {
@@ -87,7 +85,9 @@ impl Schema {
         }
         let (model, names) = (plan.model, DB::column_names(connection, &plan.table.catalog).await?);
         let has_come = |column: usize| {
-            names.iter().any(|name| is_same_column::<DB>(name, model.columns[column].name))
+            names
+                .iter()
+                .any(|name| plan.table.catalog.is_same_column(name, model.columns[column].name))
         };
         if !plan.lacking_columns().any(has_come) {
             return Ok(plan);
@@ -153,10 +153,10 @@ impl Schema {
             Box::pin(cascade::of::<DB>(connection, &catalog, self.follows_capture)).await?;
         let table = Arc::new(Table::new::<DB>(catalog, side_effects));
         if !table.catalog.capture_source.is_empty()
-            && let Some(gap) = table.capture_gap::<DB>()
+            && let Some(fault) = &table.triggers.fault
         {
-            tracing::warn!(table = %name, "{gap}; generate them again with `Capture`");
-        } else if table.has_vague_capture {
+            tracing::warn!(table = %name, "{fault}; generate them again with `Capture`");
+        } else if table.triggers.is_imprecise {
             tracing::warn!(table = %name, "the capture triggers can miss a change of a key, so each write invalidates the table; generate them again with `Capture`");
         }
         Ok(Some(self.tables.write().entry(name.clone()).or_insert(table).clone()))
@@ -167,17 +167,8 @@ impl Schema {
     }
 
     pub fn known_plan(&self, model: &'static Model) -> Option<Arc<Plan>> {
-        self.with_known_plan(model, |plan| Some(plan.clone()))
-    }
-
-    /// For the hot path: this writes to no memory that threads share.
-    pub fn with_known_plan<T>(
-        &self,
-        model: &'static Model,
-        visit: impl FnOnce(&Arc<Plan>) -> Option<T>,
-    ) -> Option<T> {
         let plans = self.plans.read().unwrap_or_else(PoisonError::into_inner);
-        plans.get(&std::ptr::from_ref(model).addr()).and_then(visit)
+        plans.get(&std::ptr::from_ref(model).addr()).cloned()
     }
 
     fn make_plan<DB: Dialect>(

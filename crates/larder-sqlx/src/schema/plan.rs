@@ -1,19 +1,17 @@
 //! A model fitted to its table: checked against the catalogue, with its SQL and guards chosen.
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use larder_core::guard::{Guard, Guards};
 use larder_core::model::{Model, Order, Role};
-use larder_core::read::Skimmer;
 use larder_core::{ErrorKind, KeyText, Result};
 use sqlx::error::BoxDynError;
 
-use super::catalog::{CatalogColumn, Unique};
-use super::forecast::Forecast;
 use super::table::Table;
+use crate::catalog::{CatalogColumn, Unique};
 use crate::dialect::Dialect;
-use crate::repo::Forming;
-use crate::sql::Sql;
+use crate::dialect::Sql;
 
 pub(crate) struct Plan {
     pub model: &'static Model,
@@ -30,10 +28,8 @@ pub(crate) struct Plan {
     pub live: Option<String>,
     pub by_id: Access,
     pub indexes: Vec<Access>,
-    pub forecast: Option<Forecast>,
-    pub convoy: Forming,
-    /// Made by the first read that needs it.
-    pub skimmer: OnceLock<Skimmer>,
+    /// What merges the loads of its rows, whose type depends on the model. Made on first use.
+    pub row_batcher: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 /// A way to look rows up: by id, or by an index.
@@ -58,9 +54,8 @@ impl Plan {
         // SQLite takes a bare name in quotes for a string, once a migration has renamed its column.
         let qualifier = DB::quote(&catalog.name);
         for column in model.columns {
-            let quoted = catalog
-                .find::<DB>(column.name)
-                .map(|found| DB::quote(&catalog.columns[found].name));
+            let quoted =
+                catalog.find(column.name).map(|found| DB::quote(&catalog.columns[found].name));
             match &quoted {
                 Some(quoted) => {
                     select_list.push(format!("{qualifier}.{quoted} AS {}", DB::quote(column.name)))
@@ -78,13 +73,13 @@ impl Plan {
             });
         let access = |key, unique, order| Access::new::<DB>(model, &table, key, unique, order);
         let by_id = access(model.id, true, None)?;
-        let id = table.locate::<DB>(model, model.id).unwrap_or_default();
+        let id = table.locate(model, model.id).unwrap_or_default();
         Ok(Self {
             model,
             quoted_table: catalog.table_name().quoted::<DB>(),
             columns,
             select_list: select_list.join(", "),
-            image: DB::json_as_text(&table.image_sql::<DB>("")),
+            image: DB::json_as_text(&table.watched().image_sql::<DB>("")),
             image_is_id: by_id.exact && table.watches_only(&id),
             live,
             by_id,
@@ -93,10 +88,8 @@ impl Plan {
                 .iter()
                 .map(|index| access(index.columns, index.unique, Some(index.order)))
                 .collect::<Result<_>>()?,
-            forecast: Forecast::new::<DB>(model, &table),
             table,
-            convoy: Forming::default(),
-            skimmer: OnceLock::new(),
+            row_batcher: OnceLock::new(),
         })
     }
 
@@ -113,14 +106,14 @@ impl Plan {
         value: impl FnOnce(&mut DB::Arguments) -> Result<(), BoxDynError>,
     ) -> Result<()> {
         sql.push(self.column(column)).push(" = ").bind(value)?;
-        sql.push(self.described::<DB>(column).map_or("", |column| &column.cast));
+        sql.push(self.described(column).map_or("", |column| &column.cast));
         Ok(())
     }
 
     /// A column of the model as the catalogue has it.
-    pub fn described<DB: Dialect>(&self, column: usize) -> Option<&CatalogColumn> {
+    pub fn described(&self, column: usize) -> Option<&CatalogColumn> {
         let catalog = &self.table.catalog;
-        catalog.columns.get(catalog.find::<DB>(self.model.columns[column].name)?)
+        catalog.columns.get(catalog.find(self.model.columns[column].name)?)
     }
 
     /// The model's optional columns that the table did not have.
@@ -168,7 +161,7 @@ impl Access {
         unique: bool,
         order: Option<&[Order]>,
     ) -> Result<Self> {
-        let located = table.locate::<DB>(model, columns).unwrap_or_default();
+        let located = table.locate(model, columns).unwrap_or_default();
         let names = table.names(&located);
         // A write by id reaches hidden rows too, so an id must be unique among them as well.
         let is_enforced = table.catalog.uniques.iter().any(|index| {
@@ -195,7 +188,7 @@ impl Access {
             [naming.whole()].into_iter().chain(order.map(|_| naming.lookups())).collect();
         // One more guard keeps these rows from a node that has started since the columns were added.
         let all = model.columns.iter().map(|column| column.name);
-        let lacking = Vec::from_iter(all.filter(|name| table.catalog.find::<DB>(name).is_none()));
+        let lacking = Vec::from_iter(all.filter(|name| table.catalog.find(name).is_none()));
         wide.extend((!lacking.is_empty()).then(|| naming.whole_index(&lacking)));
         let choose = |by_key, coarse: Guard| {
             if exact {

@@ -3,49 +3,36 @@
 //! Typed writes and triggers both have the database spell a row's key columns, so both go through
 //! here, and a write through one model invalidates what every model of the table caches.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use larder_core::guard::{Guard, GuardsByKey};
 use larder_core::model::{Declared, Model, Role};
 use larder_core::{KeyKind, KeyText};
-use serde::Deserialize;
 
 use super::cascade::{SideEffects, wide_guards};
-use super::catalog::Catalog;
-use super::signature::signed_families;
-use crate::dialect::Syntax;
-
-/// The watched columns of a row, by name.
-pub type Image = BTreeMap<String, Option<String>>;
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Change {
-    pub old: Option<Image>,
-    pub new: Option<Image>,
-}
+use crate::catalog::Catalog;
+use crate::dialect::{Change, Dialect, Image, TriggerStatus, Watched};
 
 #[derive(Debug)]
-pub struct Table {
+pub(crate) struct Table {
     pub catalog: Catalog,
     pub whole: Guard,
     pub any_change: Guard,
-    /// Whether its triggers, as release 0.1 wrote them, can hide which rows or keys a write changed.
-    pub has_vague_capture: bool,
+    pub triggers: TriggerStatus,
     /// The positions of the columns that an image holds.
-    pub(super) watched: BTreeSet<usize>,
+    watched: BTreeSet<usize>,
     /// Deleted by any write of a row: its values in every id and index, and its declared keys.
-    pub(super) by_row: Vec<ByValue>,
-    pub(super) always: Vec<Guard>,
+    by_row: Vec<ByValue>,
+    always: Vec<Guard>,
     indexes: Vec<Index>,
     side_effects: SideEffects,
 }
 
 /// Guards that are named by the values of some columns.
 #[derive(Debug, PartialEq)]
-pub(super) struct ByValue {
-    pub columns: Vec<usize>,
-    pub guards: GuardsByKey,
+struct ByValue {
+    columns: Vec<usize>,
+    guards: GuardsByKey,
 }
 
 #[derive(Debug)]
@@ -57,13 +44,13 @@ struct Index {
 }
 
 impl Table {
-    pub(super) fn new<DB: Syntax>(catalog: Catalog, side_effects: SideEffects) -> Self {
+    pub(super) fn new<DB: Dialect>(catalog: Catalog, side_effects: SideEffects) -> Self {
         let guards = catalog.guards();
         let models: Vec<&Model> = catalog.models().collect();
         let mut table = Self {
             whole: guards.whole(),
             any_change: guards.any_change(),
-            has_vague_capture: false,
+            triggers: TriggerStatus::default(),
             watched: BTreeSet::new(),
             by_row: Vec::new(),
             always: [&[guards.any_change()], side_effects.of_any_write.as_slice()].concat(),
@@ -71,8 +58,7 @@ impl Table {
             side_effects,
             catalog,
         };
-        table.always.extend(table.catalog.foreign_families());
-        models.into_iter().for_each(|model| table.watch::<DB>(model));
+        models.into_iter().for_each(|model| table.watch(model));
         let keys =
             table.side_effects.cascades.iter().filter(|cascade| !cascade.on_update.is_empty());
         let keys = keys.flat_map(|cascade| &cascade.referenced);
@@ -85,23 +71,20 @@ impl Table {
             .chain(keys)
             .copied()
             .collect();
-        let catalog = &table.catalog;
-        let more = |&column: &usize| {
-            let more = DB::spell_more("NEW.", &catalog.columns[column], catalog);
-            (!more.is_empty()).then(|| table.image_member::<DB>("NEW.", column) + &more)
-        };
-        let mut needed =
-            table.watched.iter().filter_map(more).chain(DB::reports_replaced_rows(catalog));
-        let is_vague =
-            !catalog.capture_source.is_empty() && needed.any(|text| !catalog.capture_has(&text));
-        Self { has_vague_capture: is_vague, ..table }
+        table.triggers = DB::check_triggers(table.watched());
+        table.always.extend_from_slice(&table.triggers.foreign_families);
+        table
     }
 
-    fn watch<DB: Syntax>(&mut self, model: &Model) {
+    pub fn watched(&self) -> Watched<'_> {
+        Watched { catalog: &self.catalog, columns: &self.watched }
+    }
+
+    fn watch(&mut self, model: &Model) {
         let guards = self.catalog.guards();
         for key in model.indexes.iter().map(|index| index.columns).chain([model.id]) {
             let rows = self
-                .locate::<DB>(model, key)
+                .locate(model, key)
                 .and_then(|columns| self.by_value(columns, |names| guards.rows(names)));
             self.by_row.extend(rows.filter(|rows| !self.by_row.contains(rows)));
         }
@@ -118,7 +101,7 @@ impl Table {
                     .chain((0..model.columns.len()).filter(is_deletion)),
             );
             if let Some((columns, placing)) =
-                self.locate::<DB>(model, index.columns).zip(self.locate::<DB>(model, &placing))
+                self.locate(model, index.columns).zip(self.locate(model, &placing))
             {
                 let whole = guards.whole_index(&self.names(&columns));
                 self.indexes.push(Index {
@@ -129,7 +112,7 @@ impl Table {
             }
         }
         for declared in model.invalidates {
-            match self.declared_keys::<DB>(model, declared) {
+            match self.declared_keys(model, declared) {
                 Some(keys) => self.by_row.push(keys),
                 None => self.always.push((declared.family)().guard()),
             }
@@ -137,10 +120,10 @@ impl Table {
     }
 
     /// `None` if SQL and Rust might spell an argument differently.
-    fn declared_keys<DB: Syntax>(&self, model: &Model, declared: &Declared) -> Option<ByValue> {
+    fn declared_keys(&self, model: &Model, declared: &Declared) -> Option<ByValue> {
         let family = (declared.family)();
-        let fields = self.locate::<DB>(model, declared.columns)?;
-        let column = |argument: &larder_core::family::Argument| {
+        let fields = self.locate(model, declared.columns)?;
+        let column = |argument: &larder_core::model::family::Argument| {
             let column = *fields.get(argument.field)?;
             // The field's own kind is opaque if sqlx converts it.
             let of_field = model.columns[declared.columns[argument.field]].kind;
@@ -164,12 +147,8 @@ impl Table {
     }
 
     /// The positions in the table of some columns of a model.
-    pub(super) fn locate<DB: Syntax>(
-        &self,
-        model: &Model,
-        columns: &[usize],
-    ) -> Option<Vec<usize>> {
-        columns.iter().map(|&column| self.catalog.find::<DB>(model.columns[column].name)).collect()
+    pub(super) fn locate(&self, model: &Model, columns: &[usize]) -> Option<Vec<usize>> {
+        columns.iter().map(|&column| self.catalog.find(model.columns[column].name)).collect()
     }
 
     pub(super) fn names(&self, columns: &[usize]) -> Vec<&str> {
@@ -184,46 +163,6 @@ impl Table {
     /// Whether an image holds no columns but these.
     pub(super) fn watches_only(&self, columns: &[usize]) -> bool {
         self.watched.iter().all(|column| columns.contains(column))
-    }
-
-    /// SQL for the image of a row, as JSON. `row` is empty, or a name and a dot.
-    pub fn image_sql<DB: Syntax>(&self, row: &str) -> String {
-        let member = |&column: &usize| {
-            let more = DB::spell_more(row, &self.catalog.columns[column], &self.catalog);
-            self.image_member::<DB>(row, column) + &more
-        };
-        let members: Vec<String> = self.watched.iter().map(member).collect();
-        format!("{}({})", DB::JSON_OBJECT, members.join(", "))
-    }
-
-    /// Every release looks for this very text in the triggers, so it can only be added to.
-    fn image_member<DB: Syntax>(&self, row: &str, column: usize) -> String {
-        let column = &self.catalog.columns[column];
-        let value = format!("{row}{}", DB::quote(&column.name));
-        format!("{}, {}", DB::literal(&column.name), DB::spell(&value, column))
-    }
-
-    /// What is wrong with the table's triggers, if anything. Extra columns are for another release.
-    pub fn capture_gap<DB: Syntax>(&self) -> Option<String> {
-        if self.catalog.capture_source.is_empty() {
-            return Some("the capture triggers are missing".into());
-        }
-        if !self.catalog.is_captured::<DB>() {
-            return Some("the capture triggers are incomplete, disabled or out of date".into());
-        }
-        let signed: Vec<Guard> = signed_families(&self.catalog).collect();
-        if self.catalog.declared_families().any(|family| !signed.contains(&family)) {
-            return Some("the capture triggers are out of date: they lack a declared key".into());
-        }
-        let is_reported = |column: usize| {
-            let member = self.image_member::<DB>("NEW.", column);
-            DB::captures(&self.catalog, &self.catalog.columns[column].name, &member)
-        };
-        let &lacking = self.watched.iter().find(|&&column| !is_reported(column))?;
-        Some(format!(
-            "the capture triggers are out of date: they do not report `{}`",
-            self.catalog.columns[lacking].name
-        ))
     }
 
     /// What a change invalidates. `None` if an image lacks a column, so that anything may be.
@@ -266,7 +205,7 @@ impl Table {
         let SideEffects { cascades, of_any_write } = &self.side_effects;
         let cascades =
             cascades.iter().flat_map(|cascade| cascade.on_delete.iter().chain(&cascade.on_update));
-        wide_guards(&self.catalog)
+        wide_guards(&self.catalog, &self.triggers)
             .into_iter()
             .chain(cascades.chain(of_any_write).cloned())
             .collect()

@@ -3,7 +3,7 @@
 //! This is no parser. A word that only looks like a table is not found in the catalogue, and one
 //! table too many only invalidates more.
 
-use super::catalog::{Catalog, TableName};
+use crate::catalog::{Catalog, TableName};
 use crate::dialect::Syntax;
 
 /// What may stand between a statement's verb and its table.
@@ -139,8 +139,10 @@ mod tests {
     use super::*;
 
     fn written_by(source: &str) -> Vec<String> {
-        let mut catalog = Catalog::new("public".into(), "posts".into());
-        catalog.uniques.push(super::super::Unique { columns: vec!["id".into()], predicate: None });
+        let mut catalog = Catalog::new("public".into(), "posts".into(), false);
+        catalog
+            .uniques
+            .push(crate::catalog::Unique { columns: vec!["id".into()], predicate: None });
         catalog.add_other_trigger(source.into());
         written_tables::<sqlx::Postgres>(&catalog).into_iter().map(|table| table.name).collect()
     }

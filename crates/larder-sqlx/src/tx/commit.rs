@@ -1,119 +1,116 @@
-//! From COMMIT to a fresh cache. This runs in a task of its own, which no caller can cut short.
+//! From the last statement to a fresh cache. This runs in a task of its own, which no caller can cut
+//! short.
+//!
+//! The guards are saved to the outbox inside the transaction, so that they outlive this process
+//! exactly if the writes do.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use larder_core::guard::Guard;
-use larder_core::{Closure, Error, ErrorKind, Result};
-use tokio::task::JoinHandle;
+use larder_core::{Disabled, Error, ErrorKind, Result};
+use metrics::{SharedString, counter};
 use tracing::Instrument;
 
-use super::save::save;
-use super::work::Work;
-use crate::connection::Begun;
-use crate::db::{Db, Shared};
-use crate::dialect::Dialect;
-use crate::outbox::{guards_payload, insert_guards};
-use crate::telemetry;
+use super::state::TxState;
+use crate::dialect::outbox::guards_payload;
+use crate::dialect::{Dialect, OpenTransaction};
+use crate::node::{Client, Committed, Node};
 
 /// The commit has succeeded by then, and must not wait long for a connection to read it back.
-const WRITE_THROUGH_PATIENCE: Duration = Duration::from_secs(2);
-
-/// What a commit did to the cache.
-#[derive(Clone, Debug, Default)]
-pub struct Committed {
-    guards: Vec<Guard>,
-    deferred: bool,
-}
-
-impl Committed {
-    /// Whether Redis was out of reach. The commit stands: this node sees it at once, and the
-    /// others within a second, unless the [outbox](crate::DbBuilder::outbox) is off.
-    pub fn is_deferred(&self) -> bool {
-        self.deferred
-    }
-
-    /// The names of the guards that it deleted, in no order. They hold ids and indexed values.
-    pub fn guards(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.guards.iter().map(Guard::name)
-    }
-}
-
-pub(super) async fn join(task: JoinHandle<Result<Committed>>) -> Result<Committed> {
-    task.await.map_err(|error| {
-        ErrorKind::UnknownCommit.caused_by("the commit was cut short and may have landed", error)
-    })?
-}
+const WRITE_THROUGH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Made in the caller's task, so that the span is a child of the caller's.
 pub(super) fn measured<DB: Dialect>(
-    db: Db<DB>,
-    transaction: Begun<DB>,
-    work: Work<DB>,
+    client: Client<DB>,
+    transaction: OpenTransaction<DB>,
+    state: TxState<DB>,
 ) -> impl Future<Output = Result<Committed>> {
-    let namespace = db.shared.engine.label();
+    let namespace = client.node.engine.label();
     let commit = async move {
         // Boxed, since spawning copies the future several times.
-        let committed = Box::pin(run(db, transaction, work)).await;
-        telemetry::count_commit(namespace, &committed);
+        let committed = Box::pin(commit(client, transaction, state)).await;
+        count(namespace, &committed);
         committed
     };
     commit.instrument(tracing::debug_span!("larder.commit"))
 }
 
-async fn run<DB: Dialect>(
-    db: Db<DB>,
-    mut begun: Begun<DB>,
-    mut work: Work<DB>,
+async fn commit<DB: Dialect>(
+    client: Client<DB>,
+    mut open: OpenTransaction<DB>,
+    mut state: TxState<DB>,
 ) -> Result<Committed> {
-    let shared = &*db.shared;
-    let saved = save(shared, &mut begun.transaction, &mut work).await;
-    let guards = work.changes.guards();
+    let node @ Node { engine, relay, .. } = &*client.node;
+    let saved = save_to_outbox(node, &mut open.transaction, &mut state).await;
+    let guards = state.invalidations.changes.guards();
     let outcome = match saved {
         Ok(outbox_ids) => {
-            begun.into_inner()?.commit().await.map(|()| outbox_ids).map_err(commit_error::<DB>)
+            open.into_inner()?.commit().await.map(|()| outbox_ids).map_err(commit_error::<DB>)
         }
         Err(error) => {
             // Dropping it rolls it back too, if this fails.
-            let _ = begun.rollback().await;
+            let _ = open.rollback().await;
             Err(error)
         }
     };
-    // Commit-first. A failed commit invalidates too: statements that followed a silent rollback
-    // were committed one by one.
-    let delivered = shared.engine.invalidate(&guards).await;
+    // Commit-first: a load between an earlier delete and COMMIT would cache the old row under a new
+    // token. A failed commit invalidates too, since statements that followed a silent rollback were
+    // committed one by one.
+    let delivered = engine.invalidate(&guards).await;
     if outcome.as_ref().is_err_and(Error::is_unknown_commit) {
         // With Redis and the outbox, the row appears exactly if the commit lands.
-        if !(shared.engine.uses_redis() && shared.relay.is_some()) {
-            shared.engine.doubt(guards);
+        if !(engine.uses_redis() && relay.is_some()) {
+            engine.hold_unknown_commit(guards);
         }
         return outcome.map(|_| Committed::default());
     }
     let outbox_ids = outcome?;
     if delivered
-        && let Some(relay) =
-            shared.relay.as_ref().filter(|_| !shared.engine.gate().has(Closure::Retired))
+        && let Some(relay) = relay.as_ref().filter(|_| !engine.status().has(Disabled::Stopped))
     {
         relay.finish(outbox_ids);
     }
-    let committed = settle(shared, guards, delivered).await;
-    for refill in
-        work.write_through.into_values().filter(|_| delivered && shared.engine.gate().is_open())
-    {
-        if !matches!(
-            tokio::time::timeout(WRITE_THROUGH_PATIENCE, refill.run(db.clone())).await,
-            Ok(Ok(()))
-        ) {
+    let committed = node.settle(guards, delivered).await;
+    let may_fill = |_: &_| delivered && engine.status().is_enabled();
+    for rows in state.write_through.into_values().filter(may_fill) {
+        let filled = tokio::time::timeout(WRITE_THROUGH_TIMEOUT, rows.run(&client)).await;
+        if !matches!(filled, Ok(Ok(()))) {
             tracing::warn!("write-through failed; the next read will load the row");
         }
     }
-    for hook in work.hooks {
+    for hook in state.hooks {
         if AssertUnwindSafe(hook).catch_unwind().await.is_err() {
             tracing::error!("an after_commit hook panicked; the commit stands");
         }
     }
     Ok(committed)
+}
+
+/// Completes the transaction's changes and saves them. Returns the ids of its outbox rows.
+async fn save_to_outbox<DB: Dialect>(
+    node: &Node<DB>,
+    connection: &mut DB::Connection,
+    state: &mut TxState<DB>,
+) -> Result<Vec<i64>> {
+    // Named in any case, since raw SQL that followed a rollback has committed by itself.
+    let named = state.invalidations.name_guards::<DB>(&node.schema, connection).await;
+    state.check_open(connection, node.acquire_timeout()).await?;
+    named?;
+    let changes = &mut state.invalidations.changes;
+    let outbox = node.relay.as_ref().map(|relay| relay.tables.outbox.as_str());
+    // The rows of a stopped node may be meant for another cache, so it leaves them in place.
+    let is_stopped = node.engine.status().has(Disabled::Stopped);
+    if let Some(outbox) = outbox.filter(|_| !is_stopped) {
+        let captured = DB::take_captured(connection, outbox).await?;
+        changes.add_records::<DB>(captured, &node.schema, connection).await?;
+    }
+    // An in-process cache dies with its writer, and has nothing to catch up on.
+    let guards = if node.engine.uses_redis() || is_stopped { changes.guards() } else { Vec::new() };
+    let payload = (!guards.is_empty()).then(|| guards_payload(&guards));
+    let saved = DB::save_to_outbox(connection, outbox, payload.as_deref()).await?;
+    changes.add_records::<DB>(saved.captured, &node.schema, connection).await?;
+    Ok(saved.ids)
 }
 
 fn commit_error<DB: Dialect>(error: sqlx::Error) -> Error {
@@ -125,39 +122,17 @@ fn commit_error<DB: Dialect>(error: sqlx::Error) -> Error {
     }
 }
 
-async fn settle<DB: Dialect>(
-    shared: &Shared<DB>,
-    guards: Vec<Guard>,
-    delivered: bool,
-) -> Committed {
-    if delivered && !guards.is_empty() {
-        shared.engine.settle().await;
-    }
-    Committed { guards, deferred: !delivered }
-}
-
-impl<DB: Dialect> Db<DB> {
-    /// Invalidates with no transaction, so it needs the database only if Redis is out of reach or
-    /// a table has not been described yet.
-    pub(crate) async fn invalidate_now(
-        &self,
-        declare: impl FnOnce(&mut Work<DB>),
-    ) -> Result<Committed> {
-        let mut work = Work::default();
-        declare(&mut work);
-        let shared = self.shared.clone();
-        let task = self.shared.engine.work().spawn(async move {
-            if !work.name_known_guards(&shared.schema) {
-                work.name_guards(&shared.schema, &mut *shared.pool.acquire().await?).await?;
-            }
-            let guards = work.changes.guards();
-            let delivered = shared.engine.invalidate(&guards).await;
-            if let Some(relay) = shared.relay.as_ref().filter(|_| !delivered) {
-                let row = insert_guards(&relay.tables.outbox, &guards_payload(&guards))?;
-                DB::execute(&mut *shared.pool.acquire().await?, row).await?;
-            }
-            Ok(settle(&shared, guards, delivered).await)
-        });
-        join(task).await
-    }
+fn count(namespace: SharedString, committed: &Result<Committed>) {
+    let outcome = match committed {
+        Ok(committed) if committed.is_deferred() => "deferred",
+        Ok(_) => "invalidated",
+        Err(error) if error.is_unknown_commit() => "unknown",
+        Err(_) => "failed",
+    };
+    tracing::debug!(
+        outcome,
+        guards = committed.as_ref().map_or(0, |committed| committed.guards().len()),
+        "committed"
+    );
+    counter!("larder_commits_total", "namespace" => namespace, "outcome" => outcome).increment(1);
 }

@@ -3,12 +3,11 @@
 use larder_core::{ErrorKind, Result};
 
 use super::Tx;
-use super::statements::{self, Among};
-use super::write::{Held, check_nothing_is_dropped, not_written};
+use super::statements::RowFilter;
+use super::write::{Write, check_nothing_is_dropped, not_written};
 use crate::dialect::Dialect;
+use crate::repo::Stored;
 use crate::schema::Plan;
-use crate::sql::Binder;
-use crate::stored::Stored;
 
 /// Each retry takes another transaction that inserts the same id and a third that deletes it.
 const UPSERT_TRIES: usize = 4;
@@ -38,7 +37,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         // row that a trigger diverts must not be taken for one that was turned away.
         let unless_taken = DB::RETURNING && (has_own_id || !plan.table.catalog.diverts_inserts);
         for _ in 0..UPSERT_TRIES {
-            if let Some(old) = self.lock::<M>(&plan, &row.id(), Among::All).await? {
+            if let Some(old) = self.lock::<M>(&plan, &row.id(), RowFilter::All).await? {
                 return self.overwrite(&plan, old, row).await;
             }
             match self.try_insert(&plan, row, unless_taken).await? {
@@ -57,30 +56,22 @@ impl<DB: Dialect> Tx<'_, DB> {
         unless_taken: bool,
     ) -> Result<Option<M>> {
         if !DB::RETURNING {
-            check_id_is_reported::<DB>(plan)?;
+            check_id_is_reported(plan)?;
         }
         // A row that had the id before proves nothing: the trigger may have dropped a duplicate.
         let may_be_diverted = plan.table.catalog.diverts_inserts
             && !unless_taken
             && (plan.generated_id().next().is_some()
-                || self.lock::<M>(plan, &row.id(), Among::All).await?.is_none());
-        let values: Binder<'_, DB> = &|column, arguments| row.bind_column(column, arguments);
-        let sql = statements::insert(plan, values, unless_taken)?;
-        let stored = self.write(plan, sql, None, row, unless_taken).await?;
-        if stored.is_some() || !may_be_diverted {
-            return Ok(stored);
-        }
-        let Some(find) = statements::find_diverted(plan, values)? else { return Ok(None) };
-        let found = Held::of(plan, DB::fetch(self, find).await?)?;
-        found.map(|new| self.finish_write(plan, None, new)).transpose()
+                || self.lock::<M>(plan, &row.id(), RowFilter::All).await?.is_none());
+        self.store(plan, Write::Insert { row, unless_taken, may_be_diverted }).await
     }
 }
 
 /// Without RETURNING, an inserted row can be read back only by an id that is known.
-fn check_id_is_reported<DB: Dialect>(plan: &Plan) -> Result<()> {
+fn check_id_is_reported(plan: &Plan) -> Result<()> {
     let catalog = &plan.table.catalog;
     let mut names = plan.generated_id().map(|column| plan.model.columns[column].name);
-    match names.find(|name| catalog.find::<DB>(name) != catalog.auto_increment) {
+    match names.find(|name| catalog.find(name) != catalog.auto_increment) {
         None => Ok(()),
         Some(name) => Err(ErrorKind::Setup.error(format!(
             "`{}` cannot be inserted: MySQL reports only an AUTO_INCREMENT id, which `{name}` is not; \

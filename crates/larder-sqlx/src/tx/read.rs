@@ -5,7 +5,7 @@ use larder_core::{AsKey, Result};
 use super::Tx;
 use crate::dialect::Dialect;
 use crate::repo::{Keys, select};
-use crate::stored::{Stored, StoredLookup};
+use crate::repo::{Stored, StoredLookup};
 
 impl<DB: Dialect> Tx<'_, DB> {
     /// The row with this id, as the transaction sees it.
@@ -21,7 +21,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         let ids: Vec<M::Id> = ids.into_iter().map(AsKey::into_key).collect();
         async move {
             // A loader gets no stamp from this read.
-            self.db.spoil_loader();
+            self.client.do_not_cache_loader();
             let plan = self.plan::<M>().await?;
             let found =
                 select::<M, DB>(self, &plan, &plan.by_id, &Keys::new(&ids, M::bind_id)).await?;
@@ -31,7 +31,7 @@ impl<DB: Dialect> Tx<'_, DB> {
 
     /// The rows under a value of an index, as in `tx.find(ProductBySku(sku))`.
     pub async fn find<L: StoredLookup<DB>>(&mut self, lookup: L) -> Result<L::Found<L::Model>> {
-        self.db.spoil_loader();
+        self.client.do_not_cache_loader();
         let (plan, key) = (self.plan::<L::Model>().await?, lookup.into_key());
         let mut found = select::<L::Model, DB>(
             self,

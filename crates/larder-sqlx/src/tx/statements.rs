@@ -3,29 +3,38 @@
 use larder_core::Result;
 use larder_core::model::Role;
 
-use crate::dialect::Dialect;
-use crate::outbox::push_insert_guards;
-use crate::schema::{Plan, Recall};
-use crate::sql::{Binder, Sql};
-
-/// What [`update_unlocked`] can return, unless an image holds nothing but the id.
-pub(super) const OLD_IMAGE: &str = "larder_old";
-
-/// What a statement can return after [`save_guards`].
-pub(super) const SAVED_ID: &str = "(SELECT id FROM larder_saved) AS larder_saved_id";
+use super::write::Write;
+use crate::catalog::DefaultLookup;
+use crate::dialect::{Binder, Dialect, Sql};
+use crate::repo::Stored;
+use crate::schema::Plan;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Among {
+pub(super) enum RowFilter {
     Live,
     /// Also the rows that a soft delete has hidden.
     All,
+}
+
+/// The statement of a write, without RETURNING.
+pub(super) fn of<M: Stored<DB>, DB: Dialect>(plan: &Plan, write: &Write<'_, M>) -> Result<Sql<DB>> {
+    match *write {
+        Write::Insert { row, unless_taken, .. } => {
+            insert(plan, &|column, out| row.bind_column(column, out), unless_taken)
+        }
+        Write::Update { id, row, columns, ref locked } => {
+            let values: Binder<'_, DB> = &|column, out| row.bind_column(column, out);
+            update(plan, &|part, out| M::bind_id(id, part, out), values, columns, locked.is_none())
+        }
+        Write::Delete { id, .. } => delete(plan, &|part, out| M::bind_id(id, part, out)),
+    }
 }
 
 /// Locks a row and reads it. Before its image comes whether `compared` hold the values of `row`.
 pub(super) fn lock<DB: Dialect>(
     plan: &Plan,
     id: Binder<'_, DB>,
-    among: Among,
+    filter: RowFilter,
     compared: Option<(&[usize], Binder<'_, DB>)>,
 ) -> Result<Sql<DB>> {
     let mut sql = Sql::new("SELECT ");
@@ -33,7 +42,7 @@ pub(super) fn lock<DB: Dialect>(
     if let Some((columns, row)) = compared {
         sql.push(", CASE WHEN 1 = 1");
         for &column in columns {
-            let Some(described) = plan.described::<DB>(column) else { continue };
+            let Some(described) = plan.described(column) else { continue };
             let [before, after] = DB::holds(plan.column(column), described);
             sql.push(" AND ").push(&before).bind(|arguments| row(column, arguments))?.push(&after);
         }
@@ -41,7 +50,7 @@ pub(super) fn lock<DB: Dialect>(
     }
     push_image(&mut sql, plan).push(" FROM ").push(&plan.quoted_table);
     push_where_id(&mut sql, plan, id)?;
-    if let Some(live) = plan.live.as_ref().filter(|_| among == Among::Live) {
+    if let Some(live) = plan.live.as_ref().filter(|_| filter == RowFilter::Live) {
         sql.push(" AND ").push(live);
     }
     sql.push(DB::FOR_UPDATE);
@@ -54,15 +63,17 @@ pub(super) fn find_diverted<DB: Dialect>(
     row: Binder<'_, DB>,
 ) -> Result<Option<Sql<DB>>> {
     let mut sql = Sql::new("SELECT ");
-    push_row(&mut sql, plan, &[]);
-    sql.push(" FROM ").push(&plan.quoted_table).push(" WHERE ");
+    push_image(sql.push(&plan.select_list), plan)
+        .push(" FROM ")
+        .push(&plan.quoted_table)
+        .push(" WHERE ");
     for (part, &column) in plan.model.id.iter().enumerate() {
         sql.separate(part, " AND ");
         if plan.model.columns[column].role != Role::Generated {
             plan.push_equals(&mut sql, column, |arguments| row(column, arguments))?;
-        } else if let Some(recall) = recall::<DB>(plan, column) {
+        } else if let Some(default_lookup) = default_lookup(plan, column) {
             // A subquery is computed once, so that an index can be used.
-            sql.push(&format!("{} = (SELECT {})", plan.column(column), recall.select));
+            sql.push(&format!("{} = (SELECT {})", plan.column(column), default_lookup.select));
         } else {
             return Ok(None);
         }
@@ -70,21 +81,17 @@ pub(super) fn find_diverted<DB: Dialect>(
     Ok(Some(sql))
 }
 
-fn recall<DB: Dialect>(plan: &Plan, column: usize) -> Option<&Recall> {
-    plan.described::<DB>(column)?.recall.as_ref().filter(|_| plan.table.catalog.diverts_inserts)
+fn default_lookup(plan: &Plan, column: usize) -> Option<&DefaultLookup> {
+    plan.described(column)?.default_lookup.as_ref().filter(|_| plan.table.catalog.diverts_inserts)
 }
 
 /// With `unless_taken`, a row that has the same id makes it do nothing.
-pub(super) fn insert<DB: Dialect>(
-    plan: &Plan,
-    row: Binder<'_, DB>,
-    unless_taken: bool,
-) -> Result<Sql<DB>> {
+fn insert<DB: Dialect>(plan: &Plan, row: Binder<'_, DB>, unless_taken: bool) -> Result<Sql<DB>> {
     let names = |columns: &[usize]| -> Vec<&str> {
         columns.iter().map(|&column| plan.column(column)).collect()
     };
     let columns: Vec<usize> = plan.columns_where(|role| role != Role::Generated).collect();
-    let remembered = |column: usize| Some((column, recall::<DB>(plan, column)?.insert.as_ref()?));
+    let remembered = |column: usize| Some((column, default_lookup(plan, column)?.insert.as_ref()?));
     let (generated, defaults): (Vec<usize>, Vec<&String>) =
         plan.generated_id().filter_map(remembered).unzip();
     let mut sql = Sql::new(format!("INSERT INTO {}", plan.quoted_table));
@@ -106,76 +113,57 @@ pub(super) fn insert<DB: Dialect>(
     Ok(sql)
 }
 
-/// `None` if there is nothing to set.
-pub(super) fn update<DB: Dialect>(
-    plan: &Plan,
-    id: Binder<'_, DB>,
-    row: Binder<'_, DB>,
-    columns: &[usize],
-) -> Result<Option<Sql<DB>>> {
-    let Some(mut sql) = update_set(plan, row, columns)? else { return Ok(None) };
-    push_where_id(&mut sql, plan, id)?;
-    Ok(Some(sql))
+/// Whether an update of these columns would change anything, if only the version.
+pub(super) fn has_assignments(plan: &Plan, columns: &[usize]) -> bool {
+    !columns.is_empty() || next_version(plan).is_some()
 }
 
-/// Overwrites a live row of the given version that has not been locked yet. `None` if one
-/// statement will not do.
-pub(super) fn update_unlocked<DB: Dialect>(
-    plan: &Plan,
-    id: Binder<'_, DB>,
-    row: Binder<'_, DB>,
-    columns: &[usize],
-) -> Result<Option<Sql<DB>>> {
+/// Whether an UPDATE can take the row's lock and tell its old image, which saves a round trip.
+pub(super) fn can_lock_in_update<DB: Dialect>(plan: &Plan) -> bool {
     let catalog = &plan.table.catalog;
     let is_plain = !catalog.has_other_triggers && catalog.children.is_empty();
-    if !(DB::RETURNING && is_plain && (plan.image_is_id || DB::RETURNS_OLD_ROW)) {
-        return Ok(None);
-    }
-    let Some(mut sql) = update_set(plan, row, columns)? else { return Ok(None) };
-    if !plan.image_is_id {
-        // The lock makes this the latest version, not that of the statement's snapshot.
-        sql.push(&format!(
-            " FROM (SELECT {} AS {OLD_IMAGE} FROM {}",
-            plan.image, plan.quoted_table
-        ));
-        push_where_id(&mut sql, plan, id)?;
-        sql.push(DB::FOR_UPDATE).push(") AS larder_before");
-    }
-    push_where_id(&mut sql, plan, id)?;
-    if let Some(live) = &plan.live {
-        sql.push(" AND ").push(live);
-    }
-    for version in plan.columns_where(|role| role == Role::Version) {
-        plan.push_equals(sql.push(" AND "), version, |arguments| row(version, arguments))?;
-    }
-    Ok(Some(sql))
+    DB::RETURNING && is_plain && (plan.image_is_id || DB::RETURNS_OLD_ROW)
 }
 
-fn update_set<DB: Dialect>(
+/// With `takes_lock`, it changes only a live row of the given version.
+fn update<DB: Dialect>(
     plan: &Plan,
+    id: Binder<'_, DB>,
     row: Binder<'_, DB>,
     columns: &[usize],
-) -> Result<Option<Sql<DB>>> {
+    takes_lock: bool,
+) -> Result<Sql<DB>> {
     let mut sql = Sql::new(format!("UPDATE {} SET ", plan.quoted_table));
     for (position, &column) in columns.iter().enumerate() {
-        sql.separate(position, ", ")
-            .push(plan.column(column))
-            .push(" = ")
-            .bind(|arguments| row(column, arguments))?;
+        sql.separate(position, ", ").push(plan.column(column)).push(" = ");
+        sql.bind(|arguments| row(column, arguments))?;
     }
     // `update` leaves write-behind columns alone, so it need not conflict with a change of them.
     let is_buffered = |&column: &usize| plan.model.columns[column].role == Role::Buffered;
     let keeps_version = !columns.is_empty() && columns.iter().all(is_buffered);
-    match next_version(plan).filter(|_| !keeps_version) {
-        Some(next_version) => drop(sql.separate(columns.len(), ", ").push(&next_version)),
-        None if columns.is_empty() => return Ok(None),
-        None => {}
+    if let Some(next_version) = next_version(plan).filter(|_| !keeps_version) {
+        sql.separate(columns.len(), ", ").push(&next_version);
     }
-    Ok(Some(sql))
+    if takes_lock && !plan.image_is_id {
+        // The lock makes this the latest version, not that of the statement's snapshot.
+        sql.push(&format!(" FROM (SELECT {} AS larder_old FROM {}", plan.image, plan.quoted_table));
+        push_where_id(&mut sql, plan, id)?;
+        sql.push(DB::FOR_UPDATE).push(") AS larder_before");
+    }
+    push_where_id(&mut sql, plan, id)?;
+    if takes_lock {
+        if let Some(live) = &plan.live {
+            sql.push(" AND ").push(live);
+        }
+        for version in plan.columns_where(|role| role == Role::Version) {
+            plan.push_equals(sql.push(" AND "), version, |arguments| row(version, arguments))?;
+        }
+    }
+    Ok(sql)
 }
 
 /// A DELETE, or with soft delete the UPDATE that hides the row.
-pub(super) fn delete<DB: Dialect>(plan: &Plan, id: Binder<'_, DB>) -> Result<Sql<DB>> {
+fn delete<DB: Dialect>(plan: &Plan, id: Binder<'_, DB>) -> Result<Sql<DB>> {
     let hide = |role: Role, value: &str| {
         let column = plan.columns_where(move |other| other == role).next()?;
         Some(format!("{} = {value}", plan.column(column)))
@@ -195,26 +183,15 @@ pub(super) fn delete<DB: Dialect>(plan: &Plan, id: Binder<'_, DB>) -> Result<Sql
     Ok(sql)
 }
 
-/// Makes a write also insert an outbox row.
-pub(super) fn save_guards<DB: Dialect>(
+/// Returns the row, then its old image if only this statement can tell that, then its new one.
+pub(super) fn push_returning<M: Stored<DB>, DB: Dialect>(
     sql: &mut Sql<DB>,
-    outbox: &str,
-    payload: &str,
-) -> Result<()> {
-    let write = std::mem::replace(&mut sql.text, "WITH larder_saved AS (".into());
-    push_insert_guards(sql, outbox, payload)?;
-    sql.push(" RETURNING id) ").push(&write);
-    Ok(())
-}
-
-pub(super) fn push_returning<DB: Dialect>(sql: &mut Sql<DB>, plan: &Plan, also: &[&str]) {
-    push_row(sql.push(" RETURNING "), plan, also);
-}
-
-fn push_row<DB: Dialect>(sql: &mut Sql<DB>, plan: &Plan, also: &[&str]) {
-    sql.push(&plan.select_list);
-    for term in also {
-        sql.push(", ").push(term);
+    plan: &Plan,
+    write: &Write<'_, M>,
+) {
+    sql.push(" RETURNING ").push(&plan.select_list);
+    if matches!(write, Write::Update { locked: None, .. }) && !plan.image_is_id {
+        sql.push(", larder_old");
     }
     push_image(sql, plan);
 }

@@ -1,17 +1,14 @@
-//! Typed writes that change a row which exists.
+//! Typed writes to a row that exists.
 
-use larder_core::codec::encode_column;
-use larder_core::model::{Role, key_of};
+use larder_core::model::{Role, encode_column};
 use larder_core::{AsKey, Error, ErrorKind, Result};
-use sqlx::Row;
 
 use super::Tx;
-use super::statements::{self, Among};
-use super::write::{Held, check_nothing_is_dropped, image_at, no_column, not_written};
+use super::statements::{self, RowFilter};
+use super::write::{RawRow, Write, check_nothing_is_dropped, no_column, not_written};
 use crate::dialect::{Dialect, Sent};
-use crate::schema::{Image, Plan};
-use crate::sql::Binder;
-use crate::stored::{Stored, is_same};
+use crate::repo::{Stored, is_same};
+use crate::schema::Plan;
 
 impl<DB: Dialect> Tx<'_, DB> {
     /// Overwrites the row that has this one's id, and returns it as stored. Its `generated` and
@@ -22,11 +19,17 @@ impl<DB: Dialect> Tx<'_, DB> {
     pub async fn update<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
         let plan = self.plan::<M>().await?;
         check_nothing_is_dropped(&plan, row)?;
-        if let Some(stored) = self.update_unlocked(&plan, row).await? {
+        let (id, columns) = (&row.id(), &overwritten_columns(&plan));
+        if statements::can_lock_in_update::<DB>(&plan)
+            && statements::has_assignments(&plan, columns)
+            && let Some(stored) =
+                self.store(&plan, Write::Update { id, row, columns, locked: None }).await?
+        {
             return Ok(stored);
         }
+        // If that found no row, only the lock can tell why.
         let version: Vec<usize> = plan.columns_where(|role| role == Role::Version).collect();
-        let locked = self.lock_and_compare(&plan, &row.id(), Among::Live, (row, &version)).await?;
+        let locked = self.lock_and_compare(&plan, id, RowFilter::Live, (row, &version)).await?;
         let (old, is_same_version) = locked.ok_or_else(|| not_found(&plan))?;
         if !is_same_version {
             let name = plan.model.name;
@@ -60,7 +63,8 @@ impl<DB: Dialect> Tx<'_, DB> {
         change: impl FnOnce(&mut M) -> Result<(), E> + Send,
     ) -> Result<M, E> {
         let (plan, id) = (self.plan::<M>().await?, id.into_key());
-        let old = self.lock::<M>(&plan, &id, Among::Live).await?.ok_or_else(|| not_found(&plan))?;
+        let old =
+            self.lock::<M>(&plan, &id, RowFilter::Live).await?.ok_or_else(|| not_found(&plan))?;
         let mut row: M = old.decode()?;
         // Not by serde, which may mask or round a change away.
         let before: Vec<Sent> =
@@ -82,79 +86,32 @@ impl<DB: Dialect> Tx<'_, DB> {
         if columns.is_empty() {
             return Ok(row);
         }
-        Ok(self.set(&plan, &id, &old.image, &row, &columns).await?.unwrap_or(row))
+        let write =
+            Write::Update { id: &id, row: &row, columns: &columns, locked: Some(old.image) };
+        Ok(self.store(&plan, write).await?.ok_or_else(|| not_written(&plan))?)
     }
 
-    /// Saves a round trip. `None` if nothing was written, and only the row's lock can tell why.
-    async fn update_unlocked<M: Stored<DB>>(&mut self, plan: &Plan, row: &M) -> Result<Option<M>> {
-        let id = row.id();
-        let Some(sql) = statements::update_unlocked(
-            plan,
-            &|part, arguments| M::bind_id(&id, part, arguments),
-            &|column, arguments| row.bind_column(column, arguments),
-            &overwritten_columns(plan),
-        )?
-        else {
-            return Ok(None);
+    /// Deletes a row, or hides it if the model has a `soft_delete` field. Says whether there was one.
+    pub async fn delete<M: Stored<DB>>(&mut self, id: impl AsKey<M::Id>) -> Result<bool> {
+        let (plan, id) = (self.plan::<M>().await?, id.into_key());
+        let Some(old) = self.lock::<M>(&plan, &id, RowFilter::Live).await? else {
+            return Ok(false);
         };
-        self.work.unfinished.push(plan.table.clone());
-        let old_image = (!plan.image_is_id).then_some(statements::OLD_IMAGE);
-        let rows = self.fetch_updated(plan, sql, row, old_image).await?;
-        let Some(new) = Held::<DB>::of(plan, rows)? else {
-            self.work.unfinished.pop();
-            return Ok(None);
-        };
-        let old = if old_image.is_some() {
-            image_at::<DB>(&new.row, new.row.len() - 2)?
-        } else if key_of(row, plan.model.id) == key_of(&new.decode::<M>()?, plan.model.id) {
-            new.image.clone()
-        } else {
-            // The database computes the id from other columns.
-            Image::default()
-        };
-        self.finish_write(plan, Some(old), new).map(Some)
+        Ok(self.execute::<M>(&plan, Write::Delete { id: &id, locked: old.image }).await?.changed)
     }
 
     pub(super) async fn overwrite<M: Stored<DB>>(
         &mut self,
         plan: &Plan,
-        old: Held<DB>,
+        old: RawRow<DB>,
         row: &M,
     ) -> Result<M> {
-        let columns = overwritten_columns(plan);
-        self.set(plan, &row.id(), &old.image, row, &columns).await?.map_or_else(|| old.decode(), Ok)
-    }
-
-    /// `None` if there is nothing to set.
-    async fn set<M: Stored<DB>>(
-        &mut self,
-        plan: &Plan,
-        id: &M::Id,
-        old: &Image,
-        row: &M,
-        columns: &[usize],
-    ) -> Result<Option<M>> {
-        let by_id: Binder<'_, DB> = &|part, arguments| M::bind_id(id, part, arguments);
-        let values: Binder<'_, DB> = &|column, arguments| row.bind_column(column, arguments);
-        let Some(sql) = statements::update(plan, by_id, values, columns)? else { return Ok(None) };
-        let stored = if plan.forecast.as_ref().is_some_and(|forecast| forecast.survives(columns)) {
-            self.work.unfinished.push(plan.table.clone());
-            let new = Held::of(plan, self.fetch_updated(plan, sql, row, None).await?)?;
-            new.map(|new| self.finish_write(plan, Some(old.clone()), new)).transpose()?
-        } else {
-            self.write(plan, sql, Some(old), row, false).await?
-        };
-        if stored.is_some() {
-            return Ok(stored);
+        let (id, columns) = (&row.id(), &overwritten_columns(plan));
+        if !statements::has_assignments(plan, columns) {
+            return old.decode();
         }
-        // A trigger has skipped the row. Nothing is lost if it holds these values all the same.
-        let is_redundant = plan.table.catalog.skips_only_redundant_updates();
-        match self.lock_and_compare(plan, id, Among::All, (row, columns)).await? {
-            Some((new, holds)) if holds || is_redundant => {
-                self.finish_write(plan, Some(old.clone()), new).map(Some)
-            }
-            _ => Err(not_written(plan)),
-        }
+        let write = Write::Update { id, row, columns, locked: Some(old.image) };
+        self.store(plan, write).await?.ok_or_else(|| not_written(plan))
     }
 }
 

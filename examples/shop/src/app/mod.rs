@@ -1,4 +1,7 @@
 //! The shop's routes and their handlers.
+//!
+//! They are generic only because the shop picks its database as it starts. With one database, write
+//! `Db<Postgres>` for `Db<DB>`, and drop every `where` clause.
 
 mod categories;
 mod orders;
@@ -7,10 +10,25 @@ mod reviews;
 
 use axum::Router;
 use axum::routing::{get, patch, post};
+use larder::{Db, Stored, StoredLookup};
 
-type Db = larder::Db<super::Database>;
+use crate::database::RawSql;
+use crate::models::{
+    Category, Order, OrderLine, Product, ProductByCategoryId, ProductBySku, ProductRepo, Review,
+    ReviewByProductId, ReviewRepo,
+};
 
-pub fn routes(db: Db) -> Router {
+pub fn routes<DB: RawSql>(db: Db<DB>) -> Router
+where
+    Category: Stored<DB>,
+    Order: Stored<DB>,
+    OrderLine: Stored<DB>,
+    Product: Stored<DB, Repo = ProductRepo<DB>>,
+    ProductByCategoryId: StoredLookup<DB>,
+    ProductBySku: StoredLookup<DB>,
+    Review: Stored<DB, Repo = ReviewRepo<DB>>,
+    ReviewByProductId: StoredLookup<DB>,
+{
     Router::new()
         .route("/products", get(products::get_many).post(products::create))
         .route("/products/{id}", get(products::get).patch(products::edit).delete(products::delete))

@@ -4,9 +4,10 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use larder::{Db, Dialect, Stored};
 use serde::Deserialize;
 
-use super::Db;
+use crate::database::RawSql;
 use crate::error::{ApiError, Result};
 use crate::headers::Invalidated;
 use crate::input::{Item, Items};
@@ -19,7 +20,15 @@ pub struct NewOrder {
 }
 
 /// An early return drops the transaction. That rolls it back, invalidates nothing and runs no hook.
-pub async fn place(State(db): State<Db>, Json(new): Json<NewOrder>) -> Result<impl IntoResponse> {
+pub async fn place<DB: Dialect>(
+    State(db): State<Db<DB>>,
+    Json(new): Json<NewOrder>,
+) -> Result<impl IntoResponse>
+where
+    Product: Stored<DB>,
+    Order: Stored<DB>,
+    OrderLine: Stored<DB>,
+{
     let Items(mut items) = new.items;
     // Orders that lock their products in the same order cannot deadlock.
     items.sort_by_key(|item| item.product_id);
@@ -55,14 +64,14 @@ fn take_stock(product: &mut Product, quantity: i64) -> Result<()> {
 }
 
 /// `OrderLine` declares this key, which covers the SQL. The names come from cached reads.
-pub async fn bestsellers(State(db): State<Db>) -> Result<Json<Arc<Vec<Bestseller>>>> {
+pub async fn bestsellers<DB: RawSql>(State(db): State<Db<DB>>) -> Result<Json<Arc<Vec<Bestseller>>>>
+where
+    Product: Stored<DB>,
+{
     let bestsellers = db.fetch(Bestsellers, |cx| async move {
-        let sales: Vec<(i64, i64)> = sqlx::query_as(
-            "SELECT product_id, CAST(sum(quantity) AS BIGINT) AS sold FROM order_lines
-             WHERE product_id IS NOT NULL GROUP BY product_id ORDER BY sold DESC, product_id LIMIT 5",
-        )
-        .fetch_all(cx.pool())
-        .await?;
+        let sql = "SELECT product_id, CAST(sum(quantity) AS BIGINT) AS sold FROM order_lines
+                   WHERE product_id IS NOT NULL GROUP BY product_id ORDER BY sold DESC, product_id LIMIT 5";
+        let sales = DB::fetch_pairs(cx.pool(), sql).await?;
         let products = cx.repo::<Product>().get_many(sales.iter().map(|sale| sale.0)).await?;
         let named = sales.into_iter().zip(products).filter_map(|((product_id, sold), product)| {
             Some(Bestseller { product_id, name: product?.name.clone(), sold })

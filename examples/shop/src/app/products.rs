@@ -4,16 +4,25 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse};
+use larder::{Db, Dialect, Stored, StoredLookup};
 use serde::Deserialize;
 
-use super::Db;
 use crate::error::{ApiError, Result};
 use crate::headers::Invalidated;
 use crate::input::{Cents, IdList, Name, Sku, Stock};
-use crate::models::{Category, Product, ProductPage, Review};
+use crate::models::{
+    Category, Product, ProductBySku, ProductPage, ProductRepo, Review, ReviewByProductId,
+    ReviewRepo,
+};
 
 /// "Not found" is cached too, until an insert takes that id.
-pub async fn get(State(db): State<Db>, Path(id): Path<i64>) -> Result<Json<Arc<Product>>> {
+pub async fn get<DB: Dialect>(
+    State(db): State<Db<DB>>,
+    Path(id): Path<i64>,
+) -> Result<Json<Arc<Product>>>
+where
+    Product: Stored<DB>,
+{
     let product = db.repo::<Product>().get(id).await?;
     product.map(Json).ok_or_else(|| ApiError::not_found("product", id))
 }
@@ -24,15 +33,25 @@ pub struct Selection {
 }
 
 /// One query loads those that are not cached.
-pub async fn get_many(
-    State(db): State<Db>,
+pub async fn get_many<DB: Dialect>(
+    State(db): State<Db<DB>>,
     Query(selection): Query<Selection>,
-) -> Result<Json<Vec<Arc<Product>>>> {
+) -> Result<Json<Vec<Arc<Product>>>>
+where
+    Product: Stored<DB>,
+{
     let products = db.repo::<Product>().get_many(selection.ids.0).await?;
     Ok(Json(products.into_iter().flatten().collect()))
 }
 
-pub async fn by_sku(State(db): State<Db>, Path(sku): Path<Sku>) -> Result<Json<Arc<Product>>> {
+pub async fn by_sku<DB: Dialect>(
+    State(db): State<Db<DB>>,
+    Path(sku): Path<Sku>,
+) -> Result<Json<Arc<Product>>>
+where
+    Product: Stored<DB, Repo = ProductRepo<DB>>,
+    ProductBySku: StoredLookup<DB>,
+{
     let product = db.repo::<Product>().by_sku(&sku.0).await?;
     product
         .map(Json)
@@ -40,7 +59,16 @@ pub async fn by_sku(State(db): State<Db>, Path(sku): Path<Sku>) -> Result<Json<A
 }
 
 /// Built from cached reads, so it is invalidated with any of them.
-pub async fn page(State(db): State<Db>, Path(id): Path<i64>) -> Result<Html<String>> {
+pub async fn page<DB: Dialect>(
+    State(db): State<Db<DB>>,
+    Path(id): Path<i64>,
+) -> Result<Html<String>>
+where
+    Product: Stored<DB>,
+    Category: Stored<DB>,
+    Review: Stored<DB, Repo = ReviewRepo<DB>>,
+    ReviewByProductId: StoredLookup<DB>,
+{
     let page = db
         .fetch(ProductPage(id), move |cx| async move {
             let Some(product) = cx.repo::<Product>().get(id).await? else { return Ok(None) };
@@ -53,7 +81,13 @@ pub async fn page(State(db): State<Db>, Path(id): Path<i64>) -> Result<Html<Stri
 }
 
 /// Write-behind: views gather in a buffer, and the row is written about once a second.
-pub async fn count_view(State(db): State<Db>, Path(id): Path<i64>) -> Result<StatusCode> {
+pub async fn count_view<DB: Dialect>(
+    State(db): State<Db<DB>>,
+    Path(id): Path<i64>,
+) -> Result<StatusCode>
+where
+    Product: Stored<DB, Repo = ProductRepo<DB>>,
+{
     let products = db.repo::<Product>();
     // The buffer takes any id, so made-up ones could fill it.
     products.get(id).await?.ok_or_else(|| ApiError::not_found("product", id))?;
@@ -62,7 +96,10 @@ pub async fn count_view(State(db): State<Db>, Path(id): Path<i64>) -> Result<Sta
 }
 
 /// With the views that have not been flushed yet.
-pub async fn views(State(db): State<Db>, Path(id): Path<i64>) -> Result<Json<i64>> {
+pub async fn views<DB: Dialect>(State(db): State<Db<DB>>, Path(id): Path<i64>) -> Result<Json<i64>>
+where
+    Product: Stored<DB, Repo = ProductRepo<DB>>,
+{
     let views = db.repo::<Product>().views_with_pending(id).await?;
     views.map(Json).ok_or_else(|| ApiError::not_found("product", id))
 }
@@ -77,10 +114,13 @@ pub struct NewProduct {
     stock: Stock,
 }
 
-pub async fn create(
-    State(db): State<Db>,
+pub async fn create<DB: Dialect>(
+    State(db): State<Db<DB>>,
     Json(new): Json<NewProduct>,
-) -> Result<impl IntoResponse> {
+) -> Result<impl IntoResponse>
+where
+    Product: Stored<DB>,
+{
     let product = Product {
         sku: new.sku.0,
         name: new.name.0,
@@ -119,18 +159,27 @@ impl Edit {
 }
 
 /// `Product` is write-through, so the next read is a hit on every node.
-pub async fn edit(
-    State(db): State<Db>,
+pub async fn edit<DB: Dialect>(
+    State(db): State<Db<DB>>,
     Path(id): Path<i64>,
     Json(edit): Json<Edit>,
-) -> Result<impl IntoResponse> {
+) -> Result<impl IntoResponse>
+where
+    Product: Stored<DB>,
+{
     let mut tx = db.begin().await?;
     let product = tx.modify::<Product>(id, |product| edit.apply(product)).await.map_err(refusal)?;
     Ok((Invalidated(tx.commit().await?), Json(product)))
 }
 
 /// The database deletes the reviews, and they leave the cache too.
-pub async fn delete(State(db): State<Db>, Path(id): Path<i64>) -> Result<impl IntoResponse> {
+pub async fn delete<DB: Dialect>(
+    State(db): State<Db<DB>>,
+    Path(id): Path<i64>,
+) -> Result<impl IntoResponse>
+where
+    Product: Stored<DB>,
+{
     let mut tx = db.begin().await?;
     if !tx.delete::<Product>(id).await? {
         return Err(ApiError::not_found("product", id));

@@ -2,9 +2,9 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use larder::{Db, Dialect, Stored};
 use serde::Deserialize;
 
-use super::Db;
 use crate::error::{ApiError, Result};
 use crate::headers::Invalidated;
 use crate::input::{Rating, ReviewBody};
@@ -17,11 +17,14 @@ pub struct NewReview {
     body: ReviewBody,
 }
 
-pub async fn create(
-    State(db): State<Db>,
+pub async fn create<DB: Dialect>(
+    State(db): State<Db<DB>>,
     Path(product_id): Path<i64>,
     Json(new): Json<NewReview>,
-) -> Result<impl IntoResponse> {
+) -> Result<impl IntoResponse>
+where
+    Review: Stored<DB>,
+{
     let review = Review { id: 0, product_id, rating: new.rating.0, body: new.body.0 };
     let mut tx = db.begin().await?;
     match tx.insert(&review).await {

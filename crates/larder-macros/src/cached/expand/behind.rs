@@ -46,10 +46,10 @@ fn field(model: &Model<'_>, position: usize, column: &Column<'_>, kind: Behind) 
 
         #private::inventory::submit! {
             #private::BufferedField(|__list| {
-                use #private::Unfit as _;
-                #private::Offer::<#name, #private::dialects::Postgres>::offer(&#described, __list);
-                #private::Offer::<#name, #private::dialects::MySql>::offer(&#described, __list);
-                #private::Offer::<#name, #private::dialects::Sqlite>::offer(&#described, __list);
+                use #private::Unsupported as _;
+                #private::Register::<#name, #private::dialects::Postgres>::register(&#described, __list);
+                #private::Register::<#name, #private::dialects::MySql>::register(&#described, __list);
+                #private::Register::<#name, #private::dialects::Sqlite>::register(&#described, __list);
             })
         }
 

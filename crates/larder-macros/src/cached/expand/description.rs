@@ -34,7 +34,7 @@ pub(super) fn statics(model: &Model<'_>) -> TokenStream {
             indexes: &__INDEXES,
             invalidates: &[#(#invalidates),*],
             #policy,
-            space: ::std::sync::OnceLock::new(),
+            keyspace: ::std::sync::OnceLock::new(),
         };
 
         ::larder::__private::inventory::submit! { ::larder::__private::Registered(&__MODEL) }
@@ -92,7 +92,7 @@ fn index(model: &Model<'_>, index: &Index) -> TokenStream {
             columns: &[#(#columns),*],
             unique: #unique,
             order: &[#(#order),*],
-            space: ::std::sync::OnceLock::new(),
+            keyspace: ::std::sync::OnceLock::new(),
         }
     }
 }

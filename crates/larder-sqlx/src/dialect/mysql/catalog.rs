@@ -1,8 +1,11 @@
+//! Reads a table from MySQL's catalogue.
+
 use larder_core::{ErrorKind, KeyKind, Result};
 use sqlx::{MySql, MySqlConnection};
 
+use crate::catalog::{Action, Catalog, CatalogColumn, ForeignKey, TableName, Unique};
 use crate::dialect::Driver;
-use crate::schema::{Action, Catalog, CatalogColumn, Referrer, TableName, Unique};
+use crate::dialect::Syntax;
 
 /// MariaDB and MySQL name the isolation level differently.
 const SESSION: &str = "
@@ -53,7 +56,7 @@ pub(super) async fn describe(
     let found = ask(connection, TABLE, &[&schema, &table.name]).await?.pop();
     let Some([schema, name, engine, transactions]) = found else { return Ok(None) };
     let this = [schema.as_str(), name.as_str()];
-    let mut catalog = Catalog::new(schema.clone(), name.clone());
+    let mut catalog = Catalog::new(schema.clone(), name.clone(), MySql::FOLDS_CASE);
     catalog.is_view = engine.is_empty();
     catalog.engine_without_transactions =
         (!engine.is_empty() && transactions != "YES").then_some(engine);
@@ -84,7 +87,12 @@ pub(super) async fn describe(
                 (Action::named(on_delete), Action::named(on_update))
             });
         let table = TableName::new(Some(&schema), &child);
-        catalog.referrers.push(Referrer { table, referenced: vec![column], on_delete, on_update });
+        catalog.foreign_keys.push(ForeignKey {
+            table,
+            referenced: vec![column],
+            on_delete,
+            on_update,
+        });
     }
 
     for [_, on_delete, on_update, schema, parent] in ask(connection, FOREIGN_KEYS, &this).await? {
@@ -95,7 +103,7 @@ pub(super) async fn describe(
 
     for [trigger, event, body] in ask(connection, TRIGGERS, &this).await? {
         if trigger.starts_with("larder_") {
-            catalog.capture_source.extend([super::capture::trigger_for(&event), body]);
+            catalog.capture_source.extend([trigger_for(&event), body]);
             catalog.capture_triggers.push(trigger);
         } else {
             catalog.add_other_trigger(body);
@@ -177,4 +185,9 @@ fn kind_of(type_name: &str, collation: &str) -> KeyKind {
         ) => KeyKind::Text,
         _ => KeyKind::Opaque,
     }
+}
+
+/// How [`Catalog::capture_source`] lists a trigger of Larder's.
+pub(crate) fn trigger_for(event: &str) -> String {
+    format!("AFTER {event};")
 }

@@ -1,4 +1,5 @@
-mod capture;
+//! MySQL and MariaDB.
+
 mod catalog;
 mod raw;
 
@@ -9,17 +10,13 @@ use sqlx::error::{BoxDynError, DatabaseError};
 use sqlx::mysql::{MySqlArguments, MySqlDatabaseError, MySqlRow};
 use sqlx::{Arguments, AssertSqlSafe, MySql, MySqlConnection, MySqlPool};
 
-use super::{Driver, OutboxEnd, Saved, Syntax, Uncommitted, driver};
-use crate::outbox::{FORMAT, insert_guards};
-use crate::schema::{Catalog, CatalogColumn, Table, TableName};
-use crate::sql::Sql;
-use crate::tx::Isolation;
+pub(crate) use self::catalog::trigger_for;
+use super::outbox::{FORMAT, OutboxEnd, Uncommitted};
+use super::{Driver, Isolation, Sql, Syntax, driver};
+use crate::catalog::{Catalog, CatalogColumn, TableName};
 
 const INCORRECT_STRING: u16 = 1366;
 const NO_SUCH_SAVEPOINT: u16 = 1305;
-
-/// Where MariaDB's `IF NOT EXISTS` does nothing, MySQL's fails.
-const TRIGGER_ON_OTHER_TABLE: u16 = 4100;
 
 /// A lock timeout, a deadlock, a read-only server, and a conflict in group replication.
 const REFUSALS: [u16; 4] = [1205, 1213, 1290, 3101];
@@ -117,7 +114,7 @@ impl Syntax for MySql {
     }
 
     fn delete_by_id(outbox: &str, ids: &[i64]) -> Result<Sql<Self>> {
-        capture::on_rows(&format!("DELETE {outbox}"), outbox, ids)
+        on_rows(&format!("DELETE {outbox}"), outbox, ids)
     }
 
     fn add_inserted_id(arguments: &mut MySqlArguments, id: i64) -> Result<(), BoxDynError> {
@@ -140,26 +137,6 @@ impl Syntax for MySql {
         catalog: &Catalog,
     ) -> Result<Vec<String>> {
         catalog::column_names(connection, catalog).await
-    }
-
-    fn capture(table: &Table, outbox: &str) -> String {
-        capture::triggers(table, outbox)
-    }
-
-    fn is_trigger_taken(error: &sqlx::Error) -> bool {
-        number(error) == Some(TRIGGER_ON_OTHER_TABLE)
-    }
-
-    fn capture_signs(catalog: &Catalog) -> Vec<String> {
-        capture::signs(catalog)
-    }
-
-    /// The catalogue garbles a name with a backtick in the text of a trigger.
-    fn captures(catalog: &Catalog, column: &str, member: &str) -> bool {
-        if !column.contains('`') {
-            return catalog.capture_has(member);
-        }
-        member.split(Self::quote(column).as_str()).all(|part| catalog.capture_has(part))
     }
 
     async fn outbox_end(
@@ -189,20 +166,6 @@ impl Syntax for MySql {
         }
     }
 
-    async fn save_to_outbox(
-        connection: &mut MySqlConnection,
-        outbox: Option<&str>,
-        guards: Option<&str>,
-    ) -> Result<Saved> {
-        let Some(outbox) = outbox else { return Ok(Saved::default()) };
-        let mut saved = capture::collect(connection, outbox).await?;
-        if let Some(guards) = guards {
-            let inserted = Self::execute(connection, insert_guards(outbox, guards)?).await?;
-            saved.ids.extend(inserted.inserted_id);
-        }
-        Ok(saved)
-    }
-
     fn refused_commit(error: &sqlx::Error) -> bool {
         number(error).is_some_and(|number| REFUSALS.contains(&number))
     }
@@ -213,6 +176,19 @@ impl Syntax for MySql {
     }
 }
 
-fn number(error: &sqlx::Error) -> Option<u16> {
+/// Ends a statement with a join that reaches only these rows. For `id IN (..)` MariaDB scans a small
+/// table even under FORCE INDEX, and a scan that locks would wait for every open transaction.
+pub(crate) fn on_rows(statement: &str, outbox: &str, ids: &[i64]) -> Result<Sql<MySql>> {
+    let mut sql = Sql::new(format!("{statement} FROM ("));
+    // Lists of all lengths share a few prepared statements.
+    for (at, &id) in ids.iter().cycle().take(ids.len().next_power_of_two()).enumerate() {
+        sql.separate(at, " UNION ").push("SELECT CAST(");
+        sql.bind(|arguments| MySql::add_integer(arguments, id))?.push(" AS SIGNED) AS wanted");
+    }
+    sql.push(&format!(") AS listed STRAIGHT_JOIN {outbox} FORCE INDEX (PRIMARY) ON id = wanted"));
+    Ok(sql)
+}
+
+pub(crate) fn number(error: &sqlx::Error) -> Option<u16> {
     Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
 }

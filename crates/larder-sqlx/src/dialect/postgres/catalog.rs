@@ -1,15 +1,18 @@
+//! Reads a table from Postgres's catalogue.
+
 use larder_core::{KeyKind, Result};
 use sqlx::postgres::types::Oid;
 use sqlx::{PgConnection, Postgres};
 
-use crate::schema::{
-    Action, Catalog, CatalogColumn, Recall, Referrer, TableName, Unique, may_skip_row,
+use crate::catalog::{
+    Action, Catalog, CatalogColumn, DefaultLookup, ForeignKey, TableName, Unique, may_skip_row,
 };
+use crate::dialect::Syntax;
 
 /// Not `to_regclass`, which fails for a schema that the user may not enter. A foreign key or a
 /// trigger can lead there.
 const TABLE: &str = "
-SELECT c.oid, n.nspname::text, c.relname::text, c.relkind IN ('r', 'p'), c.relhasrules
+SELECT c.oid, n.nspname::text, c.relname::text, c.relkind IN ('r', 'p')
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relname = $1::name AND coalesce(n.nspname = $2::name, pg_table_is_visible(c.oid))";
 
@@ -93,7 +96,7 @@ FROM pg_proc
 WHERE provolatile = 'v' AND prokind IN ('f', 'p') AND prorettype <> 'trigger'::regtype
   AND pronamespace <> 'pg_catalog'::regnamespace";
 
-type ReferrerRow = (String, String, String, String, Vec<String>, Vec<String>);
+type ForeignKeyRow = (String, String, String, String, Vec<String>, Vec<String>);
 type TriggerRow = (bool, bool, String, String, Option<String>, Option<String>, bool, bool);
 type ColumnRow = (String, String, String, bool, bool, String, String, Option<String>, Option<i64>);
 
@@ -101,15 +104,14 @@ pub(super) async fn describe(
     connection: &mut PgConnection,
     table: &TableName,
 ) -> Result<Option<Catalog>> {
-    let found: Option<(Oid, String, String, bool, bool)> = sqlx::query_as(TABLE)
+    let found: Option<(Oid, String, String, bool)> = sqlx::query_as(TABLE)
         .bind(&table.name)
         .bind(&table.schema)
         .fetch_optional(&mut *connection)
         .await?;
-    let Some((oid, schema, name, is_table, has_rules)) = found else { return Ok(None) };
-    let mut catalog = Catalog::new(schema, name);
+    let Some((oid, schema, name, is_table)) = found else { return Ok(None) };
+    let mut catalog = Catalog::new(schema, name, Postgres::FOLDS_CASE);
     catalog.is_view = !is_table;
-    catalog.has_rules = has_rules;
 
     let parents: Vec<(String, String)> =
         sqlx::query_as(PARENTS).bind(oid).fetch_all(&mut *connection).await?;
@@ -125,19 +127,19 @@ pub(super) async fn describe(
         .uniques
         .extend(uniques.into_iter().map(|(columns, predicate)| Unique { columns, predicate }));
 
-    let referrers: Vec<ReferrerRow> =
+    let foreign_keys: Vec<ForeignKeyRow> =
         sqlx::query_as(REFERRERS).bind(oid).fetch_all(&mut *connection).await?;
-    for (schema, name, on_delete, on_update, referenced, moved_by) in referrers {
+    for (schema, name, on_delete, on_update, referenced, moved_by) in foreign_keys {
         let table = TableName::new(Some(&schema), &name);
         if !moved_by.is_empty() {
-            catalog.referrers.push(Referrer {
+            catalog.foreign_keys.push(ForeignKey {
                 table: table.clone(),
                 referenced: moved_by,
                 on_delete: action(&on_delete),
                 on_update: Action::AsDelete,
             });
         }
-        catalog.referrers.push(Referrer {
+        catalog.foreign_keys.push(ForeignKey {
             table,
             referenced,
             on_delete: action(&on_delete),
@@ -154,7 +156,7 @@ pub(super) async fn describe(
         let table = TableName::new(Some(&schema), &name);
         match trigger {
             Some(trigger) if trigger.starts_with("larder_") => {
-                let on = super::capture::trigger_on(&trigger, &table.quoted::<Postgres>());
+                let on = trigger_on(&trigger, &table.quoted::<Postgres>());
                 catalog.capture_source.extend([on, source.filter(|_| is_root).unwrap_or_default()]);
             }
             Some(_) => catalog.add_other_trigger(source.unwrap_or_default()),
@@ -196,16 +198,16 @@ fn column((position, row): (usize, ColumnRow)) -> CatalogColumn {
         "citext" | "bpchar" => format!("::{type_schema}.{type_name}"),
         _ => String::new(),
     };
-    let recall = match (&default, sequence) {
+    let default_lookup = match (&default, sequence) {
         _ if !generated.is_empty() => None,
         // An identity. A default may name another sequence than the one that the column owns.
         (None, Some(sequence)) => {
-            Some(Recall { insert: None, select: format!("currval({sequence}::oid)") })
+            Some(DefaultLookup { insert: None, select: format!("currval({sequence}::oid)") })
         }
         (Some(default), _) => {
             let setting = format!("'larder.inserted_{position}'");
             let remember = format!("set_config({setting}, ({default})::text, true)");
-            Some(Recall {
+            Some(DefaultLookup {
                 insert: Some(format!("CAST({remember} AS {declared_type})")),
                 select: format!("CAST(current_setting({setting}) AS {declared_type})"),
             })
@@ -214,7 +216,7 @@ fn column((position, row): (usize, ColumnRow)) -> CatalogColumn {
     };
     let virtual_expression = default.filter(|_| generated == "v");
     let column = CatalogColumn::new(name, type_name, kind);
-    CatalogColumn { cast, declared_type, may_round, virtual_expression, recall, ..column }
+    CatalogColumn { cast, declared_type, may_round, virtual_expression, default_lookup, ..column }
 }
 
 fn kind_of(type_name: &str) -> KeyKind {
@@ -232,4 +234,9 @@ fn action(code: &str) -> Action {
         "c" => Action::Cascade,
         _ => Action::Overwrite,
     }
+}
+
+/// How [`Catalog::capture_source`] lists an enabled trigger of Larder's.
+pub(crate) fn trigger_on(trigger: &str, table: &str) -> String {
+    format!("{trigger} ON {table};")
 }

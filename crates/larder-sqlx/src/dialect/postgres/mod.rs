@@ -1,21 +1,19 @@
-mod capture;
+//! Postgres.
+
 mod catalog;
 mod pooler;
 mod raw;
 
 use async_trait::async_trait;
 use larder_core::codec::Raw;
-use larder_core::{ErrorKind, KeyKind, Result};
+use larder_core::{KeyKind, Result};
 use sqlx::postgres::{PgArgumentBuffer, PgRow};
 use sqlx::{Arguments, AssertSqlSafe, PgConnection, PgPool, Postgres};
 
-use super::{Driver, OutboxEnd, Saved, Syntax, Uncommitted, driver};
-use crate::outbox::{FORMAT, insert_guards};
-use crate::schema::{Catalog, CatalogColumn, Table, TableName};
-use crate::sql::Sql;
-use crate::tx::Isolation;
-
-const IN_FAILED_TRANSACTION: &str = "25P02";
+pub(crate) use self::catalog::trigger_on;
+use super::outbox::{FORMAT, OutboxEnd, Uncommitted};
+use super::{Driver, Isolation, Sql, Syntax, driver};
+use crate::catalog::{Catalog, CatalogColumn, TableName};
 
 /// Unless `extra_float_digits` is above zero, two floats can have one text. This makes each differ.
 const UNLESS_ROUNDED: &str =
@@ -38,7 +36,6 @@ impl Syntax for Postgres {
     // Unlike FOR UPDATE, this lets others insert rows that refer to the locked one.
     const FOR_UPDATE: &'static str = " FOR NO KEY UPDATE";
     const RETURNS_OLD_ROW: bool = true;
-    const INSERTS_IN_WITH: bool = true;
     const FOLDS_CASE: bool = false;
     const JSON_OBJECT: &'static str = "json_build_object";
 
@@ -115,14 +112,6 @@ impl Syntax for Postgres {
         catalog::column_names(connection, catalog).await
     }
 
-    fn capture(table: &Table, outbox: &str) -> String {
-        capture::triggers(table, outbox)
-    }
-
-    fn capture_signs(catalog: &Catalog) -> Vec<String> {
-        capture::signs(catalog)
-    }
-
     async fn outbox_end(
         connection: &mut PgConnection,
         outbox: &str,
@@ -140,40 +129,6 @@ impl Syntax for Postgres {
         }))
     }
 
-    async fn save_to_outbox(
-        connection: &mut PgConnection,
-        outbox: Option<&str>,
-        guards: Option<&str>,
-    ) -> Result<Saved> {
-        let mut sql = match outbox.zip(guards) {
-            Some((outbox, guards)) => insert_guards::<Self>(outbox, guards)?,
-            None => Sql::new(""),
-        };
-        let wrote_row = !sql.text.is_empty();
-        sql.push(if wrote_row { " RETURNING id, " } else { "SELECT 0::bigint, " })
-            .push(capture::READ_LOG);
-        // COMMIT would report success after a failed statement. This one does not.
-        let rows = Self::fetch(connection, sql).await.map_err(|error| {
-            if error.downcast_ref().and_then(code).is_some_and(|code| code == IN_FAILED_TRANSACTION)
-            {
-                ErrorKind::Aborted
-                    .caused_by("nothing was committed, because an earlier statement failed", error)
-            } else {
-                error
-            }
-        })?;
-        let mut saved = Saved::default();
-        for row in &rows {
-            if outbox.is_some() {
-                capture::read_log(&Self::text(row, 1)?.unwrap_or_default(), &mut saved);
-            }
-            if wrote_row {
-                saved.ids.push(Self::integer(row, 0)?);
-            }
-        }
-        Ok(saved)
-    }
-
     fn refused_commit(error: &sqlx::Error) -> bool {
         // A lost connection, a shutdown, a system error or "statement completion unknown".
         let undecided = ["08", "57", "58", "XX", "40003"];
@@ -181,6 +136,6 @@ impl Syntax for Postgres {
     }
 }
 
-fn code(error: &sqlx::Error) -> Option<String> {
+pub(crate) fn code(error: &sqlx::Error) -> Option<String> {
     Some(error.as_database_error()?.code()?.into_owned())
 }

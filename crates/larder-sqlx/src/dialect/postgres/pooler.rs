@@ -43,6 +43,6 @@ async fn newcomer_finds_statements(pool: &PgPool) -> sqlx::Result<bool> {
         let _ = newcomer.close().await;
         Ok(found)
     };
-    let patience = pool.options().get_acquire_timeout();
-    tokio::time::timeout(patience, look).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))
+    let timeout = pool.options().get_acquire_timeout();
+    tokio::time::timeout(timeout, look).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))
 }

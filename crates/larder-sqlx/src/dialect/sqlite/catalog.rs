@@ -1,8 +1,10 @@
+//! Reads a table from SQLite's catalogue.
+
 use larder_core::{KeyKind, Result};
 use sqlx::{AssertSqlSafe, Row, Sqlite, SqliteConnection};
 
+use crate::catalog::{Action, Catalog, CatalogColumn, ForeignKey, TableName, Unique, may_skip_row};
 use crate::dialect::Syntax;
-use crate::schema::{Action, Catalog, CatalogColumn, Referrer, TableName, Unique, may_skip_row};
 
 const TABLE: &str = "
 SELECT schema, name, type FROM pragma_table_list
@@ -35,7 +37,7 @@ pub(super) async fn describe(
         .fetch_all(&mut *connection)
         .await?;
     let Some((schema, name, kind)) = found.into_iter().next() else { return Ok(None) };
-    let mut catalog = Catalog::new(schema.clone(), name.clone());
+    let mut catalog = Catalog::new(schema.clone(), name.clone(), Sqlite::FOLDS_CASE);
     catalog.is_view = kind != "table";
 
     let columns: Vec<(String, String, i64, bool)> =
@@ -101,10 +103,10 @@ pub(super) async fn describe(
         catalog.generated_key_inputs = used.collect();
     }
 
-    let referrers: Vec<(String, String, String, Option<String>)> =
+    let foreign_keys: Vec<(String, String, String, Option<String>)> =
         sqlx::query_as(REFERRERS).bind(&name).bind(&schema).fetch_all(connection).await?;
-    for (child, on_delete, on_update, column) in referrers {
-        catalog.referrers.push(Referrer {
+    for (child, on_delete, on_update, column) in foreign_keys {
+        catalog.foreign_keys.push(ForeignKey {
             table: TableName::new(Some(&schema), &child),
             referenced: column.map_or_else(|| primary.clone(), |column| vec![column]),
             on_delete: Action::named(&on_delete),

@@ -1,4 +1,5 @@
-mod capture;
+//! SQLite.
+
 mod catalog;
 
 use async_trait::async_trait;
@@ -8,12 +9,8 @@ use sqlx::error::DatabaseError;
 use sqlx::sqlite::{SqliteArgumentsBuffer, SqliteRow};
 use sqlx::{Row, Sqlite, SqliteConnection, TypeInfo, ValueRef};
 
-use super::{Driver, Saved, Syntax, driver};
-use crate::changes::MOST_ROWS;
-use crate::outbox::{RECORD_COLUMNS, Record, insert_guards};
-use crate::schema::{Catalog, CatalogColumn, Table, TableName};
-use crate::sql::Sql;
-use crate::tx::Isolation;
+use super::{Isolation, Sql, Syntax, driver};
+use crate::catalog::{Catalog, CatalogColumn, TableName};
 
 driver!(Sqlite, inserted_id: |done| Some(done.last_insert_rowid()));
 
@@ -23,7 +20,6 @@ impl Syntax for Sqlite {
     // Removing rows can wait for the next round. Polling must not wait behind it.
     const RELAY_SETUP: Option<&'static str> = Some("PRAGMA busy_timeout = 100");
     const ONE_WRITER: bool = true;
-    const CAPTURES_ONLY_IN: Option<&'static str> = Some("main");
     const FOR_UPDATE: &'static str = "";
     const FOLDS_CASE: bool = true;
     const JSON_OBJECT: &'static str = "json_object";
@@ -82,35 +78,6 @@ impl Syntax for Sqlite {
         catalog::column_names(connection, catalog).await
     }
 
-    fn reports_replaced_rows(catalog: &Catalog) -> Option<String> {
-        capture::read_inputs(catalog)
-    }
-
-    fn capture(table: &Table, _outbox: &str) -> String {
-        capture::triggers(table)
-    }
-
-    fn capture_signs(catalog: &Catalog) -> Vec<String> {
-        capture::signs(catalog)
-    }
-
-    /// There is one writer at a time, so each captured row is this transaction's or committed.
-    /// Taking over the committed ones only brings their invalidation forward.
-    async fn take_captured(connection: &mut SqliteConnection, outbox: &str) -> Result<Vec<Record>> {
-        let captured = format!("FROM {outbox} WHERE table_name IS NOT NULL");
-        let some = format!("SELECT {RECORD_COLUMNS} {captured} LIMIT {}", MOST_ROWS + 1);
-        let mut rows = Self::fetch(connection, Sql::new(some)).await?;
-        if rows.len() > MOST_ROWS {
-            let tables =
-                format!("SELECT DISTINCT format, table_schema, table_name, NULL {captured}");
-            rows = Self::fetch(connection, Sql::new(tables)).await?;
-        }
-        if !rows.is_empty() {
-            Self::execute(connection, Sql::new(format!("DELETE {captured}"))).await?;
-        }
-        rows.iter().map(Record::from_row::<Self>).collect()
-    }
-
     /// `OR ROLLBACK`, `RAISE(ROLLBACK)` and a full disk do that. sqlx does not tell, but BEGIN
     /// fails exactly inside a transaction.
     async fn has_rolled_back(connection: &mut SqliteConnection) -> Result<bool> {
@@ -119,20 +86,6 @@ impl Syntax for Sqlite {
             Err(sqlx::Error::Database(_)) => Ok(false),
             Err(error) => Err(error.into()),
         }
-    }
-
-    async fn save_to_outbox(
-        connection: &mut SqliteConnection,
-        outbox: Option<&str>,
-        guards: Option<&str>,
-    ) -> Result<Saved> {
-        let mut saved = Saved::default();
-        if let Some((outbox, guards)) = outbox.zip(guards) {
-            saved.ids.extend(
-                Self::execute(connection, insert_guards(outbox, guards)?).await?.inserted_id,
-            );
-        }
-        Ok(saved)
     }
 
     fn refused_commit(error: &sqlx::Error) -> bool {

@@ -1,0 +1,110 @@
+//! How entries are named.
+//!
+//! A name in Redis begins with a fingerprint of the value's type, so that two releases never decode
+//! each other's entries. Guards are named by the database alone, so each still invalidates them.
+
+use std::any::{TypeId, type_name};
+use std::hash::{Hash, Hasher};
+
+use quick_cache::Equivalent;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
+
+use super::format;
+use crate::codec::Codec;
+use crate::config::Policy;
+use crate::key::KeyText;
+
+/// The entries that hold one type and are told apart by a key: the rows of a model, the values
+/// of an index, the keys of a family.
+#[derive(Clone, Debug)]
+pub struct Keyspace {
+    pub(crate) label: &'static str,
+    /// Of its values, for warnings.
+    pub(crate) type_name: &'static str,
+    /// Names the keyspace in Redis. Releases whose types or formats differ get different ones.
+    fingerprint: String,
+    /// Names the keyspace in this process, where it also tells apart types of the same name.
+    pub(crate) id: u64,
+    pub(crate) codec: Codec,
+    pub(crate) policy: Policy,
+    /// If not, its loads are still capped, shared and counted.
+    pub(crate) is_cached: bool,
+}
+
+impl Keyspace {
+    /// A keyspace for values that serde carries.
+    pub fn of_values<T>(label: &'static str, shape: &str, policy: Policy) -> Self
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        Self::new::<T>(label, shape, policy, Codec::of_value::<T>())
+    }
+
+    pub(crate) fn uncached<T: 'static>(label: &'static str) -> Self {
+        Self { is_cached: false, ..Self::new::<T>(label, label, Policy::new(), Codec::NONE) }
+    }
+
+    pub(crate) fn new<T: 'static>(
+        label: &'static str,
+        shape: &str,
+        policy: Policy,
+        codec: Codec,
+    ) -> Self {
+        let type_name = type_name::<T>();
+        let named = [type_name, " ", shape].concat();
+        let fingerprint = xxh3_64_with_seed(named.as_bytes(), format::FORMAT.into());
+        let mut id = Xxh3::new();
+        (fingerprint, TypeId::of::<T>()).hash(&mut id);
+        let fingerprint = format!("{fingerprint:016x}");
+        Self { label, type_name, fingerprint, id: id.finish(), codec, policy, is_cached: true }
+    }
+
+    pub(crate) fn entry_name(&self, key: &KeyText) -> String {
+        [&self.fingerprint, key.as_str()].concat()
+    }
+
+    /// Appends the [`entry_name`](Self::entry_name).
+    pub(crate) fn spell_entry(&self, key: &KeyText, out: &mut Vec<u8>) {
+        out.extend(self.fingerprint.as_bytes());
+        out.extend(key.as_bytes());
+    }
+}
+
+/// Names an entry in this process.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct EntryKey {
+    pub keyspace: u64,
+    pub key: KeyText,
+}
+
+impl EntryKey {
+    pub fn new(keyspace: &Keyspace, key: &KeyText) -> Self {
+        Self { keyspace: keyspace.id, key: key.clone() }
+    }
+}
+
+impl Hash for EntryKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        EntryKeyRef(self.keyspace, &self.key).hash(state);
+    }
+}
+
+/// Looks an [`EntryKey`] up without copying the key.
+pub(crate) struct EntryKeyRef<'a>(pub u64, pub &'a KeyText);
+
+impl Hash for EntryKeyRef<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0);
+        state.write(self.1.as_bytes());
+    }
+}
+
+impl Equivalent<EntryKey> for EntryKeyRef<'_> {
+    #[inline]
+    fn equivalent(&self, other: &EntryKey) -> bool {
+        self.0 == other.keyspace && self.1.as_bytes() == other.key.as_bytes()
+    }
+}

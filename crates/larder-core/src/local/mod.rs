@@ -1,0 +1,175 @@
+//! The local tier: decoded entries, bounded in bytes.
+//!
+//! Nothing is removed when a guard is invalidated. Its counter moves, and the entry stops matching.
+//! A match proves freshness only under trust, which the caller must check first.
+
+mod counters;
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, PoisonError};
+
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
+use quick_cache::unsync::Cache;
+use quick_cache::{DefaultHashBuilder, Weighter};
+
+pub(crate) use self::counters::Counters;
+use self::counters::Summary;
+use crate::clock::Moment;
+use crate::codec::Value;
+use crate::entry::Keyspace;
+use crate::entry::{Entry, EntryKey, EntryKeyRef, StampedGuard};
+use crate::key::KeyText;
+use crate::observe::StatCounters;
+
+/// What the map and the allocator spend on an entry, besides the structs counted below.
+const BOOKKEEPING: usize = 128;
+
+/// An entry, and a copy of what a hit needs from it. Following a pointer would cost the hit more
+/// than all its other work.
+struct Slot {
+    value: Option<Value>,
+    refresh_at: Moment,
+    stamp: QuickStamp,
+    stats: Arc<StatCounters>,
+    entry: Arc<Entry>,
+}
+
+impl Slot {
+    #[inline]
+    fn is_hit(&self, now: Moment, counters: &Counters) -> bool {
+        now < self.refresh_at && self.stamp.matches(counters)
+    }
+}
+
+#[derive(Clone)]
+enum QuickStamp {
+    Short(Summary),
+    Long(Arc<Entry>),
+}
+
+impl QuickStamp {
+    #[inline]
+    fn matches(&self, counters: &Counters) -> bool {
+        match self {
+            Self::Short(summary) => counters.match_summary(summary),
+            Self::Long(entry) => counters.match_stamp(&entry.stamp),
+        }
+    }
+}
+
+/// Spares a reader that waits for a probe a second lookup.
+pub(crate) struct Candidate {
+    value: Option<Value>,
+    stamp: QuickStamp,
+}
+
+impl Candidate {
+    /// The value, if its stamp still matches.
+    #[inline]
+    pub fn confirm(self, counters: &Counters) -> Option<Option<Value>> {
+        self.stamp.matches(counters).then_some(self.value)
+    }
+}
+
+struct ByMemory;
+
+impl Weighter<EntryKey, Slot> for ByMemory {
+    fn weight(&self, key: &EntryKey, Slot { entry, .. }: &Slot) -> u64 {
+        let names = entry.stamp.iter().filter(|stamped| !stamped.guard.is_wide());
+        let names: usize =
+            names.map(|stamped| stamped.guard.name().len() + size_of::<StampedGuard>()).sum();
+        // The map also remembers evicted keys, each in a slot of the same size.
+        let structs = size_of::<(EntryKey, Slot)>() * 3 / 2 + size_of::<Entry>();
+        (BOOKKEEPING + structs + key.key.as_bytes().len() + names + entry.bytes) as u64
+    }
+}
+
+type Shard = Cache<EntryKey, Slot, ByMemory>;
+
+/// The locks are ours because `quick_cache`'s own lend no value: they only hand out clones.
+pub(crate) struct Local {
+    /// A power of two of them.
+    shards: Box<[ShardedLock<Shard>]>,
+    hasher: DefaultHashBuilder,
+}
+
+impl Local {
+    pub fn new(capacity: usize, largest_value: usize) -> Self {
+        // A value has to fit in one shard.
+        let count = 1 << (capacity / 2 / largest_value).clamp(1, 64).ilog2();
+        let shard = |_| Shard::with_weighter((capacity / count) as u64, ByMemory).into();
+        Self { shards: (0..count).map(shard).collect(), hasher: DefaultHashBuilder::default() }
+    }
+
+    pub fn get(&self, keyspace: &Keyspace, key: &KeyText) -> Option<Arc<Entry>> {
+        let key = EntryKeyRef(keyspace.id, key);
+        Some(read(self.shard(&key)).get(&key)?.entry.clone())
+    }
+
+    /// What [`hit`](Self::hit) would give, for a reader that has yet to earn trust.
+    pub fn candidate(
+        &self,
+        keyspace: &Keyspace,
+        key: &KeyText,
+        now: Moment,
+        counters: &Counters,
+    ) -> Option<Candidate> {
+        let key = EntryKeyRef(keyspace.id, key);
+        let shard = read(self.shard(&key));
+        let Slot { value, stamp, .. } =
+            shard.get(&key).filter(|slot| slot.is_hit(now, counters))?;
+        Some(Candidate { value: value.clone(), stamp: stamp.clone() })
+    }
+
+    /// Counts a hit and gives the value, if its stamp matches and its expiry is far off.
+    #[inline]
+    pub fn hit(
+        &self,
+        keyspace: &Keyspace,
+        key: &KeyText,
+        now: Moment,
+        counters: &Counters,
+    ) -> Option<Option<Value>> {
+        let key = EntryKeyRef(keyspace.id, key);
+        let shard = read(self.shard(&key));
+        let slot = shard.get(&key).filter(|slot| slot.is_hit(now, counters))?;
+        slot.stats.local_hit();
+        Some(slot.value.clone())
+    }
+
+    /// Reads before `refresh_at` need not think about expiry.
+    pub fn insert(
+        &self,
+        keyspace: &Keyspace,
+        key: &KeyText,
+        entry: Arc<Entry>,
+        refresh_at: Moment,
+        stats: Arc<StatCounters>,
+    ) {
+        let slot = Slot {
+            value: entry.value.clone(),
+            refresh_at,
+            stamp: Summary::of(&entry.stamp)
+                .map_or_else(|| QuickStamp::Long(entry.clone()), QuickStamp::Short),
+            stats,
+            entry,
+        };
+        let shard = self.shard(&EntryKeyRef(keyspace.id, key));
+        let key = EntryKey::new(keyspace, key);
+        shard.write().unwrap_or_else(PoisonError::into_inner).insert(key, slot);
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.shards.iter().map(|shard| read(shard).weight()).sum()
+    }
+
+    #[inline]
+    fn shard(&self, key: &EntryKeyRef<'_>) -> &ShardedLock<Shard> {
+        &self.shards[(self.hasher.hash_one(key) >> 32) as usize & (self.shards.len() - 1)]
+    }
+}
+
+#[inline]
+fn read(shard: &ShardedLock<Shard>) -> ShardedLockReadGuard<'_, Shard> {
+    shard.read().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,214 @@
+//! What a loader has read, so that its value is invalidated with its parts.
+//!
+//! Every read inside a loader must either add its stamp here or keep the value out of the cache. One
+//! that did neither would leave a value that no write invalidates.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::{fmt, iter, mem, panic};
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::request::Request;
+use super::{Mode, Source};
+use crate::clock::Moment;
+use crate::codec::LoadedValue;
+use crate::config::Expiry;
+use crate::engine::Engine;
+use crate::entry::EntryKey;
+use crate::entry::Keyspace;
+use crate::entry::{Entry, StampedGuard};
+use crate::error::{Error, ErrorKind, Result};
+use crate::guard::Guard;
+use crate::key::KeyText;
+use crate::observe::{Observed, Observer};
+
+/// Stops a recursion that never repeats a key.
+const DEEPEST: usize = 256;
+
+/// Nested loaders move to a new task this often, since each level takes much stack in a debug build.
+const LEVELS_PER_TASK: usize = 4;
+
+/// A value built from more guards is not cached: checking them would cost more than a load.
+const MOST_PARTS: usize = 20_000;
+
+tokio::task_local! {
+    static TASK_CONTEXT: TaskContext;
+}
+
+/// What surrounds the running code. It catches the reads that a loader makes through a captured
+/// handle instead of the one it was given.
+#[derive(Clone, Default)]
+pub(super) struct TaskContext {
+    pub loader: Option<Arc<LoadContext>>,
+    pub observer: Option<Arc<Observer>>,
+}
+
+impl TaskContext {
+    #[inline]
+    pub fn current() -> Self {
+        TASK_CONTEXT.try_with(Self::clone).unwrap_or_default()
+    }
+
+    pub fn around<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
+        TASK_CONTEXT.scope(self, future)
+    }
+}
+
+/// Runs a future and tells where the cached reads in it were answered.
+///
+/// Reads inside loaders and in other tasks do not count.
+///
+/// ```
+/// # use larder_core::{observe, Origin};
+/// # async fn read_product() {}
+/// # async fn handler() {
+/// let (product, observed) = observe(read_product()).await;
+/// let was_hit = matches!(observed.origin(), Some(Origin::Local | Origin::Redis));
+/// # }
+/// ```
+pub async fn observe<F: Future>(future: F) -> (F::Output, Observed) {
+    let outer = TaskContext::current();
+    let observer = Arc::new(Observer { observed: Mutex::default(), outer: outer.observer });
+    let output = TaskContext { observer: Some(observer.clone()), ..outer }.around(future).await;
+    (output, observer.observed.lock().clone())
+}
+
+/// One run of a loader.
+pub struct LoadContext {
+    engine: Weak<Engine>,
+    parent: Option<Arc<LoadContext>>,
+    /// One for a load that no loader asked for.
+    depth: usize,
+    key: EntryKey,
+    /// Passed on to the reads inside: a refreshed page is built from refreshed rows.
+    pub(super) mode: Mode,
+    /// In a background refresh, parts that expire before this are refreshed too.
+    pub(super) must_outlive: Option<Moment>,
+    /// The load's permit, which the reads inside borrow one at a time.
+    pub(super) permit: Semaphore,
+    dependencies: Mutex<Dependencies>,
+}
+
+#[derive(Default)]
+pub(super) struct Dependencies {
+    pub parts: HashMap<Guard, StampedGuard>,
+    pub earliest_expiry: Option<Moment>,
+    pub chosen_expiry: Option<Expiry>,
+    pub has_stale_parts: bool,
+    pub is_uncacheable: bool,
+    /// Guards that showed two tokens.
+    pub disputed: Vec<Guard>,
+    finished: bool,
+}
+
+impl LoadContext {
+    pub(super) fn new(request: &Request, key: &KeyText) -> Self {
+        Self {
+            engine: Arc::downgrade(&request.engine),
+            parent: request.parent.clone(),
+            depth: 1 + request.parent.as_ref().map_or(0, |parent| parent.depth),
+            key: EntryKey::new(request.keyspace(), key),
+            mode: request.mode,
+            must_outlive: request.must_outlive,
+            permit: Semaphore::new(1),
+            dependencies: Mutex::default(),
+        }
+    }
+
+    /// Runs the loader, with its reads recorded here.
+    pub(super) async fn run(
+        self: &Arc<Self>,
+        source: Arc<dyn Source>,
+        wanted: Vec<usize>,
+    ) -> Result<Vec<Option<LoadedValue>>> {
+        let context = self.clone();
+        let outer = TaskContext { loader: Some(self.clone()), observer: None };
+        let load = outer.around(async move { source.load(wanted, context).await });
+        if !self.depth.is_multiple_of(LEVELS_PER_TASK) {
+            return load.await;
+        }
+        match AbortOnDropHandle::new(tokio::spawn(load.in_current_span())).await {
+            Ok(values) => values,
+            // The loader's own panic, passed on as if there were no task in between.
+            Err(error) => error
+                .try_into_panic()
+                .map_or_else(|error| Err(Error::other(error)), |panic| panic::resume_unwind(panic)),
+        }
+    }
+
+    /// Keeps the value out of the cache, and every value that is built from it.
+    pub fn do_not_cache(&self) {
+        self.dependencies.lock().is_uncacheable = true;
+    }
+
+    /// Replaces the policy's expiry. The value still expires with the first of its parts.
+    pub fn expire(&self, expiry: Expiry) {
+        self.dependencies.lock().chosen_expiry = Some(expiry);
+    }
+
+    /// Whether a read on this engine belongs to the load. Another cache's guards mean nothing
+    /// here, and a handle can outlive its loader.
+    pub(super) fn admits(&self, engine: &Arc<Engine>) -> bool {
+        let mut dependencies = self.dependencies.lock();
+        let same_cache = self.engine.as_ptr() == Arc::as_ptr(engine);
+        dependencies.is_uncacheable |= !same_cache;
+        same_cache && !dependencies.finished
+    }
+
+    pub(super) fn depend_on(&self, entry: &Entry, stale: bool) {
+        let mut dependencies = self.dependencies.lock();
+        dependencies.has_stale_parts |= stale || entry.has_stale_parts;
+        dependencies.is_uncacheable |=
+            entry.stamp.is_empty() || dependencies.parts.len() > MOST_PARTS;
+        if dependencies.is_uncacheable {
+            return;
+        }
+        let expires = entry.life.expires;
+        dependencies.earliest_expiry =
+            Some(dependencies.earliest_expiry.map_or(expires, |other| other.min(expires)));
+        for stamped in &entry.stamp {
+            let first =
+                dependencies.parts.entry(stamped.guard.clone()).or_insert_with(|| stamped.clone());
+            if first.token != stamped.token {
+                dependencies.is_uncacheable = true;
+                dependencies.disputed.push(stamped.guard.clone());
+            } else {
+                // Either mark may be the one that an invalidation has passed.
+                first.mark = first.mark.min(stamped.mark);
+            }
+        }
+    }
+
+    pub(super) fn finish(&self) -> Dependencies {
+        mem::replace(
+            &mut self.dependencies.lock(),
+            Dependencies { finished: true, ..Dependencies::default() },
+        )
+    }
+
+    pub(super) fn refuse_cycle(&self, keyspace: &Keyspace, keys: &[KeyText]) -> Result<()> {
+        let mut loading = iter::successors(Some(self), |context| context.parent.as_deref());
+        let label = keyspace.label;
+        if loading
+            .any(|context| context.key.keyspace == keyspace.id && keys.contains(&context.key.key))
+        {
+            return Err(ErrorKind::Cycle
+                .error(format!("the loader of a `{label}` key reads that same key")));
+        }
+        if self.depth >= DEEPEST {
+            return Err(ErrorKind::Cycle
+                .error(format!("loaders are nested more than {DEEPEST} deep, at `{label}`")));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for LoadContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LoadContext").finish_non_exhaustive()
+    }
+}

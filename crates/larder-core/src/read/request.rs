@@ -1,0 +1,154 @@
+//! The loop that takes the keys of one read through the steps, until each has its answer.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{LoadContext, Mode, Read, Source};
+use crate::clock::Moment;
+use crate::config::ResolvedPolicy;
+use crate::engine::Engine;
+use crate::entry::{Entry, Keyspace};
+use crate::error::{ErrorKind, Result};
+use crate::key::KeyText;
+use crate::observe::{Event, Origin, StatCounters};
+
+/// What all the keys of one read have in common. Unlike a [`Read`], it can outlive the call.
+#[derive(Clone)]
+pub(super) struct Request {
+    pub engine: Arc<Engine>,
+    pub source: Arc<dyn Source>,
+    pub policy: ResolvedPolicy,
+    pub stats: Arc<StatCounters>,
+    pub mode: Mode,
+    /// It must see every commit that had returned by then.
+    pub began: Moment,
+    /// The loader that made the read.
+    pub parent: Option<Arc<LoadContext>>,
+    /// In a background refresh, an entry that expires before this counts as expired.
+    pub must_outlive: Option<Moment>,
+}
+
+/// A key that has no answer yet.
+pub(super) struct Wanted {
+    /// Its position in the read.
+    pub at: usize,
+    pub key: KeyText,
+    /// An entry that has expired but was not invalidated.
+    pub expired: Option<(Arc<Entry>, Origin)>,
+    /// Why it will be loaded, if it is. `None` in a background refresh, which no reader waits for.
+    pub miss: Option<Event>,
+    /// Whether its load should wait for one that another node has begun.
+    pub waits_for_lock: bool,
+}
+
+impl Wanted {
+    pub fn new(at: usize, key: KeyText) -> Self {
+        Self { at, key, expired: None, miss: Some(Event::Absent), waits_for_lock: true }
+    }
+}
+
+pub(super) struct Answer {
+    pub at: usize,
+    pub entry: Arc<Entry>,
+    pub origin: Origin,
+    /// Whether the entry had expired.
+    pub stale: bool,
+}
+
+pub(super) type Answers = SmallVec<[Answer; 1]>;
+
+/// How far a read has come.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub answers: Answers,
+    /// Answered keys to reload in the background, each with what the new entry must outlive.
+    pub to_refresh: Vec<(Wanted, Moment)>,
+    /// Waits for other readers' loads that passed their deadline.
+    pub timeouts: u8,
+}
+
+impl Request {
+    pub fn new(read: &Read<'_>, source: Arc<dyn Source>) -> Result<Self> {
+        let keyspace = source.keyspace();
+        Ok(Self {
+            engine: read.engine.clone(),
+            policy: read.engine.policy(read.policy, &keyspace.policy).resolve()?,
+            stats: read.engine.stats.of(keyspace.label),
+            mode: read.mode,
+            began: read.began,
+            parent: read.loader.clone(),
+            must_outlive: read.loader.as_ref().and_then(|loader| loader.must_outlive),
+            source,
+        })
+    }
+
+    pub fn keyspace(&self) -> &Keyspace {
+        self.source.keyspace()
+    }
+
+    /// One answer for each key, in any order.
+    pub async fn answer(&self, mut open: Vec<Wanted>) -> Result<Answers> {
+        let mut progress =
+            Progress { answers: Answers::with_capacity(open.len()), ..Progress::default() };
+        if matches!(self.mode, Mode::Bypass | Mode::Refresh) {
+            Box::pin(self.load_alone(open, &mut progress)).await?;
+            return Ok(progress.answers);
+        }
+        // Recheck-joined: a key whose load began too early comes round again like any other.
+        while !open.is_empty() {
+            if self.keyspace().is_cached {
+                open = self.try_local(open, &mut progress).await;
+                open = self.try_remote(open, &mut progress).await;
+                open = self.serve_while_reloading(open, &mut progress);
+            }
+            if open.is_empty() {
+                break;
+            }
+            if self.mode == Mode::CachedOnly {
+                let label = self.keyspace().label;
+                return Err(ErrorKind::NotCached.error(format!("`{label}` is not cached")));
+            }
+            open = Box::pin(self.lead_or_join_loads(open, &mut progress)).await?;
+        }
+        self.refresh_in_background(progress.to_refresh);
+        Ok(progress.answers)
+    }
+
+    /// Whether a valid entry is young enough to answer with.
+    pub fn is_young(&self, entry: &Entry, now: Moment) -> bool {
+        entry.life.expires > self.must_outlive.map_or(now, |moment| moment.max(now))
+    }
+
+    /// Answers with a valid entry, or hands the key back if the entry is too old.
+    pub fn offer(
+        &self,
+        mut wanted: Wanted,
+        entry: Arc<Entry>,
+        origin: Origin,
+        now: Moment,
+        progress: &mut Progress,
+    ) -> Option<Wanted> {
+        if !self.is_young(&entry, now) {
+            wanted.miss = Some(Event::Expired);
+            wanted.expired = Some((entry, origin));
+            return Some(wanted);
+        }
+        let at = wanted.at;
+        if self.mode == Mode::Aside && entry.life.is_due(self.policy.early_refresh, now) {
+            progress.to_refresh.push((wanted, entry.life.refreshed_past()));
+        }
+        self.accept(at, entry, origin, progress);
+        None
+    }
+
+    pub fn accept(&self, at: usize, entry: Arc<Entry>, origin: Origin, progress: &mut Progress) {
+        match origin {
+            Origin::Local => self.stats.local_hit(),
+            Origin::Redis => self.stats.redis_hit(),
+            Origin::SharedLoad => self.stats.count(Event::SharedLoad),
+            Origin::Load => {}
+        }
+        progress.answers.push(Answer { at, entry, origin, stale: false });
+    }
+}

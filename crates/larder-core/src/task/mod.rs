@@ -1,0 +1,8 @@
+//! Tools for running work on tokio. They know nothing about caching.
+
+pub mod batcher;
+mod spawn_on_drop;
+mod yield_budget;
+
+pub(crate) use self::spawn_on_drop::SpawnOnDrop;
+pub(crate) use self::yield_budget::YieldBudget;

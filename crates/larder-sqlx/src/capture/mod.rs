@@ -1,0 +1,152 @@
+//! Capture: triggers that write every change of a table to the outbox, whoever makes it.
+//!
+//! Each database has a file with its triggers, and with the way in which a commit finds the rows that
+//! they wrote in its own transaction. Their text is a stored format: see `status`.
+
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod status;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use larder_core::{Cached, ErrorKind, Result};
+use sqlx::Pool;
+
+use crate::catalog::TableName;
+use crate::dialect::Dialect;
+use crate::outbox::{Tables, run_setup};
+use crate::schema::{Schema, Table};
+
+/// The tables whose every write Larder sees, through triggers.
+///
+/// On a captured table, raw SQL in a [`Tx`](crate::Tx) is invalidated before `commit()` returns,
+/// and SQL from anywhere else within a second. Put [`sql`](Self::sql) in a migration or call
+/// [`install`](Self::install), and give the same list to [`DbBuilder::capture`](crate::DbBuilder::capture)
+/// so that start-up notices triggers that are missing or out of date.
+///
+/// ```
+/// # #[derive(sqlx::FromRow, larder::Cached)]
+/// # #[cache(table = "products")]
+/// # struct Product { #[cache(id)] id: i64, name: String, price_cents: i64 }
+/// # async fn example(pool: sqlx::PgPool, cache: larder::Cache) -> larder::Result<()> {
+/// let capture = larder::Capture::new().model::<Product>().table("product_tags");
+/// capture.install(&pool).await?;
+/// let db = larder::Db::builder(pool, cache).capture(capture).build().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Capture {
+    tables: Vec<TableName>,
+}
+
+impl Capture {
+    /// An empty list.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds the table of a model. The triggers serve all the program's models of that table.
+    pub fn model<M: Cached>(self) -> Self {
+        self.with(TableName::of(M::model()))
+    }
+
+    /// Adds a table that has no model, such as a link table that queries depend on.
+    pub fn table(self, table: &str) -> Self {
+        self.with(TableName::new(None, table))
+    }
+
+    /// Like [`table`](Self::table), in another schema.
+    pub fn table_in(self, schema: &str, table: &str) -> Self {
+        self.with(TableName::new(Some(schema), table))
+    }
+
+    /// The SQL that creates or replaces the triggers. The tables, and Larder's own, must exist.
+    pub async fn sql<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<String> {
+        script(pool, &self.describe(&Schema::new(false), pool).await?).await
+    }
+
+    /// Creates the triggers that are missing or out of date. Safe to call on every start.
+    pub async fn install<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<()> {
+        let mut outdated = self.describe(&Schema::new(false), pool).await?;
+        outdated.retain(|table| table.triggers.is_imprecise || table.triggers.fault.is_some());
+        if outdated.is_empty() {
+            return Ok(());
+        }
+        if let Err(error) = run_setup(pool, script(pool, &outdated).await?).await
+            && !error.downcast_ref().is_some_and(DB::is_trigger_taken)
+        {
+            return Err(error);
+        }
+        let fix =
+            "a table that had this name before may still hold them; drop its `larder_` triggers";
+        self.require(&Schema::new(false), pool, fix).await
+    }
+
+    pub(crate) async fn verify<DB: Dialect>(&self, schema: &Schema, pool: &Pool<DB>) -> Result<()> {
+        self.require(schema, pool, "run `Capture::install`, or put `Capture::sql` in a migration")
+            .await
+    }
+
+    async fn require<DB: Dialect>(
+        &self,
+        schema: &Schema,
+        pool: &Pool<DB>,
+        fix: &str,
+    ) -> Result<()> {
+        for table in self.describe(schema, pool).await? {
+            if let Some(fault) = &table.triggers.fault {
+                let name = table.catalog.table_name();
+                return Err(ErrorKind::Setup.error(format!("on {name}, {fault}; {fix}")));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.tables.is_empty()
+    }
+
+    /// The listed tables, and those whose cascades would get past their triggers.
+    async fn describe<DB: Dialect>(
+        &self,
+        schema: &Schema,
+        pool: &Pool<DB>,
+    ) -> Result<Vec<Arc<Table>>> {
+        let mut names: VecDeque<TableName> = self.tables.iter().cloned().collect();
+        let mut tables: Vec<Arc<Table>> = Vec::new();
+        while let Some(name) = names.pop_front() {
+            let table = schema.table(pool, &name).await?;
+            if let Some(only) = DB::CAPTURES_ONLY_IN.filter(|only| table.catalog.schema != *only) {
+                return Err(ErrorKind::Setup.error(format!(
+                    "{name} cannot be captured, since only triggers in `{only}` reach the outbox; \
+                     declare raw writes to it with `Tx::invalidate_table_in`"
+                )));
+            }
+            if tables.iter().all(|known| known.catalog.table_name() != table.catalog.table_name()) {
+                names.extend(table.catalog.silent_writers.iter().cloned());
+                tables.push(table);
+            }
+        }
+        Ok(tables)
+    }
+
+    fn with(mut self, table: TableName) -> Self {
+        self.tables.push(table);
+        self
+    }
+}
+
+async fn script<DB: Dialect>(pool: &Pool<DB>, tables: &[Arc<Table>]) -> Result<String> {
+    let outbox = Tables::require::<DB>(&mut *pool.acquire().await?).await?.outbox;
+    Ok(tables
+        .iter()
+        .map(|table| DB::create_triggers(table.watched(), &outbox))
+        .collect::<Vec<_>>()
+        .join("\n"))
+}

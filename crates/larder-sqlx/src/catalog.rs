@@ -1,0 +1,257 @@
+//! What a database says about a table, as plain data. Each dialect fills it in.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use larder_core::KeyKind;
+use larder_core::guard::{Guard, TableGuards};
+use larder_core::model::Model;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TableName {
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn new(schema: Option<&str>, name: &str) -> Self {
+        Self { schema: schema.map(str::to_owned), name: name.to_owned() }
+    }
+
+    pub fn of(model: &Model) -> Self {
+        Self::new(model.schema, model.table)
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.schema {
+            Some(schema) => write!(f, "`{schema}`.`{}`", self.name),
+            None => write!(f, "`{}`", self.name),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub schema: String,
+    pub name: String,
+    /// Whether names of columns that differ in case alone are the same.
+    folds_case: bool,
+    /// Or anything else that is not a table.
+    pub is_view: bool,
+    /// On Postgres, the tables that this one is a partition of, or inherits from.
+    pub parents: Vec<TableName>,
+    /// On MySQL, such as MyISAM.
+    pub engine_without_transactions: Option<String>,
+    pub columns: Vec<CatalogColumn>,
+    pub uniques: Vec<Unique>,
+    /// The foreign keys that point here.
+    pub foreign_keys: Vec<ForeignKey>,
+    /// A trigger of the application's may change a row after RETURNING has read it.
+    pub has_other_triggers: bool,
+    /// Whether one of them may store a new row by itself, so that the INSERT returns none.
+    pub diverts_inserts: bool,
+    /// On Postgres, whether one of them may wait for COMMIT.
+    pub has_deferred_triggers: bool,
+    /// The text of those triggers, and of the routines that they call.
+    pub other_trigger_source: Vec<String>,
+    /// On SQLite, whether a constraint makes room for a row by deleting others.
+    pub replaces_on_conflict: bool,
+    /// The text of Larder's triggers.
+    pub capture_source: Vec<String>,
+    /// On Postgres, the tables that inherit from this one, and whether each is a partition.
+    pub children: Vec<(TableName, bool)>,
+    /// On MySQL, the names of Larder's triggers.
+    pub capture_triggers: Vec<String>,
+    /// On MySQL, the tables whose writes cascade into this one, unseen by its triggers.
+    pub silent_writers: Vec<TableName>,
+    /// On MySQL, the position of the column whose generated value an INSERT reports.
+    pub auto_increment: Option<usize>,
+    /// On SQLite, the columns and collations of each of `uniques`, or `None` for expressions.
+    pub replaced_by: Vec<Option<Vec<(String, String)>>>,
+    /// On SQLite, the columns that a generated column in a unique index may be computed from.
+    pub generated_key_inputs: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct CatalogColumn {
+    pub name: String,
+    pub type_name: String,
+    /// `Opaque` unless two values are equal exactly when they are spelled the same.
+    pub kind: KeyKind,
+    /// Follows a bound value that would otherwise not be compared as the column's type.
+    pub cast: String,
+    /// On Postgres, the type as a cast names it.
+    pub declared_type: String,
+    /// On Postgres, whether the type may hold a float, whose text a session can round.
+    pub may_round: bool,
+    /// On Postgres, how a virtual generated column is computed.
+    pub virtual_expression: Option<String>,
+    pub default_lookup: Option<DefaultLookup>,
+}
+
+/// How to learn the default that a column got from an INSERT which returned no row.
+#[derive(Debug)]
+pub struct DefaultLookup {
+    /// What the INSERT must give in place of the default, if anything.
+    pub insert: Option<String>,
+    pub select: String,
+}
+
+impl CatalogColumn {
+    pub fn new(name: String, type_name: String, kind: KeyKind) -> Self {
+        let (cast, declared_type, may_round, virtual_expression, default_lookup) =
+            Default::default();
+        Self {
+            name,
+            type_name,
+            kind,
+            cast,
+            declared_type,
+            may_round,
+            virtual_expression,
+            default_lookup,
+        }
+    }
+}
+
+/// Whether the text of a trigger has what keeps a statement from writing its row.
+pub fn may_skip_row(source: &str) -> bool {
+    let bare: String = source.to_lowercase().split_whitespace().collect();
+    bare.contains("returnnull") || bare.contains("raise(ignore")
+}
+
+#[derive(Debug)]
+pub struct Unique {
+    pub columns: Vec<String>,
+    /// The condition of a partial index.
+    pub predicate: Option<String>,
+}
+
+impl Unique {
+    /// Whether a piece of SQL has the column's name as a word.
+    pub fn mentions(sql: &str, column: &str) -> bool {
+        Self::mentions_of(sql, column) > 0
+    }
+
+    /// How often it has.
+    pub fn mentions_of(sql: &str, column: &str) -> usize {
+        let (sql, column) = (sql.to_lowercase(), column.to_lowercase());
+        let is_whole = |&(at, _): &(usize, &str)| {
+            !sql[..at].ends_with(is_word) && !sql[at + column.len()..].starts_with(is_word)
+        };
+        sql.match_indices(&column).filter(is_whole).count()
+    }
+}
+
+#[derive(Debug)]
+pub struct ForeignKey {
+    pub table: TableName,
+    /// The columns of this table whose change sets off `on_update`.
+    pub referenced: Vec<String>,
+    pub on_delete: Action,
+    pub on_update: Action,
+}
+
+/// What a foreign key does to the rows that refer to a changed one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Nothing,
+    Cascade,
+    /// SET NULL or SET DEFAULT.
+    Overwrite,
+    /// For an update: whatever a delete does.
+    AsDelete,
+}
+
+impl Action {
+    pub fn named(action: &str) -> Self {
+        match action {
+            "NO ACTION" | "RESTRICT" => Self::Nothing,
+            "CASCADE" => Self::Cascade,
+            _ => Self::Overwrite,
+        }
+    }
+}
+
+impl Catalog {
+    pub fn new(schema: String, name: String, folds_case: bool) -> Self {
+        Self { schema, name, folds_case, ..Self::default() }
+    }
+
+    pub fn add_other_trigger(&mut self, source: String) {
+        self.has_other_triggers = true;
+        self.other_trigger_source.push(source);
+    }
+
+    /// Takes the names and texts of routines, and adds those that the triggers lead to.
+    pub fn add_called_routines(&mut self, mut routines: Vec<(String, String)>) {
+        let mut next = 0;
+        while let Some(source) = self.other_trigger_source.get(next) {
+            let source = source.to_lowercase();
+            let words: HashSet<&str> = source.split(|c| !is_word(c)).collect();
+            let is_called = |name: &str| {
+                name.to_lowercase().split(|c| !is_word(c)).all(|word| words.contains(word))
+            };
+            let called = routines.extract_if(.., |(name, _)| is_called(name));
+            self.other_trigger_source.extend(called.map(|(_, source)| source));
+            next += 1;
+        }
+    }
+
+    /// Whether a trigger skips updates that change nothing, and none skips any other.
+    pub fn skips_only_redundant_updates(&self) -> bool {
+        let sources = &self.other_trigger_source;
+        let is_built_in = |source: &String| source == "suppress_redundant_updates_trigger";
+        let always_returns_new = |source: &String| {
+            let bare: String = source.to_lowercase().split_whitespace().collect();
+            let replaces_new = ["new:=", "new=", "intonew;", "intonewfrom"];
+            bare.contains("return")
+                && bare.split("return").skip(1).all(|rest| rest.starts_with("new;"))
+                && !replaces_new.iter().any(|text| bare.contains(text))
+        };
+        sources.iter().any(is_built_in)
+            && sources.iter().all(|source| is_built_in(source) || always_returns_new(source))
+    }
+
+    pub fn table_name(&self) -> TableName {
+        TableName::new(Some(&self.schema), &self.name)
+    }
+
+    pub fn guards(&self) -> TableGuards {
+        TableGuards::new(&self.schema, &self.name)
+    }
+
+    /// The position of a column.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| self.is_same_column(&column.name, name))
+    }
+
+    pub fn is_same_column(&self, one: &str, other: &str) -> bool {
+        one == other || self.folds_case && one.eq_ignore_ascii_case(other)
+    }
+
+    /// Every model in the program that may be of this table. One too many only invalidates more.
+    pub fn models(&self) -> impl Iterator<Item = &'static Model> {
+        let same = |ours: &str, theirs: &str| ours.to_lowercase() == theirs.to_lowercase();
+        Model::all().filter(move |model| {
+            same(&self.name, model.table)
+                && model.schema.is_none_or(|schema| same(&self.schema, schema))
+        })
+    }
+
+    /// The families of the keys that those models declare.
+    pub fn declared_families(&self) -> impl Iterator<Item = Guard> {
+        let declared = self.models().flat_map(|model| model.invalidates);
+        declared.map(|declared| (declared.family)().guard())
+    }
+
+    pub fn capture_has(&self, text: &str) -> bool {
+        self.capture_source.iter().any(|source| source.contains(text))
+    }
+}
+
+fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}

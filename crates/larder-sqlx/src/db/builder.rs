@@ -1,0 +1,150 @@
+//! Setting up a `Db`. Everything that could make it stale from the start is checked here.
+
+use std::fmt;
+use std::sync::Arc;
+
+use larder_core::model::Model;
+use larder_core::{ErrorKind, Result, Running};
+use sqlx::Pool;
+
+use super::Db;
+use crate::capture::Capture;
+use crate::dialect::Dialect;
+use crate::node::{Audit, Auditor, Client, Node};
+use crate::outbox::{Relay, Tables};
+use crate::repo::Stored;
+use crate::schema::Schema;
+use crate::write_behind::{self, OnRejected, RejectedWrite, WriteBehind};
+
+/// Sets up a [`Db`]. See [`Db::builder`].
+#[must_use]
+pub struct DbBuilder<DB: Dialect> {
+    pool: Pool<DB>,
+    cache: Running,
+    outbox: Option<bool>,
+    take_over: bool,
+    capture: Capture,
+    audit: Option<Audit>,
+    on_rejected: Option<OnRejected>,
+    models: Vec<&'static Model>,
+}
+
+impl<DB: Dialect> DbBuilder<DB> {
+    pub(crate) fn new(pool: Pool<DB>, cache: Running) -> Self {
+        Self {
+            pool,
+            cache,
+            outbox: None,
+            take_over: false,
+            capture: Capture::new(),
+            audit: None,
+            on_rejected: None,
+            models: Vec::new(),
+        }
+    }
+
+    /// Whether to use the outbox. By default it is required with Redis, and an in-process cache
+    /// uses it if Larder's tables exist.
+    ///
+    /// Without it there is no capture, and a writer that dies before its invalidation reaches
+    /// Redis leaves the old value cached until its TTL. A deferred commit is seen on other nodes
+    /// only once the writer reaches Redis again.
+    pub fn outbox(mut self, outbox: bool) -> Self {
+        self.outbox = Some(outbox);
+        self
+    }
+
+    /// Makes the database serve this cache although it has served another. Nodes of the other
+    /// cache stop caching, but their writes do not reach this one: stop them first.
+    pub fn take_over(mut self, take_over: bool) -> Self {
+        self.take_over = take_over;
+        self
+    }
+
+    /// Fails at start-up unless these tables have up-to-date triggers.
+    pub fn capture(mut self, capture: Capture) -> Self {
+        self.capture = capture;
+        self
+    }
+
+    /// Compares a sample of what this node reads with the database. Off by default.
+    pub fn audit(mut self, audit: Audit) -> Self {
+        self.audit = Some(audit);
+        self
+    }
+
+    /// Calls `hook` for each buffered write that this node's flushes drop, because its row is gone
+    /// or the database refuses the value. It must not block. Such writes are logged in any case.
+    pub fn on_rejected_write(
+        mut self,
+        hook: impl Fn(RejectedWrite) + Send + Sync + 'static,
+    ) -> Self {
+        self.on_rejected = Some(Box::new(hook));
+        self
+    }
+
+    /// Checks a model against its table at start-up instead of at its first use.
+    pub fn check<M: Stored<DB>>(mut self) -> Self {
+        self.models.push(M::model());
+        self
+    }
+
+    /// Checks the database, invalidates what the outbox holds and starts the relay.
+    pub async fn build(self) -> Result<Db<DB>> {
+        let engine = self.cache.engine.clone();
+        DB::check_pool(&self.pool).await?;
+        let tables = self.tables().await?;
+        let auditor = self.audit.map(Auditor::new).transpose()?;
+        let schema = Arc::new(Schema::new(tables.is_some()));
+        self.capture.verify(&schema, &self.pool).await?;
+        for model in self.models {
+            schema.plan(&self.pool, model).await?;
+        }
+        let mut relay = None;
+        if let Some(tables) = tables {
+            let owner = tables
+                .claim::<DB>(&mut *self.pool.acquire().await?, &engine, self.take_over)
+                .await?;
+            relay = Some(
+                Relay::start(tables, owner, engine.clone(), schema.clone(), self.pool.clone())
+                    .await?,
+            );
+        }
+        let client = Client::new(Arc::new(Node {
+            pool: self.pool,
+            write_behind: Box::new(write_behind::State::<DB>::new(
+                engine.clone(),
+                self.on_rejected,
+            )),
+            engine,
+            schema,
+            relay,
+            auditor,
+            _running: self.cache,
+        }));
+        client.start_auditor();
+        WriteBehind::of(&client)?.start_flushers();
+        super::metrics::start(&client);
+        Ok(Db { client })
+    }
+
+    async fn tables(&self) -> Result<Option<Tables>> {
+        let is_needed = self.cache.engine.uses_redis() || !self.capture.is_empty();
+        match self.outbox {
+            Some(false) if self.capture.is_empty() => Ok(None),
+            Some(false) => Err(ErrorKind::Setup
+                .error("capture needs the outbox; drop `outbox(false)` or `capture(..)`")),
+            None if !is_needed => Tables::find::<DB>(&mut *self.pool.acquire().await?).await,
+            _ => Tables::require::<DB>(&mut *self.pool.acquire().await?).await.map(Some),
+        }
+    }
+}
+
+impl<DB: Dialect> fmt::Debug for DbBuilder<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DbBuilder")
+            .field("outbox", &self.outbox)
+            .field("capture", &self.capture)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,66 @@
+//! The handle that a loader is given.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use larder_core::Expiry;
+use larder_core::read::{Call, LoadContext};
+
+use super::Db;
+use crate::dialect::Dialect;
+use crate::node::{Client, Node};
+
+/// What a loader is given. It dereferences to the [`Db`].
+///
+/// The loader's value is invalidated with every cached read that it makes. In its own task that
+/// holds for any handle; in a task that it spawns, only for a clone of this one.
+pub struct Cx<DB: Dialect> {
+    db: Db<DB>,
+    context: Arc<LoadContext>,
+}
+
+impl<DB: Dialect> Cx<DB> {
+    /// It does not inherit the call's policy, which is for the value and not for its parts.
+    pub(super) fn new(node: Arc<Node<DB>>, context: Arc<LoadContext>) -> Self {
+        let call = Call { loader: Some(context.clone()), ..Call::default() };
+        Self { db: Db { client: Client { node, call } }, context }
+    }
+
+    /// Expires the value this long after the load, whatever the policy says. It still expires with
+    /// the first of the cached reads that it was built from.
+    pub fn expire_after(&self, lifetime: Duration) {
+        self.context.expire(Expiry::After(lifetime));
+    }
+
+    /// Like [`expire_after`](Self::expire_after), at a point in time.
+    pub fn expire_at(&self, time: SystemTime) {
+        self.context.expire(Expiry::At(time));
+    }
+
+    /// Keeps the value out of the cache, and every value that is built from it.
+    pub fn do_not_cache(&self) {
+        self.context.do_not_cache();
+    }
+}
+
+impl<DB: Dialect> Deref for Cx<DB> {
+    type Target = Db<DB>;
+
+    fn deref(&self) -> &Db<DB> {
+        &self.db
+    }
+}
+
+impl<DB: Dialect> Clone for Cx<DB> {
+    fn clone(&self) -> Self {
+        Self { db: self.db.clone(), context: self.context.clone() }
+    }
+}
+
+impl<DB: Dialect> fmt::Debug for Cx<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cx").field(&self.db).finish()
+    }
+}

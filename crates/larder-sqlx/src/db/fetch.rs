@@ -1,0 +1,120 @@
+//! Values under named keys, which a loader of the application's computes.
+
+use std::slice;
+use std::sync::Arc;
+
+use larder_core::codec::LoadedValue;
+use larder_core::guard::Guard;
+use larder_core::model::family::{guard_of, keyspace_of};
+use larder_core::{CacheKey, ErrorKind, Explanation, KeyText, Result};
+
+use super::{Cx, Db};
+use crate::dialect::Dialect;
+use crate::query::ValueSource;
+use crate::query::dependencies::{self, Dependency, declarations};
+use crate::repo::downcast;
+
+impl<DB: Dialect> Db<DB> {
+    /// The value under a key. On a miss `loader` computes it, once for all who are waiting.
+    ///
+    /// The value is invalidated with the key, and with every cached read that the loader makes.
+    /// For the loader's own SQL, name the key in a model's `invalidates(..)`, or declare what it
+    /// reads through [`entry`](Self::entry). An error is not cached.
+    ///
+    /// The loader owns what it captures, since early refresh may run it after this call returns.
+    ///
+    /// ```
+    /// # #[derive(sqlx::FromRow, larder::Cached)]
+    /// # #[cache(table = "products")]
+    /// # struct Product { #[cache(id)] id: i64, name: String, price_cents: i64 }
+    /// # async fn example(db: larder::Db<sqlx::Postgres>) -> larder::Result<()> {
+    /// larder::cache_key! { Heading(id: i64) -> Option<String> = "product:{id}:heading"; }
+    ///
+    /// // A write to the product invalidates the heading.
+    /// let heading = db.fetch(Heading(42), |cx| async move {
+    ///     let product = cx.repo::<Product>().get(42).await?;
+    ///     Ok(product.map(|product| product.name.to_uppercase()))
+    /// }).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn fetch<K, F, Fut>(&self, key: K, loader: F) -> Result<Arc<K::Value>>
+    where
+        K: CacheKey,
+        F: FnOnce(Cx<DB>) -> Fut + Send + 'static,
+        Fut: Future<Output = Result<K::Value>> + Send + 'static,
+    {
+        self.entry(key).fetch(loader).await
+    }
+
+    /// Like [`fetch`](Self::fetch), with tags or dependencies.
+    pub fn entry<K: CacheKey>(&self, key: K) -> Entry<'_, K, DB> {
+        Entry { db: self, key, dependencies: Vec::new() }
+    }
+}
+
+/// A key, and what else invalidates its value. See [`Db::entry`].
+#[derive(Debug)]
+#[must_use]
+pub struct Entry<'db, K, DB: Dialect> {
+    db: &'db Db<DB>,
+    key: K,
+    dependencies: Vec<Dependency>,
+}
+
+impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
+    declarations!(Self);
+
+    /// The cached value, or what `loader` computes. See [`Db::fetch`].
+    pub async fn fetch<F, Fut>(self, loader: F) -> Result<Arc<K::Value>>
+    where
+        F: FnOnce(Cx<DB>) -> Fut + Send + 'static,
+        Fut: Future<Output = Result<K::Value>> + Send + 'static,
+    {
+        let read = self.db.client.read();
+        let (text, declared) = self.name().await?;
+        let source = || async {
+            let node = self.db.client.node.clone();
+            let load = move |context| async move {
+                let value = loader(Cx::new(node, context)).await?;
+                Ok(Some(LoadedValue::new(value, |value| K::COMPARER.encode(value))))
+            };
+            let keyspace = keyspace_of::<K>().clone();
+            Ok(ValueSource::of_statement(keyspace, self.guards(declared), load).into_loader())
+        };
+        let value = read.get(keyspace_of::<K>(), slice::from_ref(&text), source).await?.pop();
+        read.done();
+        downcast(value.flatten()).ok_or_else(|| {
+            ErrorKind::Other
+                .error(format!("the entry of a `{}` key holds no value", K::family().name))
+        })
+    }
+
+    /// What is cached for the key with these dependencies, where, and whether it counts.
+    pub async fn explain(self) -> Result<Explanation> {
+        let (text, declared) = self.name().await?;
+        let (keyspace, guards) = (keyspace_of::<K>().clone(), self.guards(declared));
+        let source = ValueSource::of_statement(keyspace, guards, |_| async { Ok(None) });
+        self.db.client.read().explain(Arc::new(source), &text).await
+    }
+
+    /// The entry's key, and the guards of its dependencies.
+    async fn name(&self) -> Result<(KeyText, Vec<Guard>)> {
+        let mut text = KeyText::spelled(|out| self.key.spell_arguments(out));
+        let mut declared = Vec::new();
+        if !self.dependencies.is_empty() {
+            declared = Box::pin(dependencies::resolve(&self.db.client, &self.dependencies)).await?;
+            dependencies::spell(&declared, &mut text);
+        }
+        Ok((text, declared))
+    }
+
+    fn guards(&self, mut declared: Vec<Guard>) -> Vec<Guard> {
+        declared.extend([K::family().guard(), guard_of(&self.key)]);
+        declared
+    }
+
+    fn depend(mut self, dependency: Dependency) -> Self {
+        self.dependencies.push(dependency);
+        self
+    }
+}

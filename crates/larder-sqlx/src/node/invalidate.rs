@@ -1,0 +1,174 @@
+//! What is to be invalidated, in a transaction or outside one, and what that came to.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use larder_core::guard::Guard;
+use larder_core::model::Model;
+use larder_core::model::family::guard_of;
+use larder_core::{AsKey, Cached, ErrorKind, KeyText, Result, Tag};
+
+use super::{Client, Node};
+use crate::catalog::TableName;
+use crate::dialect::Dialect;
+use crate::dialect::outbox::{guards_payload, insert_guards};
+use crate::schema::{Changes, MOST_ROWS, Plan, Schema, Table};
+
+/// What a commit did to the cache.
+#[derive(Clone, Debug, Default)]
+pub struct Committed {
+    guards: Vec<Guard>,
+    deferred: bool,
+}
+
+impl Committed {
+    /// Whether Redis was out of reach. The commit stands: this node sees it at once, and the
+    /// others within a second, unless the [outbox](crate::DbBuilder::outbox) is off.
+    pub fn is_deferred(&self) -> bool {
+        self.deferred
+    }
+
+    /// The names of the guards that it deleted, in no order. They hold ids and indexed values.
+    pub fn guards(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.guards.iter().map(Guard::name)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Invalidations {
+    pub changes: Changes,
+    /// Tables with a write that failed or was dropped before its change was known.
+    pub unfinished: Vec<Arc<Table>>,
+    /// Explicit invalidations, whose guards take the catalogue to name.
+    rows: Vec<(&'static Model, KeyText)>,
+    tables: HashSet<TableName>,
+}
+
+impl Invalidations {
+    pub fn add_key<T: Tag>(&mut self, key: &T) {
+        self.changes.add_key(T::family().guard(), guard_of(key));
+    }
+
+    pub fn add_family<T: Tag>(&mut self) {
+        self.changes.add([T::family().guard()]);
+    }
+
+    pub fn add_row<M: Cached>(&mut self, id: impl AsKey<M::Id>) {
+        self.add_row_of(M::model(), KeyText::spelled(|out| id.spell_key(out)));
+    }
+
+    pub fn add_model<M: Cached>(&mut self) {
+        self.add_table(TableName::of(M::model()));
+    }
+
+    pub fn add_table(&mut self, table: TableName) {
+        self.tables.insert(table);
+    }
+
+    pub fn add_everything(&mut self) {
+        self.changes.add([Guard::namespace()]);
+    }
+
+    /// For a new savepoint.
+    pub fn branch(&self) -> Self {
+        Self { changes: self.changes.branch(), ..Self::default() }
+    }
+
+    /// Takes over those of a savepoint.
+    pub fn merge(&mut self, branch: Self) {
+        self.changes.merge(branch.changes);
+        self.unfinished.extend(branch.unfinished);
+        branch.rows.into_iter().for_each(|(model, id)| self.add_row_of(model, id));
+        self.tables.extend(branch.tables);
+    }
+
+    /// Turns into `changes` all that concerns tables which have been described. False if more is left.
+    fn name_known_guards(&mut self, schema: &Schema) -> bool {
+        let Self { changes, unfinished, rows, tables } = self;
+        unfinished.drain(..).for_each(|table| changes.add(table.wide_guards()));
+        rows.retain(|(model, id)| {
+            schema.known_plan(model).map(|plan| add_unseen_change(changes, &plan, id)).is_none()
+        });
+        tables.retain(|name| {
+            schema.known_table(name).map(|table| changes.add(table.wide_guards())).is_none()
+        });
+        rows.is_empty() && tables.is_empty()
+    }
+
+    /// Turns everything into `changes`.
+    pub async fn name_guards<DB: Dialect>(
+        &mut self,
+        schema: &Schema,
+        connection: &mut DB::Connection,
+    ) -> Result<()> {
+        self.name_known_guards(schema);
+        for (model, id) in &self.rows {
+            let plan = schema.plan_on::<DB>(connection, model).await?;
+            add_unseen_change(&mut self.changes, &plan, id);
+        }
+        for table in &self.tables {
+            let table = Box::pin(schema.table_on::<DB>(connection, table)).await?;
+            self.changes.add(table.wide_guards());
+        }
+        Ok(())
+    }
+
+    fn add_row_of(&mut self, model: &'static Model, id: KeyText) {
+        if self.rows.len() < MOST_ROWS {
+            self.rows.push((model, id));
+        } else {
+            self.add_table(TableName::of(model));
+        }
+    }
+}
+
+fn add_unseen_change(changes: &mut Changes, plan: &Plan, id: &KeyText) {
+    changes.add_within(&plan.table, || Some(plan.guards_of_unseen_change(id)));
+}
+
+impl<DB: Dialect> Node<DB> {
+    /// Runs a commit in a task of its own, which no caller can cut short and a shutdown waits for.
+    pub async fn run_to_end(
+        &self,
+        commit: impl Future<Output = Result<Committed>> + Send + 'static,
+    ) -> Result<Committed> {
+        self.engine.commits().spawn(commit).await.map_err(|error| {
+            ErrorKind::UnknownCommit
+                .caused_by("the commit was cut short and may have landed", error)
+        })?
+    }
+
+    /// Follows the invalidation of these guards. Once it returns, no node serves what they covered.
+    pub async fn settle(&self, guards: Vec<Guard>, delivered: bool) -> Committed {
+        if delivered && !guards.is_empty() {
+            self.engine.settle().await;
+        }
+        Committed { guards, deferred: !delivered }
+    }
+}
+
+impl<DB: Dialect> Client<DB> {
+    /// Invalidates with no transaction, so it needs the database only if Redis is out of reach or
+    /// a table has not been described yet.
+    pub async fn invalidate_now(
+        &self,
+        declare: impl FnOnce(&mut Invalidations),
+    ) -> Result<Committed> {
+        let (mut invalidations, node) = (Invalidations::default(), self.node.clone());
+        declare(&mut invalidations);
+        let invalidate = async move {
+            if !invalidations.name_known_guards(&node.schema) {
+                let mut connection = node.pool.acquire().await?;
+                invalidations.name_guards::<DB>(&node.schema, &mut connection).await?;
+            }
+            let guards = invalidations.changes.guards();
+            let delivered = node.engine.invalidate(&guards).await;
+            if let Some(relay) = node.relay.as_ref().filter(|_| !delivered) {
+                let row = insert_guards(&relay.tables.outbox, &guards_payload(&guards))?;
+                DB::execute(&mut *node.pool.acquire().await?, row).await?;
+            }
+            Ok(node.settle(guards, delivered).await)
+        };
+        self.node.run_to_end(invalidate).await
+    }
+}

@@ -1,0 +1,108 @@
+//! What a query or an entry says it depends on.
+
+use larder_core::guard::{Guard, Guards};
+use larder_core::model::Model;
+use larder_core::{KeyText, Result};
+
+use crate::catalog::TableName;
+use crate::dialect::Dialect;
+use crate::node::Client;
+
+#[derive(Debug)]
+pub(crate) enum Dependency {
+    Model(&'static Model),
+    Table(TableName),
+    /// The rows under a value of the id (`None`) or of an index.
+    Rows(&'static Model, Option<usize>, KeyText),
+    Guards([Guard; 2]),
+}
+
+/// The guards, sorted, so that the order of the declarations does not matter.
+pub(crate) async fn resolve<DB: Dialect>(
+    client: &Client<DB>,
+    dependencies: &[Dependency],
+) -> Result<Vec<Guard>> {
+    let (schema, pool) = (&client.node.schema, &client.node.pool);
+    let mut guards = Vec::new();
+    for dependency in dependencies {
+        match dependency {
+            Dependency::Model(model) => {
+                guards.push(schema.plan(pool, model).await?.table.any_change.clone())
+            }
+            Dependency::Table(name) => {
+                guards.push(schema.table(pool, name).await?.any_change.clone())
+            }
+            Dependency::Rows(model, index, key) => {
+                let plan = schema.plan(pool, model).await?;
+                let Guards { common, by_key } =
+                    &index.map_or(&plan.by_id, |index| &plan.indexes[index]).content_guards;
+                guards.extend(
+                    common.iter().cloned().chain(by_key.iter().map(|by_key| by_key.guard(key))),
+                );
+            }
+            Dependency::Guards(given) => guards.extend_from_slice(given),
+        }
+    }
+    guards.sort_by(|a, b| a.name().cmp(b.name()));
+    guards.dedup();
+    Ok(guards)
+}
+
+/// Appends the guards to an entry's key: callers that declare different things share no entry.
+pub(crate) fn spell(guards: &[Guard], out: &mut KeyText) {
+    out.group(|out| guards.iter().for_each(|guard| out.text(guard.name())));
+}
+
+/// The methods that declare a dependency, for a type that has `fn depend(self, Dependency)`.
+macro_rules! declarations {
+    ($declared:ty) => {
+        /// Any write to the model's table invalidates it.
+        pub fn depends_on<M: larder_core::Cached>(self) -> $declared {
+            self.depend(Dependency::Model(M::model()))
+        }
+
+        /// Any write to a table that has no model invalidates it. Capture that table, or call
+        /// [`Tx::invalidate_table`](crate::Tx::invalidate_table) with each write.
+        pub fn depends_on_table(self, table: &str) -> $declared {
+            self.depend(Dependency::Table($crate::catalog::TableName::new(None, table)))
+        }
+
+        /// Like [`depends_on_table`](Self::depends_on_table), in another schema.
+        pub fn depends_on_table_in(self, schema: &str, table: &str) -> $declared {
+            self.depend(Dependency::Table($crate::catalog::TableName::new(Some(schema), table)))
+        }
+
+        /// Any write to this row invalidates it.
+        pub fn depends_on_row<M: larder_core::Cached>(
+            self,
+            id: impl larder_core::AsKey<M::Id>,
+        ) -> $declared {
+            self.depend(Dependency::Rows(
+                M::model(),
+                None,
+                KeyText::spelled(|out| id.spell_key(out)),
+            ))
+        }
+
+        /// Any write to a row that has or gets this index value invalidates it, as in
+        /// `depends_on_lookup(ProductByCategoryId(7))`.
+        pub fn depends_on_lookup<L: larder_core::Lookup>(self, lookup: L) -> $declared {
+            let key = KeyText::of(&lookup.into_key());
+            self.depend(Dependency::Rows(
+                <L::Model as larder_core::Cached>::model(),
+                Some(L::INDEX),
+                key,
+            ))
+        }
+
+        /// Invalidating this tag or key invalidates it.
+        pub fn tag<G: larder_core::Tag>(self, tag: G) -> $declared {
+            self.depend(Dependency::Guards([
+                G::family().guard(),
+                larder_core::model::family::guard_of(&tag),
+            ]))
+        }
+    };
+}
+
+pub(crate) use declarations;

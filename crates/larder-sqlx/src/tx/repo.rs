@@ -1,0 +1,85 @@
+//! A repository's writes. Each is a transaction of its own.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use larder_core::{AsKey, CachedRepository, Result};
+
+use super::Tx;
+use crate::dialect::Dialect;
+use crate::node::Committed;
+use crate::repo::{Repo, Stored};
+
+impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
+    /// Inserts a row. See [`Tx::insert`].
+    pub async fn insert(&self, row: &M) -> Result<M> {
+        let mut tx = Tx::begin(&self.client, None).await?;
+        let stored = tx.insert(row).await;
+        tx.end_with(stored).await
+    }
+
+    /// Overwrites a row. See [`Tx::update`].
+    pub async fn update(&self, row: &M) -> Result<M> {
+        let mut tx = Tx::begin(&self.client, None).await?;
+        let stored = tx.update(row).await;
+        tx.end_with(stored).await
+    }
+
+    /// Changes a row under its lock. See [`Tx::modify`].
+    pub async fn modify(
+        &self,
+        id: impl AsKey<M::Id>,
+        change: impl FnOnce(&mut M) + Send,
+    ) -> Result<M> {
+        let mut tx = Tx::begin(&self.client, None).await?;
+        let stored = tx.modify(id, change).await;
+        tx.end_with(stored).await
+    }
+
+    /// Overwrites or inserts a row. See [`Tx::upsert`].
+    pub async fn upsert(&self, row: &M) -> Result<M> {
+        let mut tx = Tx::begin(&self.client, None).await?;
+        let stored = tx.upsert(row).await;
+        tx.end_with(stored).await
+    }
+
+    /// Deletes a row, and says whether there was one.
+    pub async fn delete(&self, id: impl AsKey<M::Id>) -> Result<bool> {
+        let mut tx = Tx::begin(&self.client, None).await?;
+        let deleted = tx.delete::<M>(id).await;
+        tx.end_with(deleted).await
+    }
+
+    /// Invalidates a row that was changed by other means. See
+    /// [`Tx::invalidate_row`].
+    pub async fn invalidate(&self, id: impl AsKey<M::Id>) -> Result<Committed> {
+        self.client.invalidate_now(|it| it.add_row::<M>(id)).await
+    }
+}
+
+#[async_trait]
+impl<M: Stored<DB>, DB: Dialect> CachedRepository<M> for Repo<M, DB> {
+    async fn get(&self, id: M::Id) -> Result<Option<Arc<M>>> {
+        Self::get(self, &id).await
+    }
+
+    async fn get_many(&self, ids: Vec<M::Id>) -> Result<Vec<Option<Arc<M>>>> {
+        Self::get_many(self, &ids).await
+    }
+
+    async fn insert(&self, row: &M) -> Result<M> {
+        Self::insert(self, row).await
+    }
+
+    async fn update(&self, row: &M) -> Result<M> {
+        Self::update(self, row).await
+    }
+
+    async fn delete(&self, id: M::Id) -> Result<bool> {
+        Self::delete(self, &id).await
+    }
+
+    async fn invalidate(&self, id: M::Id) -> Result<()> {
+        Self::invalidate(self, &id).await.map(drop)
+    }
+}
