@@ -58,7 +58,7 @@ fn test_of(page: &Path, blocks: &[Block]) -> String {
     let body = blocks.iter().rev().fold(String::new(), |later, Block { language, code }| {
         let this = match language.as_str() {
             "sql" => format!("sqlx::raw_sql({code:?}).execute(&pool).await?;"),
-            "rust,no_run" => format!("let _ = async {{\n{code}larder::Result::Ok(()) }};"),
+            "rust,no_run" => format!("let _ = async {{\n{code}Ok::<(), larder::Error>(()) }};"),
             _ => code.clone(),
         };
         format!("{{\nlet pool = db.pool().clone();\n{this}\n{later}}}\n")

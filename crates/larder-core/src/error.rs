@@ -13,6 +13,13 @@ type Cause = Box<dyn StdError + Send + Sync>;
 ///
 /// Clones are cheap, so all who wait for one load share its failure. Ask what happened with the
 /// `is_*` methods, or reach the underlying error with [`downcast_ref`](Self::downcast_ref).
+///
+/// ```
+/// # use larder_docs::*; run(async |db| {
+/// let error = db.repo::<Product>().modify(9, |it| it.price_cents = 0).await.unwrap_err();
+/// assert!(error.is_not_found());
+/// # Ok(()) });
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
@@ -65,7 +72,7 @@ impl Error {
     /// Wraps an error of your own, to return it from a loader.
     ///
     /// ```
-    /// # use larder_core::Error;
+    /// # use larder::Error;
     /// let error = Error::other("x".parse::<u8>().unwrap_err());
     /// assert!(error.downcast_ref::<std::num::ParseIntError>().is_some());
     /// ```

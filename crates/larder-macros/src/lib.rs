@@ -32,9 +32,10 @@ use syn::{DeriveInput, parse_macro_input};
 ///     stars: i32,
 /// }
 ///
-/// # async fn example(db: larder::Db<sqlx::Postgres>) -> larder::Result<()> {
-/// let best_first = db.repo::<Review>().by_product_id(42).await?;
-/// # Ok(()) }
+/// # larder_docs::run(async |db| {
+/// # sqlx::raw_sql("CREATE TABLE reviews (id INTEGER PRIMARY KEY, product_id INT, stars INT)").execute(db.pool()).await?;
+/// let best_first = db.repo::<Review>().by_product_id(1).await?;
+/// # Ok(()) });
 /// ```
 ///
 /// # On the struct, in `#[cache(..)]`
@@ -82,6 +83,12 @@ pub fn derive_cached(input: TokenStream) -> TokenStream {
 /// field as it is. `#[sqlx(transparent)]` says so. So does `#[key(transparent)]`, for a newtype
 /// that never meets sqlx or that has a hand-written `Encode`. Without either, a write may
 /// invalidate more, which is always safe.
+///
+/// ```
+/// #[derive(Clone, sqlx::Type, larder::KeyPart)]
+/// #[sqlx(transparent)]
+/// struct ProductId(i64);
+/// ```
 #[proc_macro_derive(KeyPart, attributes(key, sqlx))]
 pub fn derive_key_part(input: TokenStream) -> TokenStream {
     key_part::derive(&parse_macro_input!(input as DeriveInput)).into()

@@ -7,8 +7,7 @@
 //! larder::cache_key! { Greeting -> String = "greeting", ttl = "1m"; }
 //!
 //! // With `#[sqlx::test]`, the pool is the test's argument.
-//! # #[tokio::main] async fn main() -> larder::Result<()> {
-//! # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+//! # larder_docs::run(async |db| { let pool = db.pool().clone();
 //! let db = larder::testing::db(pool).await?;
 //! let greet = || db.fetch(Greeting, |_| async { Ok("hello".to_owned()) });
 //!
@@ -16,7 +15,7 @@
 //! assert_loads(&db, 0, greet()).await?;
 //! advance_clock(&db, Duration::from_secs(60));
 //! assert_loads(&db, 1, greet()).await?;
-//! # Ok(()) }
+//! # Ok(()) });
 //! ```
 
 use std::time::Duration;

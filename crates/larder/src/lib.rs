@@ -3,30 +3,31 @@
 //! ```
 //! use larder::{Cache, Db};
 //!
-//! #[derive(sqlx::FromRow, larder::Cached)]
-//! #[cache(table = "products", ttl = "5m")]
+//! #[derive(Debug, sqlx::FromRow, larder::Cached)]
+//! #[cache(table = "products")]
 //! struct Product {
 //!     #[cache(id, generated)]
 //!     id: i64,
 //!     #[cache(unique)]
 //!     sku: String,
+//!     #[cache(index)]
+//!     category_id: i64,
 //!     price_cents: i64,
 //! }
 //!
-//! # #[tokio::main] async fn main() -> larder::Result<()> {
-//! # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
-//! # sqlx::raw_sql("CREATE TABLE products (id INTEGER PRIMARY KEY, sku TEXT UNIQUE, price_cents INT);
-//! #     INSERT INTO products VALUES (42, 'A-1', 1250)").execute(&pool).await?;
+//! # larder_docs::run(async |db| { let pool = db.pool().clone();
 //! let db = Db::new(pool, Cache::builder("shop").build().await?).await?;
 //! let products = db.repo::<Product>();
-//! assert_eq!(products.by_sku("A-1").await?.unwrap().price_cents, 1250);
+//! assert_eq!(products.by_sku("TEA-1").await?.unwrap().price_cents, 1250);
 //!
 //! let mut tx = db.begin().await?;
-//! tx.modify::<Product>(42, |product| product.price_cents = 990).await?;
+//! tx.modify::<Product>(1, |product| product.price_cents = 990).await?;
 //! tx.commit().await?;
-//! assert_eq!(products.by_sku("A-1").await?.unwrap().price_cents, 990);
-//! # Ok(()) }
+//! assert_eq!(products.by_sku("TEA-1").await?.unwrap().price_cents, 990);
+//! # Ok(()) });
 //! ```
+//!
+//! The other examples use this `Product` and `db`, with two rows: `TEA-1` and `TEA-2`.
 //!
 //! | To | See |
 //! |---|---|
@@ -54,9 +55,6 @@
 //!
 //! Your program must use the same major versions of sqlx (0.9), serde and, to receive metrics,
 //! `metrics` (0.25). It takes Rust 1.95, which a minor release may raise.
-
-#[cfg(doctest)]
-mod guides;
 
 pub use larder_core::{
     AsKey, CacheKey, Cached, CachedCopy, CachedRepository, EarlyRefresh, Error, Explanation,

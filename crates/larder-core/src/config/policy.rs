@@ -16,7 +16,7 @@ const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 /// the cache, then the default named on each method. Durations are at most 366 days.
 ///
 /// ```
-/// # use larder_core::{EarlyRefresh, Policy};
+/// # use larder::{EarlyRefresh, Policy};
 /// # use std::time::Duration;
 /// let policy = Policy::new()
 ///     .ttl(Duration::from_secs(60))

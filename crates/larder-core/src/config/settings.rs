@@ -18,6 +18,11 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// or bound, less the writer's lease.
 ///
 /// It parses and deserializes from `"checked"`, `"leased"`, `"leased 10ms"` or `"bounded 1s"`.
+///
+/// ```
+/// let builder = larder::Cache::builder("shop").freshness("leased 10ms".parse()?);
+/// # Ok::<(), larder::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Freshness {

@@ -25,7 +25,7 @@ pub enum KeyKind {
 /// Derive it for newtypes and enums. Implement it by hand for anything else:
 ///
 /// ```
-/// # use larder_core::{KeyPart, KeyText};
+/// # use larder::{KeyPart, KeyText};
 /// struct Point { x: i32, y: i32 }
 ///
 /// impl KeyPart for Point {

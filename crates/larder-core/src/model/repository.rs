@@ -14,6 +14,13 @@ use crate::error::Result;
 /// depend on `Arc<dyn CachedRepository<Product>>` and put a repository of its own behind it.
 /// Implement it with [`async_trait`](macro@async_trait). Methods that are added later will
 /// have default bodies.
+///
+/// ```
+/// # use larder_docs::*; run(async |db| {
+/// let products: &dyn larder::CachedRepository<Product> = &db.repo::<Product>();
+/// assert!(products.get(1).await?.is_some());
+/// # Ok(()) });
+/// ```
 #[async_trait]
 pub trait CachedRepository<M: Cached>: Send + Sync {
     /// The row with this id.

@@ -63,12 +63,10 @@ impl TaskContext {
 /// Reads inside loaders and in other tasks do not count.
 ///
 /// ```
-/// # use larder_core::{observe, Origin};
-/// # async fn read_product() {}
-/// # async fn handler() {
-/// let (product, observed) = observe(read_product()).await;
-/// let was_hit = matches!(observed.origin(), Some(Origin::Local | Origin::Redis));
-/// # }
+/// # use larder_docs::*; run(async |db| {
+/// let (tea, observed) = larder::observe(db.repo::<Product>().get(1)).await;
+/// assert_eq!(observed.origin(), Some(larder::Origin::Load));
+/// # Ok(()) });
 /// ```
 pub async fn observe<F: Future>(future: F) -> (F::Output, Observed) {
     let outer = TaskContext::current();

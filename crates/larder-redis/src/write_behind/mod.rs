@@ -1,4 +1,4 @@
-//! Write-behind buffers, format 1, which `docs/write-behind.md` describes.
+//! Write-behind buffers, format 1, which `docs/formats.md` describes.
 //!
 //! A buffer is one hash, so it has one slot, and Redis keeps or loses it whole. The scripts are
 //! sent with each call, which is why their comments are here.

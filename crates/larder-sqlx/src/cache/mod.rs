@@ -21,6 +21,12 @@ impl Cache {
     ///
     /// The namespace keeps it apart from others in the same Redis: 1 to 64 ASCII letters, digits,
     /// `_`, `-` or `.`. Use one namespace for each database.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let cache = larder::Cache::builder("shop").local_capacity(256 << 20).build().await?;
+    /// # Ok(()) });
+    /// ```
     pub fn builder(namespace: impl Into<String>) -> CacheBuilder {
         CacheBuilder {
             settings: EngineSettings::new(namespace.into().trim().to_owned()),
@@ -67,6 +73,10 @@ impl CacheBuilder {
     /// Shares the cache through the Redis at a `redis://` or `rediss://` URL.
     ///
     /// It needs the feature `redis`, and for TLS `redis-tls-rustls` or `redis-tls-native-tls`.
+    ///
+    /// ```
+    /// let builder = larder::Cache::builder("shop").redis("redis://127.0.0.1");
+    /// ```
     #[cfg(feature = "redis")]
     pub fn redis(mut self, url: impl Into<String>) -> Self {
         self.redis = Some(Topology::Single { url: url.into() });
@@ -77,6 +87,10 @@ impl CacheBuilder {
     /// name, or a URL with that name as its host, such as `rediss://user:password@mymaster`.
     ///
     /// It needs the feature `redis-sentinel`.
+    ///
+    /// ```
+    /// let builder = larder::Cache::builder("shop").redis_sentinel(["redis://127.0.0.1:26379"], "mymaster");
+    /// ```
     #[cfg(feature = "redis-sentinel")]
     pub fn redis_sentinel(
         mut self,
@@ -93,6 +107,10 @@ impl CacheBuilder {
     /// Shares the cache through the Redis Cluster that has nodes at these URLs.
     ///
     /// It needs the feature `redis-cluster`.
+    ///
+    /// ```
+    /// let builder = larder::Cache::builder("shop").redis_cluster(["redis://127.0.0.1:7000"]);
+    /// ```
     #[cfg(feature = "redis-cluster")]
     pub fn redis_cluster(mut self, nodes: impl IntoIterator<Item: Into<String>>) -> Self {
         self.redis = Some(Topology::Cluster { nodes: nodes.into_iter().map(Into::into).collect() });

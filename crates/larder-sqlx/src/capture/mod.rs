@@ -30,14 +30,12 @@ use crate::schema::{Schema, Table};
 /// so that start-up notices triggers that are missing or out of date.
 ///
 /// ```
-/// # #[derive(sqlx::FromRow, larder::Cached)]
-/// # #[cache(table = "products")]
-/// # struct Product { #[cache(id)] id: i64, name: String, price_cents: i64 }
-/// # async fn example(pool: sqlx::PgPool, cache: larder::Cache) -> larder::Result<()> {
-/// let capture = larder::Capture::new().model::<Product>().table("product_tags");
+/// # use larder_docs::*; run(async |db| { let pool = db.pool().clone();
+/// let capture = larder::Capture::new().model::<Product>();
 /// capture.install(&pool).await?;
+/// let cache = larder::Cache::builder("shop").build().await?;
 /// let db = larder::Db::builder(pool, cache).capture(capture).build().await?;
-/// # Ok(()) }
+/// # Ok(()) });
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -67,6 +65,12 @@ impl Capture {
     }
 
     /// The SQL that creates or replaces the triggers. The tables, and Larder's own, must exist.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| { let pool = db.pool().clone();
+    /// println!("{}", larder::Capture::new().table("products").sql(&pool).await?);
+    /// # Ok(()) });
+    /// ```
     pub async fn sql<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<String> {
         script(pool, &self.describe(&Schema::new(false), pool).await?).await
     }

@@ -17,6 +17,17 @@ use crate::schema::Schema;
 use crate::write_behind::{self, OnRejected, RejectedWrite, WriteBehind};
 
 /// Sets up a [`Db`]. See [`Db::builder`].
+///
+/// ```
+/// # use larder_docs::*; run(async |db| { let pool = db.pool().clone();
+/// let db = larder::Db::builder(pool, larder::Cache::builder("shop").build().await?)
+///     .check::<Product>()
+///     .outbox(true)
+///     .on_rejected_write(|write| eprintln!("{write:?}"))
+///     .build()
+///     .await?;
+/// # Ok(()) });
+/// ```
 #[must_use]
 pub struct DbBuilder<DB: Dialect> {
     pool: Pool<DB>,

@@ -16,6 +16,17 @@ use crate::node::{Client, Node};
 ///
 /// The loader's value is invalidated with every cached read that it makes. In its own task that
 /// holds for any handle; in a task that it spawns, only for a clone of this one.
+///
+/// ```
+/// # use larder_docs::*; run(async |db| {
+/// larder::cache_key! { Session -> String = "partner:session"; }
+///
+/// let session = db.fetch(Session, |cx| async move {
+///     cx.expire_after(std::time::Duration::from_secs(90));
+///     Ok("good for 90 seconds".to_owned())
+/// }).await?;
+/// # Ok(()) });
+/// ```
 pub struct Cx<DB: Dialect> {
     db: Db<DB>,
     context: Arc<LoadContext>,

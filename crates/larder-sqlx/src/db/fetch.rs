@@ -24,18 +24,16 @@ impl<DB: Dialect> Db<DB> {
     /// The loader owns what it captures, since early refresh may run it after this call returns.
     ///
     /// ```
-    /// # #[derive(sqlx::FromRow, larder::Cached)]
-    /// # #[cache(table = "products")]
-    /// # struct Product { #[cache(id)] id: i64, name: String, price_cents: i64 }
-    /// # async fn example(db: larder::Db<sqlx::Postgres>) -> larder::Result<()> {
+    /// # use larder_docs::*; run(async |db| {
     /// larder::cache_key! { Heading(id: i64) -> Option<String> = "product:{id}:heading"; }
     ///
     /// // A write to the product invalidates the heading.
-    /// let heading = db.fetch(Heading(42), |cx| async move {
-    ///     let product = cx.repo::<Product>().get(42).await?;
-    ///     Ok(product.map(|product| product.name.to_uppercase()))
+    /// let heading = db.fetch(Heading(1), |cx| async move {
+    ///     let product = cx.repo::<Product>().get(1).await?;
+    ///     Ok(product.map(|product| product.sku.to_lowercase()))
     /// }).await?;
-    /// # Ok(()) }
+    /// assert_eq!(heading.as_deref(), Some("tea-1"));
+    /// # Ok(()) });
     /// ```
     pub async fn fetch<K, F, Fut>(&self, key: K, loader: F) -> Result<Arc<K::Value>>
     where
@@ -47,6 +45,18 @@ impl<DB: Dialect> Db<DB> {
     }
 
     /// Like [`fetch`](Self::fetch), with tags or dependencies.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// larder::cache_key! { Count -> i64 = "products:count"; }
+    ///
+    /// let count = db.entry(Count).depends_on::<Product>().fetch(|cx| async move {
+    ///     Ok(sqlx::query_scalar("SELECT count(*) FROM products").fetch_one(cx.pool()).await?)
+    /// }).await?;
+    /// assert_eq!(*count, 2);
+    /// assert!(db.entry(Count).depends_on::<Product>().explain().await?.local.is_some());
+    /// # Ok(()) });
+    /// ```
     pub fn entry<K: CacheKey>(&self, key: K) -> Entry<'_, K, DB> {
         Entry { db: self, key, dependencies: Vec::new() }
     }

@@ -40,6 +40,12 @@ pub struct Health {
 
 impl<DB: Dialect> Db<DB> {
     /// The state of this node's cache. It asks no server.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// assert!(db.health().caching && !db.health().breaker_open);
+    /// # Ok(()) });
+    /// ```
     pub fn health(&self) -> Health {
         let engine = &self.client.node.engine;
         let (outbox_rows, outbox_age) =

@@ -33,21 +33,40 @@ pub struct Db<DB: Dialect> {
 impl<DB: Dialect> Db<DB> {
     /// Joins a pool and a [`Cache`]. The pool must lead to the primary, and the cache's namespace
     /// must serve no other database. With Redis, call [`migrate`](crate::migrate) first.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| { let pool = db.pool().clone();
+    /// let cache = larder::Cache::builder("shop").build().await?;
+    /// let db = larder::Db::new(pool, cache).await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn new(pool: Pool<DB>, cache: Cache) -> Result<Self> {
         Self::builder(pool, cache).build().await
     }
 
-    /// Like [`new`](Self::new), with options.
+    /// Like [`new`](Self::new), with options. [`DbBuilder`] has an example.
     pub fn builder(pool: Pool<DB>, cache: Cache) -> DbBuilder<DB> {
         DbBuilder::new(pool, cache.0)
     }
 
     /// The pool, for SQL that is not cached. A write through it is seen only on captured tables.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let rows = sqlx::query("SELECT * FROM products").fetch_all(db.pool()).await?;
+    /// # Ok(()) });
+    /// ```
     pub fn pool(&self) -> &Pool<DB> {
         &self.client.node.pool
     }
 
     /// The repository of a model.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let tea = db.repo::<Product>().by_sku("TEA-1").await?;
+    /// # Ok(()) });
+    /// ```
     pub fn repo<M: Stored<DB>>(&self) -> M::Repo {
         Repo::new(self.client.clone()).into()
     }
@@ -59,33 +78,40 @@ impl<DB: Dialect> Db<DB> {
     /// this process if those might alter them.
     ///
     /// ```
-    /// # #[derive(sqlx::FromRow, larder::Cached)]
-    /// # #[cache(table = "products")]
-    /// # struct Product { #[cache(id)] id: i64, name: String, price_cents: i64 }
-    /// # async fn example(db: larder::Db<sqlx::Postgres>) -> larder::Result<()> {
-    /// let cheap = db
-    ///     .query_as::<(i64, String)>("SELECT id, name FROM products WHERE price_cents < $1")
-    ///     .bind(500_i64)
-    ///     .depends_on::<Product>()
-    ///     .fetch_all()
-    ///     .await?;
-    /// # Ok(()) }
+    /// # use larder_docs::*; run(async |db| {
+    /// let cheap = db.query_as::<(String,)>("SELECT sku FROM products WHERE price_cents < $1");
+    /// let skus = cheap.bind(1000_i64).depends_on::<Product>().fetch_all().await?;
+    /// assert_eq!(skus[0].0, "TEA-2");
+    /// # Ok(()) });
     /// ```
     pub fn query_as<T>(&self, sql: impl SqlSafeStr) -> Query<'_, T, DB> {
         Query::new(&self.client, sql.into_sql_str().as_str())
     }
 
-    /// Begins a transaction at the database's default isolation level.
+    /// Begins a transaction at the database's default isolation level. [`Tx`] has an example.
     pub async fn begin(&self) -> Result<Tx<'static, DB>> {
         Tx::begin(&self.client, None).await
     }
 
     /// Begins a transaction at this isolation level.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let tx = db.begin_with(larder::Isolation::Serializable).await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn begin_with(&self, isolation: Isolation) -> Result<Tx<'static, DB>> {
         Tx::begin(&self.client, Some(isolation)).await
     }
 
     /// A handle whose calls use this policy before any other.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let brief = larder::Policy::new().ttl(std::time::Duration::from_secs(5));
+    /// let tea = db.with_policy(brief).repo::<Product>().get(1).await?;
+    /// # Ok(()) });
+    /// ```
     #[must_use]
     pub fn with_policy(&self, policy: Policy) -> Self {
         let policy = self.client.call.policy.as_ref().map_or(policy, |earlier| policy.or(earlier));
@@ -93,6 +119,12 @@ impl<DB: Dialect> Db<DB> {
     }
 
     /// A handle whose reads go to the database and leave the cache alone.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let tea = db.bypass().repo::<Product>().get(1).await?;
+    /// # Ok(()) });
+    /// ```
     #[must_use]
     pub fn bypass(&self) -> Self {
         self.with_call(Call { mode: Mode::Bypass, ..self.client.call.clone() })
@@ -100,12 +132,24 @@ impl<DB: Dialect> Db<DB> {
 
     /// A handle whose reads go to the database and cache what they find. Other nodes keep their
     /// local copies; to replace those, invalidate.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// db.refresh().repo::<Product>().get_many([1, 2]).await?; // Warms the cache.
+    /// # Ok(()) });
+    /// ```
     #[must_use]
     pub fn refresh(&self) -> Self {
         self.with_call(Call { mode: Mode::Refresh, ..self.client.call.clone() })
     }
 
     /// A handle whose reads load nothing. A miss is an error for which `is_not_cached` is true.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// assert!(db.cached_only().repo::<Product>().get(1).await.unwrap_err().is_not_cached());
+    /// # Ok(()) });
+    /// ```
     #[must_use]
     pub fn cached_only(&self) -> Self {
         self.with_call(Call { mode: Mode::CachedOnly, ..self.client.call.clone() })
@@ -113,27 +157,61 @@ impl<DB: Dialect> Db<DB> {
 
     /// Invalidates a key, or every entry that has a tag. After a write, prefer
     /// [`Tx::invalidate`], which a crash cannot separate from the commit.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// larder::cache_key! { Rate(currency: String) -> f64 = "rate:{currency}"; }
+    /// db.invalidate(Rate("EUR".into())).await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn invalidate(&self, key: impl Tag) -> Result<Committed> {
         self.client.invalidate_now(|it| it.add_key(&key)).await
     }
 
     /// Invalidates a key or a tag for all of its arguments.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// larder::cache_key! { Rate(currency: String) -> f64 = "rate:{currency}"; }
+    /// db.invalidate_family::<Rate>().await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn invalidate_family<T: Tag>(&self) -> Result<Committed> {
         self.client.invalidate_now(Invalidations::add_family::<T>).await
     }
 
     /// Invalidates everything that came from a model's table.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// db.invalidate_model::<Product>().await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn invalidate_model<M: Cached>(&self) -> Result<Committed> {
         self.client.invalidate_now(Invalidations::add_model::<M>).await
     }
 
     /// Invalidates the whole namespace, and nothing else in that Redis.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// db.invalidate_all().await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn invalidate_all(&self) -> Result<Committed> {
         self.client.invalidate_now(Invalidations::add_everything).await
     }
 
     /// Sends this node's reads to the database until [`resume`](Self::resume). Its writes go on
     /// invalidating, so other nodes stay right and resuming needs no flush.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// db.pause();
+    /// assert!(!db.health().caching);
+    /// db.resume();
+    /// # Ok(()) });
+    /// ```
     pub fn pause(&self) {
         self.client.node.engine.status().disable(Disabled::Paused);
     }
@@ -144,6 +222,13 @@ impl<DB: Dialect> Db<DB> {
     }
 
     /// What this node's reads have done so far.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// db.repo::<Product>().get(1).await?;
+    /// assert_eq!((db.stats().hits(), db.stats().misses()), (0, 1));
+    /// # Ok(()) });
+    /// ```
     pub fn stats(&self) -> Stats {
         self.client.node.engine.stats()
     }
@@ -152,6 +237,12 @@ impl<DB: Dialect> Db<DB> {
     ///
     /// After an error, the rest stays buffered and is tried again. A row that the database rejects
     /// is no error here: see [`DbBuilder::on_rejected_write`](crate::DbBuilder::on_rejected_write).
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// db.flush().await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn flush(&self) -> Result<()> {
         WriteBehind::of(&self.client)?.flush().await
     }
@@ -162,6 +253,13 @@ impl<DB: Dialect> Db<DB> {
     ///
     /// Fails only if something is lost: an invalidation without the outbox, or buffered writes
     /// without Redis.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// db.shutdown().await?;
+    /// db.pool().close().await;
+    /// # Ok(()) });
+    /// ```
     pub async fn shutdown(&self) -> Result<()> {
         let flushed = WriteBehind::of(&self.client)?.close().await;
         flushed.and(self.stop().await)

@@ -15,6 +15,12 @@ const IN_PROCESS: &str = "in-process:";
 ///
 /// It leaves the application's `_sqlx_migrations` alone. To manage the tables yourself, copy the
 /// SQL from Larder's `migrations` folder instead.
+///
+/// ```
+/// # use larder_docs::*; run(async |db| { let pool = db.pool().clone();
+/// larder::migrate(&pool).await?;
+/// # Ok(()) });
+/// ```
 pub async fn migrate<DB: Dialect>(pool: &Pool<DB>) -> Result<()> {
     run_setup(pool, DB::MIGRATION.to_owned()).await
 }

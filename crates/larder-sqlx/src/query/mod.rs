@@ -27,6 +27,13 @@ use crate::node::Client;
 use crate::repo::downcast;
 
 /// A cached query. See [`Db::query_as`](crate::Db::query_as).
+///
+/// ```
+/// # use larder_docs::*; run(async |db| {
+/// let price = db.query_as::<(i64,)>("SELECT price_cents FROM products WHERE id = $1").bind(2_i64);
+/// assert_eq!(*price.depends_on_row::<Product>(2).fetch_one().await?, (800,));
+/// # Ok(()) });
+/// ```
 #[must_use]
 pub struct Query<'db, T, DB: Dialect, State = Undeclared> {
     client: &'db Client<DB>,
@@ -117,6 +124,12 @@ impl<'db, T, DB: Dialect, State> Query<'db, T, DB, State> {
     declarations!(Query<'db, T, DB, Declared>);
 
     /// No write invalidates it, so its result can be as old as its TTL.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let now = db.query_as::<(String,)>("SELECT datetime()").ttl_only().fetch_one().await?;
+    /// # Ok(()) });
+    /// ```
     pub fn ttl_only(self) -> Query<'db, T, DB, Declared> {
         Query {
             client: self.client,
@@ -150,6 +163,13 @@ where
     }
 
     /// The first row, if there is one.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let free = db.query_as::<(i64,)>("SELECT id FROM products WHERE price_cents = 0");
+    /// assert!(free.depends_on::<Product>().fetch_optional().await?.is_none());
+    /// # Ok(()) });
+    /// ```
     pub async fn fetch_optional(self) -> Result<Option<Arc<T>>> {
         let first: Collect<DB> = |connection, sql| {
             Box::pin(async move {

@@ -11,6 +11,12 @@ use crate::dialect::Dialect;
 
 impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     /// What is cached for a row, where, and whether it counts. It loads and changes nothing.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// println!("{}", db.repo::<Product>().explain(1).await?);
+    /// # Ok(()) });
+    /// ```
     pub async fn explain(&self, id: impl AsKey<M::Id>) -> Result<Explanation> {
         let id = id.into_key();
         let text = KeyText::of(&id);
@@ -18,6 +24,12 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     }
 
     /// Like [`explain`](Self::explain), for the ids under a value of an index.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// println!("{}", db.repo::<Product>().explain_lookup(ProductByCategoryId(7)).await?);
+    /// # Ok(()) });
+    /// ```
     pub async fn explain_lookup<L: StoredLookup<DB, Model = M>>(
         &self,
         lookup: L,

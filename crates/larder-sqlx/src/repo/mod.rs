@@ -30,6 +30,16 @@ use crate::node::Client;
 /// dereferences to this.
 ///
 /// Each write is a transaction of its own. To make several, use [`Db::begin`](crate::Db::begin).
+///
+/// ```
+/// # use larder_docs::*; run(async |db| {
+/// let products = db.repo::<Product>();
+/// let mug = Product { id: 0, sku: "MUG-1".into(), category_id: 8, price_cents: 1500 };
+/// let mug = products.insert(&mug).await?;
+/// products.modify(mug.id, |mug| mug.price_cents = 1400).await?;
+/// assert!(products.delete(mug.id).await?);
+/// # Ok(()) });
+/// ```
 pub struct Repo<M, DB: Dialect> {
     pub(crate) client: Client<DB>,
     model: PhantomData<fn() -> M>,
@@ -41,6 +51,12 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     }
 
     /// The row with this id.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// assert_eq!(db.repo::<Product>().get(1).await?.unwrap().sku, "TEA-1");
+    /// # Ok(()) });
+    /// ```
     #[inline]
     pub async fn get(&self, id: impl AsKey<M::Id>) -> Result<Option<Arc<M>>> {
         if self.client.audit_is_due() {
@@ -55,6 +71,13 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     }
 
     /// One answer for each id, in the same order. The misses are loaded together.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let found = db.repo::<Product>().get_many([2, 9]).await?;
+    /// assert!(found[0].is_some() && found[1].is_none());
+    /// # Ok(()) });
+    /// ```
     pub fn get_many(
         &self,
         ids: impl IntoIterator<Item: AsKey<M::Id>>,

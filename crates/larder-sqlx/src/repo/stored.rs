@@ -13,6 +13,17 @@ use crate::dialect::{Dialect, Sent};
 /// A model whose fields this database can store. Name it in code that is generic over databases.
 ///
 /// Only `derive(Cached)` implements it.
+///
+/// ```
+/// # use larder_docs::*; run(async |db| {
+/// use larder::{Db, Dialect, Result, Stored};
+///
+/// async fn has_tea<DB: Dialect>(db: &Db<DB>) -> Result<bool> where Product: Stored<DB> {
+///     Ok(db.repo::<Product>().get(1).await?.is_some())
+/// }
+/// assert!(has_tea(&db).await?);
+/// # Ok(()) });
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a model that `{DB}` can store",
     note = "it needs `#[derive(sqlx::FromRow, larder::Cached)]`, and fields that sqlx can encode and decode for this database"

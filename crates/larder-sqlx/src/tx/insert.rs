@@ -14,6 +14,15 @@ const UPSERT_TRIES: usize = 4;
 
 impl<DB: Dialect> Tx<'_, DB> {
     /// Inserts a row and returns it as stored. Its `generated` fields are ignored.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let mug = Product { id: 0, sku: "MUG-1".into(), category_id: 8, price_cents: 1500 };
+    /// let mut tx = db.begin().await?;
+    /// assert_eq!(tx.insert(&mug).await?.id, 3);
+    /// tx.commit().await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn insert<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
         let plan = self.plan::<M>().await?;
         check_nothing_is_dropped(&plan, row)?;
@@ -22,6 +31,15 @@ impl<DB: Dialect> Tx<'_, DB> {
 
     /// Overwrites the row that has this one's id, whatever its version, or inserts it if there is
     /// none. Returns it as stored.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let tea = Product { id: 1, sku: "TEA-1".into(), category_id: 7, price_cents: 990 };
+    /// let mut tx = db.begin().await?;
+    /// tx.upsert(&tea).await?;
+    /// tx.commit().await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn upsert<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
         let plan = self.plan::<M>().await?;
         check_nothing_is_dropped(&plan, row)?;

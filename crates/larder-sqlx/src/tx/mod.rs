@@ -34,16 +34,13 @@ use crate::schema::Plan;
 /// method.
 ///
 /// ```
-/// # #[derive(sqlx::FromRow, larder::Cached)]
-/// # #[cache(table = "products")]
-/// # struct Product { #[cache(id)] id: i64, name: String, price_cents: i64 }
-/// # async fn example(db: larder::Db<sqlx::Postgres>) -> larder::Result<()> {
+/// # use larder_docs::*; run(async |db| {
 /// let mut tx = db.begin().await?;
-/// tx.modify::<Product>(42, |product| product.price_cents = 990).await?;
-/// sqlx::query("UPDATE products SET name = trim(name) WHERE id = 7").execute(&mut *tx).await?;
-/// tx.invalidate_row::<Product>(7);
+/// tx.modify::<Product>(1, |product| product.price_cents = 990).await?;
+/// sqlx::query("UPDATE products SET sku = lower(sku) WHERE id = 2").execute(&mut *tx).await?;
+/// tx.invalidate_row::<Product>(2);
 /// tx.commit().await?;
-/// # Ok(()) }
+/// # Ok(()) });
 /// ```
 pub struct Tx<'c, DB: Dialect> {
     client: Client<DB>,
@@ -84,6 +81,16 @@ impl<DB: Dialect> Tx<'static, DB> {
 impl<DB: Dialect> Tx<'_, DB> {
     /// Begins a savepoint. Its writes, invalidations and hooks count only if it is committed, and
     /// then this transaction is.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let mut tx = db.begin().await?;
+    /// let mut attempt = tx.savepoint().await?;
+    /// attempt.delete::<Product>(1).await?;
+    /// attempt.rollback().await?;
+    /// assert!(tx.get::<Product>(1).await?.is_some());
+    /// # Ok(()) });
+    /// ```
     pub async fn savepoint(&mut self) -> Result<Tx<'_, DB>> {
         let connection: &mut DB::Connection = self.level.connection();
         self.state.check_open(connection, self.client.node.acquire_timeout()).await?;
@@ -143,11 +150,28 @@ impl<DB: Dialect> Tx<'_, DB> {
 
     /// Runs `hook` at most once, after the commit, when the cache is already fresh. `commit()`
     /// waits for it. A crash can lose it, and a panic in it is logged.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let mut tx = db.begin().await?;
+    /// tx.after_commit(async { println!("committed") });
+    /// tx.commit().await?;
+    /// # Ok(()) });
+    /// ```
     pub fn after_commit(&mut self, hook: impl Future<Output = ()> + Send + 'static) {
         self.state.hooks.push(Box::pin(hook));
     }
 
     /// Invalidates a key, or every entry that has a tag.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// larder::cache_key! { Rate(currency: String) -> f64 = "rate:{currency}"; }
+    /// let mut tx = db.begin().await?;
+    /// tx.invalidate(Rate("EUR".into()));
+    /// tx.commit().await?;
+    /// # Ok(()) });
+    /// ```
     pub fn invalidate(&mut self, key: impl Tag) {
         self.state.invalidations.add_key(&key);
     }
@@ -164,6 +188,15 @@ impl<DB: Dialect> Tx<'_, DB> {
     }
 
     /// Invalidates everything that came from a model's table.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let mut tx = db.begin().await?;
+    /// sqlx::query("UPDATE products SET price_cents = 500").execute(&mut *tx).await?;
+    /// tx.invalidate_model::<Product>();
+    /// tx.commit().await?;
+    /// # Ok(()) });
+    /// ```
     pub fn invalidate_model<M: Cached>(&mut self) {
         self.state.invalidations.add_model::<M>();
     }

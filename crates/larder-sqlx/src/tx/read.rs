@@ -9,11 +9,25 @@ use crate::repo::{Stored, StoredLookup};
 
 impl<DB: Dialect> Tx<'_, DB> {
     /// The row with this id, as the transaction sees it.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let mut tx = db.begin().await?;
+    /// tx.delete::<Product>(1).await?;
+    /// assert!(tx.get::<Product>(1).await?.is_none());
+    /// # Ok(()) });
+    /// ```
     pub async fn get<M: Stored<DB>>(&mut self, id: impl AsKey<M::Id>) -> Result<Option<M>> {
         Ok(self.get_many::<M>([id]).await?.pop().flatten())
     }
 
     /// One answer for each id, in the same order.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let teas = db.begin().await?.get_many::<Product>([1, 2]).await?;
+    /// # Ok(()) });
+    /// ```
     pub fn get_many<M: Stored<DB>>(
         &mut self,
         ids: impl IntoIterator<Item: AsKey<M::Id>>,
@@ -30,6 +44,12 @@ impl<DB: Dialect> Tx<'_, DB> {
     }
 
     /// The rows under a value of an index, as in `tx.find(ProductBySku(sku))`.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let tea = db.begin().await?.find(ProductBySku("TEA-1".into())).await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn find<L: StoredLookup<DB>>(&mut self, lookup: L) -> Result<L::Found<L::Model>> {
         self.client.do_not_cache_loader();
         let (plan, key) = (self.plan::<L::Model>().await?, lookup.into_key());

@@ -52,6 +52,12 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
 
     /// Invalidates a row that was changed by other means. See
     /// [`Tx::invalidate_row`].
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// db.repo::<Product>().invalidate(1).await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn invalidate(&self, id: impl AsKey<M::Id>) -> Result<Committed> {
         self.client.invalidate_now(|it| it.add_row::<M>(id)).await
     }

@@ -16,6 +16,15 @@ impl<DB: Dialect> Tx<'_, DB> {
     ///
     /// Fails with `is_not_found` if there is no such row, and with `is_conflict` if the model has
     /// a `version` field and the row's has moved on.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let tea = Product { id: 1, sku: "TEA-1".into(), category_id: 7, price_cents: 990 };
+    /// let mut tx = db.begin().await?;
+    /// tx.update(&tea).await?;
+    /// tx.commit().await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn update<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
         let plan = self.plan::<M>().await?;
         check_nothing_is_dropped(&plan, row)?;
@@ -44,6 +53,14 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// none does, nothing is written or invalidated. Returns the row as stored.
     ///
     /// Fails with `is_not_found` if there is no such row.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let mut tx = db.begin().await?;
+    /// tx.modify::<Product>(1, |product| product.price_cents += 50).await?;
+    /// tx.commit().await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn modify<M: Stored<DB>>(
         &mut self,
         id: impl AsKey<M::Id>,
@@ -57,6 +74,14 @@ impl<DB: Dialect> Tx<'_, DB> {
     }
 
     /// Like [`modify`](Self::modify), but `change` may refuse, and then nothing is written.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let mut tx = db.begin().await?;
+    /// let refused = tx.try_modify::<Product, _>(1, |_| Err(larder::Error::other("sold out")));
+    /// assert!(refused.await.is_err());
+    /// # Ok(()) });
+    /// ```
     pub async fn try_modify<M: Stored<DB>, E: From<Error>>(
         &mut self,
         id: impl AsKey<M::Id>,
@@ -92,6 +117,14 @@ impl<DB: Dialect> Tx<'_, DB> {
     }
 
     /// Deletes a row, or hides it if the model has a `soft_delete` field. Says whether there was one.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let mut tx = db.begin().await?;
+    /// assert!(tx.delete::<Product>(2).await?);
+    /// tx.commit().await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn delete<M: Stored<DB>>(&mut self, id: impl AsKey<M::Id>) -> Result<bool> {
         let (plan, id) = (self.plan::<M>().await?, id.into_key());
         let Some(old) = self.lock::<M>(&plan, &id, RowFilter::Live).await? else {
