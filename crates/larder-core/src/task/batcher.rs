@@ -138,13 +138,14 @@ impl<H: BatchHandler> Batcher<H> {
         batch.callers.push(caller);
         batch.weight += weight;
         let (id, since, count) = (batch.id, batch.since, batch.calls.len());
+        let is_due = count == H::SEND_AT || batch.weight >= TRIP_WEIGHT;
         queue.batches.push_back(batch);
         drop(queue);
-        if count == 1 || count == H::SEND_AT {
+        if count == 1 || is_due {
             let load = Load { batcher: self.clone(), weight: 0 };
             // In a task, so that no call depends on another being polled.
             let sender = Sender { id, callers: Vec::new(), load };
-            self.handler.runtime().spawn(sender.send(since, count == 1));
+            self.handler.runtime().spawn(sender.send(since, !is_due));
         }
         answer
     }

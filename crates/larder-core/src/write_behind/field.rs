@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::codec::{Comparer, decode, encode};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::buffers::Write;
 
 /// The type of a `write_behind(add)` field.
@@ -133,7 +133,7 @@ impl<M, T> Field<M, T> {
         (self.decode)(bytes).ok_or_else(|| self.misfit("does not deserialize in this release"))
     }
 
-    fn misfit(&self, what: &str) -> crate::Error {
+    fn misfit(&self, what: &str) -> Error {
         ErrorKind::Other.error(format!("the value of `{}` {what}", self.name))
     }
 }
