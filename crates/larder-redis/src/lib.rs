@@ -2,7 +2,7 @@
 //!
 //! Depend on `larder`. Only what it re-exports is covered by its compatibility promise.
 
-// Lowest layer first. A module imports only from the groups above its own.
+// Lowest layer first. A module imports only from lower layers.
 
 mod fault;
 mod keys;

@@ -6,7 +6,7 @@
 // With no database chosen, nothing implements a dialect and much is unused.
 #![cfg_attr(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")), allow(unused))]
 
-// Lowest layer first. A module imports only from the groups above its own.
+// Lowest layer first. A module imports only from lower layers.
 
 mod cache;
 mod catalog;

@@ -14,8 +14,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 /// How a node knows that its local tier has heard of every commit.
 ///
-/// Give all nodes the same setting. Among mixed nodes a read can be stale by the reader's lease
-/// or bound, less the writer's lease.
+/// Give all nodes the same setting, or reads can be stale.
 ///
 /// It parses and deserializes from `"checked"`, `"leased"`, `"leased 10ms"` or `"bounded 1s"`.
 ///

@@ -11,7 +11,7 @@ use tracing::Instrument;
 
 use super::Mode;
 use super::context::LoadContext;
-use super::lease::Locks;
+use super::held_locks::Locks;
 use super::request::{Request, Wanted};
 use super::stamp::Versions;
 use crate::entry::Entry;
@@ -121,7 +121,7 @@ impl Request {
         loaded: &mut Vec<Loaded>,
     ) {
         let mut fill = Fill::default();
-        let entries = locks.held_during(self.run_loader(&mut loads, &mut fill)).await;
+        let entries = locks.held_during(self.run_source(&mut loads, &mut fill)).await;
         let unfilled: HashSet<String> =
             loads.iter_mut().filter_map(|load| load.lock.take()).collect();
         locks.release_with(fill, |lock| unfilled.contains(lock)).await;
@@ -138,7 +138,7 @@ impl Request {
         }
     }
 
-    async fn run_loader(&self, loads: &mut [KeyLoad], fill: &mut Fill) -> Result<Vec<Arc<Entry>>> {
+    async fn run_source(&self, loads: &mut [KeyLoad], fill: &mut Fill) -> Result<Vec<Arc<Entry>>> {
         let Some(first) = loads.first() else { return Ok(Vec::new()) };
         self.count_load(loads);
         let context = Arc::new(LoadContext::new(self, &first.wanted.key));
@@ -173,7 +173,7 @@ impl Request {
         for load in loads {
             let reason = match load.wanted.miss {
                 Some(miss) if load.versions.is_some() || miss == Event::Bypassed => miss,
-                // Such a value stands in for cached ones that a commit has overtaken.
+                // An index read that fell back to one query, because a commit overtook its entries.
                 Some(_) if !self.keyspace().is_cached => Event::Invalidated,
                 Some(_) => Event::Unavailable,
                 None => continue,

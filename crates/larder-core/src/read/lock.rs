@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::lease::Locks;
+use super::held_locks::Locks;
 use super::load::{KeyLoad, Loaded};
 use super::request::Request;
 use super::validate::RemoteCopy;
@@ -89,7 +89,7 @@ impl Request {
         let wanted: Vec<Lock> = waiters.iter().map(|waiter| waiter.lock.clone()).collect();
         // Until the answer says otherwise, a dropped read has to release them all.
         locks.names = wanted.iter().map(|lock| lock.name.clone()).collect();
-        let attempts = session.store.lock(wanted, locks.owner, locks.lease(session)).await;
+        let attempts = session.store.lock(wanted, locks.owner, locks.expiry(session)).await;
         let Some(attempts) =
             self.engine.check(session, attempts).filter(|attempts| attempts.len() == waiters.len())
         else {

@@ -1,4 +1,5 @@
-//! The read path. Every cached read is one call of [`Read::get`], and takes these steps:
+//! The read path. Every lookup of entries is a call of [`Read::get`]. The loop in `request` takes
+//! its keys through these steps:
 //!
 //! | Step | Does |
 //! |---|---|
@@ -6,16 +7,16 @@
 //! | `remote` | Looks in Redis, where `validate` judges what it finds |
 //! | `join` | Waits for a load of the same key on this node, or else leads one |
 //! | `load` | Stamps the keys, takes their `lock` in Redis, and runs the [`Source`] |
-//! | `fill` | Stores the values with that stamp |
+//! | `fill` | Keeps the values locally with that stamp; `held_locks` sends them to Redis as it unlocks |
 //!
 //! No step may answer with a value that a commit has invalidated, if that commit returned before
-//! the read began. Only `get` is generic, so the rest is compiled once for all models.
+//! the read began. The steps are not generic, so they are compiled once for all models.
 
 mod context;
 mod fill;
+mod held_locks;
 mod inspect;
 mod join;
-mod lease;
 mod load;
 mod local;
 mod lock;
@@ -99,7 +100,7 @@ pub trait Source: Send + Sync + 'static {
     ) -> BoxFuture<'_, Result<Vec<Option<LoadedValue>>>>;
 }
 
-/// One call of the application. It may look up several entries, under one probe.
+/// One read of the application's. It may look up several entries, under one probe.
 ///
 /// Unless it ends with [`done`](Self::done), a loader that made it has built its value on an
 /// error or a timeout, and that value is not cached.
@@ -222,7 +223,9 @@ impl<'a> Read<'a> {
     }
 
     /// Ends a read as dropping it does, so that the value of a loader that made it is not cached.
-    pub fn abandon(self) {}
+    pub fn abandon(self) {
+        drop(self);
+    }
 
     /// Ends a read that succeeded.
     #[inline]

@@ -30,14 +30,17 @@ type Lookups = SmallVec<[Result<Arc<Entry>, Event>; 1]>;
 impl Request {
     /// Returns the keys that Redis did not answer.
     pub async fn try_remote(&self, open: Vec<Wanted>, progress: &mut Progress) -> Vec<Wanted> {
-        let is_wanted = !open.is_empty() && self.engine.status.is_enabled();
-        match is_wanted.then(|| self.engine.session()).flatten() {
+        match self.session_for(&open) {
             None => open,
             Some(session) if open.len() < SHARED_FROM => {
                 self.look_up(&session, open, false, progress).await
             }
             Some(session) => Box::pin(self.lead_or_join_lookups(&session, open, progress)).await,
         }
+    }
+
+    fn session_for(&self, open: &[Wanted]) -> Option<Arc<Session>> {
+        (!open.is_empty() && self.engine.status.is_enabled()).then(|| self.engine.session())?
     }
 
     /// Asks for the entries of these keys, and for their guards, which it marks first.
@@ -170,10 +173,10 @@ impl Request {
             }
         }
         let again = self.try_local(again, progress).await;
-        if !again.is_empty() && engine.status.is_enabled() {
-            open.extend(self.look_up(session, again, false, progress).await);
-        } else {
-            open.extend(again);
+        // The session may have been replaced during the wait.
+        match self.session_for(&again) {
+            Some(session) => open.extend(self.look_up(&session, again, false, progress).await),
+            None => open.extend(again),
         }
         open
     }

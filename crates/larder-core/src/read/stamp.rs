@@ -16,7 +16,7 @@ pub(super) type Versions = SmallVec<[(Mark, Token); 4]>;
 /// The counters of some guards. Make it before asking for their tokens.
 pub(super) struct Marks {
     marks: SmallVec<[Mark; 4]>,
-    /// So many guards are of every key. Each of the rest is of one.
+    /// How many of the first marks belong to all the keys. After them comes one for each key.
     shared: usize,
 }
 

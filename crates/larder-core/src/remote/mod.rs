@@ -74,7 +74,7 @@ impl Remote {
         status: Status,
         clock: RealClock,
     ) -> Arc<Self> {
-        status.disable(Disabled::BreakerOpen);
+        status.set(Disabled::BreakerOpen);
         Arc::new(Self {
             connector,
             subscribes: settings.local_capacity > 0,
@@ -120,7 +120,7 @@ impl Remote {
         let Some(session) = current.take_if(|session| Arc::ptr_eq(&session.lost, lost)) else {
             return;
         };
-        self.status.disable(Disabled::BreakerOpen);
+        self.status.set(Disabled::BreakerOpen);
         // Dropping a store may call its listener, which takes this lock.
         drop(current);
         drop(session);

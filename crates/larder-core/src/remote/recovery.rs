@@ -57,7 +57,7 @@ impl Remote {
         if session.is_lost() {
             return Err(Fault::Lost("the new connection was cut".into()));
         }
-        self.status.enable(Disabled::BreakerOpen);
+        self.status.clear(Disabled::BreakerOpen);
         tracing::info!("caching on Redis");
         Ok(())
     }

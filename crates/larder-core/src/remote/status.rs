@@ -32,12 +32,12 @@ impl Status {
     }
 
     /// Puts a reason in force.
-    pub fn disable(&self, reason: Disabled) {
+    pub fn set(&self, reason: Disabled) {
         self.0.fetch_or(reason as u8, SeqCst);
     }
 
     /// Lifts one reason. Others may remain.
-    pub fn enable(&self, reason: Disabled) {
+    pub fn clear(&self, reason: Disabled) {
         self.0.fetch_and(!(reason as u8), SeqCst);
     }
 }

@@ -203,7 +203,7 @@ struct DisableOnDrop<'a>(&'a Remote);
 
 impl Drop for DisableOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.status.disable(Disabled::Stopped);
+        self.0.status.set(Disabled::Stopped);
         self.0.trust.wake_readers();
     }
 }

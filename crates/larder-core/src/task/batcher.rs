@@ -48,6 +48,9 @@ pub trait BatchHandler: Send + Sync + 'static {
     /// How long a batch takes new calls.
     const OPEN_FOR: Duration = Duration::MAX;
 
+    /// Whether a call that nobody waits for any more is left out of its batch.
+    const SKIPS_CANCELLED: bool = false;
+
     /// Where batches run.
     fn runtime(&self) -> Cow<'_, Handle>;
 
@@ -205,7 +208,13 @@ impl<H: BatchHandler> Sender<H> {
         let position = batches.iter().position(|batch| batch.id == self.id);
         let Some(batch) = position.and_then(|at| batches.remove(at)) else { return Vec::new() };
         (self.callers, self.load.weight) = (batch.callers, batch.weight);
-        batch.calls
+        if !H::SKIPS_CANCELLED {
+            return batch.calls;
+        }
+        let waiting = self.callers.drain(..).zip(batch.calls).filter(|(to, _)| !to.is_closed());
+        let calls;
+        (self.callers, calls) = waiting.unzip();
+        calls
     }
 }
 
@@ -233,6 +242,8 @@ mod tests {
         type Call = usize;
         type Answer = usize;
         type Error = ();
+
+        const SKIPS_CANCELLED: bool = true;
 
         fn runtime(&self) -> Cow<'_, Handle> {
             Cow::Owned(Handle::current())
@@ -271,6 +282,15 @@ mod tests {
         assert_eq!(answers.into_iter().flatten().collect::<Vec<_>>(), [0, 1, 2, 3, 4]);
         assert_eq!(*batcher.handler.trips.lock(), [vec![0], vec![4], vec![1, 2, 3]]);
         assert_eq!(batcher.load.load(Relaxed), 0);
+    }
+
+    #[tokio::test]
+    async fn a_call_that_was_cancelled_while_it_waited_is_not_sent() {
+        let batcher = batcher();
+        batcher.handler.gate.close();
+        assert!(batcher.enqueue(1, 1).now_or_never().is_none());
+        assert_eq!(batcher.enqueue(2, 1).await, Ok(2));
+        assert_eq!(*batcher.handler.trips.lock(), [vec![2]]);
     }
 
     #[tokio::test]

@@ -213,12 +213,12 @@ impl<DB: Dialect> Db<DB> {
     /// # Ok(()) });
     /// ```
     pub fn pause(&self) {
-        self.client.node.engine.status().disable(Disabled::Paused);
+        self.client.node.engine.status().set(Disabled::Paused);
     }
 
     /// Undoes [`pause`](Self::pause).
     pub fn resume(&self) {
-        self.client.node.engine.status().enable(Disabled::Paused);
+        self.client.node.engine.status().clear(Disabled::Paused);
     }
 
     /// What this node's reads have done so far.
@@ -268,7 +268,7 @@ impl<DB: Dialect> Db<DB> {
     async fn stop(&self) -> Result<()> {
         let Node { engine, relay, .. } = &*self.client.node;
         let delivered = engine.finish().await;
-        engine.status().disable(Disabled::Stopped);
+        engine.status().set(Disabled::Stopped);
         match relay {
             Some(relay) => {
                 if let Err(error) = relay.remove_finished().await {

@@ -130,7 +130,7 @@ impl<DB: Dialect> Relay<DB> {
                 }
             }
         }
-        self.engine.status().disable(Disabled::Stopped);
+        self.engine.status().set(Disabled::Stopped);
         *self.connection.lock().await = None;
     }
 
@@ -212,7 +212,7 @@ impl<DB: Dialect> Relay<DB> {
         self.cursor.lock().note_round_trip(asked.elapsed());
         if owner != self.owner {
             tracing::error!(%owner, "another cache has taken this database over; this node no longer caches");
-            self.engine.status().disable(Disabled::Stopped);
+            self.engine.status().set(Disabled::Stopped);
         }
         Ok(owner == self.owner)
     }

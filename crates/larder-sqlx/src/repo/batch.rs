@@ -32,7 +32,7 @@ pub(super) async fn load<M: Stored<DB>, DB: Dialect>(
     let is_busy = pool.num_idle() == 0 && pool.size() >= pool.options().get_max_connections();
     // Other keys would need a prepared statement for each size of batch.
     let is_listable = plan.by_id.exact && plan.by_id.columns.len() == 1;
-    // A load has to look for such a column first.
+    // Each load must first ask whether a migration has added a missing column.
     let lacks_columns = plan.lacking_columns().next().is_some();
     if !is_busy || !is_listable || lacks_columns || ids.len() > HEAVY {
         return None;
@@ -63,6 +63,8 @@ impl<M: Stored<DB>, DB: Dialect> BatchHandler for RowLoader<M, DB> {
 
     /// A connection that takes longer to come may be stuck, so later loads ask for another.
     const OPEN_FOR: Duration = Duration::from_millis(5);
+
+    const SKIPS_CANCELLED: bool = true;
 
     fn runtime(&self) -> Cow<'_, Handle> {
         Cow::Owned(Handle::current())

@@ -20,11 +20,11 @@ use larder_core::read::Read;
 use larder_core::{AsKey, KeyText, Result};
 
 pub(crate) use self::select::{Keys, select};
-use self::sources::{RowSource, Table};
+use self::sources::{ModelTable, RowSource};
 pub(crate) use self::stored::is_same;
 pub use self::stored::{Bind, Stored, StoredLookup};
 use crate::dialect::Dialect;
-use crate::node::Client;
+use crate::node::{Client, Node};
 
 /// The repository of any model. [`Db::repo`](crate::Db::repo) returns a type that adds the model's finders and
 /// dereferences to this.
@@ -100,9 +100,10 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         Ok(rows.into_iter().map(downcast).collect())
     }
 
-    async fn table(&self) -> Result<Table<DB>> {
-        let node = self.client.node.clone();
-        Ok(Table { plan: node.schema.plan(&node.pool, M::model()).await?, node })
+    async fn table(&self) -> Result<ModelTable<DB>> {
+        let Node { pool, schema, .. } = &*self.client.node;
+        let plan = schema.plan(pool, M::model()).await?;
+        Ok(ModelTable { pool: pool.clone(), schema: schema.clone(), plan })
     }
 
     async fn row_source(&self, ids: Vec<M::Id>) -> Result<RowSource<M, DB>> {

@@ -13,33 +13,35 @@ use larder_core::model::{
 };
 use larder_core::read::{LoadContext, Source};
 use larder_core::{Cached, Keyspace, Result};
+use sqlx::Pool;
 
 use super::batch;
 use super::select::{Keys, rows_by_id, select};
 use super::{Stored, StoredLookup};
 use crate::dialect::Dialect;
 use crate::dialect::Pooled;
-use crate::node::Node;
-use crate::schema::Plan;
+use crate::schema::{Plan, Schema};
 
 type Loading<'a> = BoxFuture<'a, Result<Vec<Option<LoadedValue>>>>;
 
 /// Where the rows of a model come from.
-pub(super) struct Table<DB: Dialect> {
-    pub node: Arc<Node<DB>>,
+pub(super) struct ModelTable<DB: Dialect> {
+    /// Not the node, which a background refresh would then keep running.
+    pub pool: Pool<DB>,
+    pub schema: Arc<Schema>,
     pub plan: Arc<Plan>,
 }
 
 pub(super) struct RowSource<M: Cached, DB: Dialect> {
-    pub table: Table<DB>,
+    pub table: ModelTable<DB>,
     pub ids: Vec<M::Id>,
 }
 
 impl<M: Stored<DB>, DB: Dialect> RowSource<M, DB> {
     async fn select(&self, ids: &[&M::Id]) -> Result<Vec<Option<LoadedValue>>> {
-        let Table { node, plan } = &self.table;
-        let mut connection = Pooled::acquire(&node.pool).await?;
-        let rows = match node.schema.current::<DB>(&mut connection, plan.clone()).await {
+        let ModelTable { pool, schema, plan } = &self.table;
+        let mut connection = Pooled::acquire(pool).await?;
+        let rows = match schema.current::<DB>(&mut connection, plan.clone()).await {
             Ok(plan) => rows_by_id::<M, DB>(&mut connection, &plan, ids).await,
             Err(error) => Err(error),
         };
@@ -59,7 +61,7 @@ impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
     fn load(&self, wanted: Vec<usize>, _: Arc<LoadContext>) -> Loading<'_> {
         Box::pin(async move {
             let ids: Vec<&M::Id> = wanted.iter().map(|&at| &self.ids[at]).collect();
-            match batch::load::<M, DB>(&self.table.node.pool, &self.table.plan, &ids).await {
+            match batch::load::<M, DB>(&self.table.pool, &self.table.plan, &ids).await {
                 Some(rows) => rows,
                 None => Box::pin(self.select(&ids)).await,
             }
@@ -69,7 +71,7 @@ impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
 
 /// Gives the ids under each value of an index.
 pub(super) struct IndexSource<L: StoredLookup<DB>, DB: Dialect> {
-    pub table: Table<DB>,
+    pub table: ModelTable<DB>,
     pub keys: Vec<L::Key>,
 }
 
@@ -79,10 +81,10 @@ impl<L: StoredLookup<DB>, DB: Dialect> IndexSource<L, DB> {
     }
 
     async fn select(&self, wanted: &[usize]) -> Result<Vec<Vec<L::Model>>> {
-        let Table { node, plan } = &self.table;
+        let ModelTable { pool, schema, plan } = &self.table;
         let keys = Keys::new(wanted.iter().map(|&at| &self.keys[at]), L::bind_key);
-        let mut connection = Pooled::acquire(&node.pool).await?;
-        let lists = match node.schema.current::<DB>(&mut connection, plan.clone()).await {
+        let mut connection = Pooled::acquire(pool).await?;
+        let lists = match schema.current::<DB>(&mut connection, plan.clone()).await {
             Ok(plan) => select(&mut *connection, &plan, &plan.indexes[L::INDEX], &keys).await,
             Err(error) => Err(error),
         };

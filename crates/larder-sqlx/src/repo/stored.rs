@@ -51,7 +51,7 @@ pub trait Stored<DB: Dialect>: Cached + for<'r> FromRow<'r, DB::Row> {
     #[doc(hidden)]
     fn encode_column(&self, column: usize) -> Sent;
 
-    /// Of what an optional field holds while the table lacks its column.
+    /// The same for the default that an optional field holds while the table lacks its column.
     #[doc(hidden)]
     fn encode_default(column: usize) -> Sent;
 }

@@ -184,17 +184,18 @@ impl Access {
             tracing::info!(model = model.name, columns = ?names, "equality here is not byte equality, so all values share one guard");
         }
         let naming = table.catalog.guards();
-        let mut wide: Vec<Guard> =
+        let mut common: Vec<Guard> =
             [naming.whole()].into_iter().chain(order.map(|_| naming.lookups())).collect();
-        // One more guard keeps these rows from a node that has started since the columns were added.
+        // A node that does without some columns caches rows with defaults in them. One more guard,
+        // named after those columns, makes its entries a miss for a node that has found them.
         let all = model.columns.iter().map(|column| column.name);
         let lacking = Vec::from_iter(all.filter(|name| table.catalog.find(name).is_none()));
-        wide.extend((!lacking.is_empty()).then(|| naming.whole_index(&lacking)));
+        common.extend((!lacking.is_empty()).then(|| naming.whole_index(&lacking)));
         let choose = |by_key, coarse: Guard| {
             if exact {
-                Guards { common: wide.as_slice().into(), by_key: Some(by_key) }
+                Guards { common: common.as_slice().into(), by_key: Some(by_key) }
             } else {
-                Guards { common: wide.iter().cloned().chain([coarse]).collect(), by_key: None }
+                Guards { common: common.iter().cloned().chain([coarse]).collect(), by_key: None }
             }
         };
         let content_guards = choose(naming.rows(&names), naming.any_change());

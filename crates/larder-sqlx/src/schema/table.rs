@@ -200,7 +200,7 @@ impl Table {
         Some(guards)
     }
 
-    /// What a change to unknown rows invalidates.
+    /// What a change to unknown rows invalidates. The first is the table's own wide guard.
     pub fn wide_guards(&self) -> Vec<Guard> {
         let SideEffects { cascades, of_any_write } = &self.side_effects;
         let cascades =

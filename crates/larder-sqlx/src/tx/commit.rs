@@ -20,8 +20,9 @@ use crate::node::{Client, Committed, Node};
 /// The commit has succeeded by then, and must not wait long for a connection to read it back.
 const WRITE_THROUGH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Made in the caller's task, so that the span is a child of the caller's.
-pub(super) fn measured<DB: Dialect>(
+/// The whole commit, counted and traced. Made in the caller's task, so that the span is a child of
+/// the caller's.
+pub(super) fn run<DB: Dialect>(
     client: Client<DB>,
     transaction: OpenTransaction<DB>,
     state: TxState<DB>,
@@ -93,7 +94,8 @@ async fn save_to_outbox<DB: Dialect>(
     connection: &mut DB::Connection,
     state: &mut TxState<DB>,
 ) -> Result<Vec<i64>> {
-    // Named in any case, since raw SQL that followed a rollback has committed by itself.
+    // Even if the transaction has ended, its guards are needed: raw SQL that followed a rollback has
+    // committed by itself.
     let named = state.invalidations.name_guards::<DB>(&node.schema, connection).await;
     state.check_open(connection, node.acquire_timeout()).await?;
     named?;

@@ -1,6 +1,6 @@
 //! Transactions, and the write path.
 //!
-//! Every typed write goes through the executor in `write`, which notes the guards that it touched.
+//! Every typed write goes through `Tx::execute` in `write`, which notes the guards that it touched.
 //! `commit` saves those to the outbox, commits, and only then deletes them.
 
 mod commit;
@@ -117,7 +117,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         match self.level {
             Level::Outermost(transaction) => {
                 let node = self.client.node.clone();
-                node.run_to_end(commit::measured(self.client, transaction, self.state)).await
+                node.run_to_end(commit::run(self.client, transaction, self.state)).await
             }
             Level::Savepoint(savepoint, outer) => {
                 let intact = self.state.check_intact();

@@ -1,4 +1,4 @@
-//! The executor of typed writes: it writes a row, reads it back, and notes the old and new images.
+//! Every typed write ends here: it writes a row, reads it back, and notes the old and new images.
 //!
 //! The old image comes from the database under the row's lock, never from the caller's struct, which
 //! may be out of date. Until both images are known the whole table counts as changed, so a write

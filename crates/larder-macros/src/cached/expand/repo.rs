@@ -83,7 +83,7 @@ fn forwarders(model: &Model<'_>) -> TokenStream {
             self.0.get(id)
         }
 
-        /// One answer for each id, in the same order. The misses share one query.
+        /// One answer for each id, in the same order. The misses are loaded together.
         #[inline]
         pub fn get_many(&self, ids: impl ::core::iter::IntoIterator<Item: #id>) -> #all_found {
             self.0.get_many(ids)

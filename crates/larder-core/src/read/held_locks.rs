@@ -1,6 +1,6 @@
 //! The locks that a load holds in Redis.
 //!
-//! A lock is a short lease, which its holder renews for up to `lock_time`. So a holder that is
+//! A lock expires soon, and its holder renews it for up to `lock_time`. So a holder that is
 //! killed or paused is missed within the second, and a slow load still runs only once.
 
 use std::future::pending;
@@ -13,9 +13,9 @@ use crate::remote::Session;
 use crate::store::Fill;
 
 /// Leaves a waiter a quarter of a second to notice and load.
-const SHORTEST_LEASE: Duration = Duration::from_millis(750);
+const SHORTEST_EXPIRY: Duration = Duration::from_millis(750);
 
-const RENEWALS_PER_LEASE: u32 = 4;
+const RENEWALS_PER_EXPIRY: u32 = 4;
 
 /// They are released even if the load is dropped or panics.
 pub(super) struct Locks {
@@ -33,8 +33,8 @@ impl Locks {
     }
 
     /// How long a lock lasts unless it is renewed. A renewal has to fit in it, however slow Redis may be.
-    pub fn lease(&self, session: &Session) -> Duration {
-        (session.store.timeout() * 3 / 2).max(SHORTEST_LEASE).min(self.engine.settings.lock_time)
+    pub fn expiry(&self, session: &Session) -> Duration {
+        (session.store.timeout() * 3 / 2).max(SHORTEST_EXPIRY).min(self.engine.settings.lock_time)
     }
 
     /// Renews the locks for as long as `work` runs.
@@ -51,12 +51,12 @@ impl Locks {
         let mut left = settings.lock_time;
         while let Some(session) = self.live_session()
             && !self.names.is_empty()
-            && let lease = self.lease(session)
-            && left > lease
+            && let expiry = self.expiry(session)
+            && left > expiry
         {
-            tokio::time::sleep(lease / RENEWALS_PER_LEASE).await;
+            tokio::time::sleep(expiry / RENEWALS_PER_EXPIRY).await;
             left = settings.lock_time.saturating_sub(self.since.elapsed());
-            let renewal = session.store.renew(self.names.clone(), self.owner, lease.min(left));
+            let renewal = session.store.renew(self.names.clone(), self.owner, expiry.min(left));
             self.engine.check(session, renewal.await);
         }
         pending().await
