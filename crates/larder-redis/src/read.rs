@@ -4,9 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use foldhash::fast::RandomState;
-use larder_core::store::{Fault, Found, Names, SharedValue};
+use larder_core::store::{Fault, Found, Names};
 use larder_core::task::batcher::{BatchHandler, Batcher, TRIP_WEIGHT};
 use tokio::runtime::Handle;
 use tokio::time::Instant;
@@ -96,9 +95,8 @@ impl BatchHandler for ReadHandler {
         large::fetch(&self.0, &keys, &mut entries).await?;
 
         if reads.len() == 1 {
-            return Ok(vec![Found { entries, tokens, shared: Vec::new() }]);
+            return Ok(vec![Found { entries, tokens }]);
         }
-        let shared = shared_values(&entries, &entry_places);
         let (mut entry_places, mut guard_places) = (&entry_places[..], &guard_places[..]);
         let answer = |read: &Names| {
             let of_entries = entry_places.split_off(..read.entries().len()).unwrap_or_default();
@@ -106,19 +104,10 @@ impl BatchHandler for ReadHandler {
             Found {
                 entries: of_entries.iter().map(|&place| entries[place].clone()).collect(),
                 tokens: of_guards.iter().map(|&place| tokens[place]).collect(),
-                shared: of_entries.iter().map(|&place| shared[place].clone()).collect(),
             }
         };
         Ok(reads.iter().map(answer).collect())
     }
-}
-
-/// One for each entry that was found and is wanted more than once.
-fn shared_values(entries: &[Option<Bytes>], places: &[usize]) -> Vec<Option<Arc<SharedValue>>> {
-    let mut readers = vec![0_usize; entries.len()];
-    places.iter().for_each(|&place| readers[place] += 1);
-    let is_shared = entries.iter().zip(readers).map(|(entry, count)| entry.is_some() && count > 1);
-    is_shared.map(|is_shared| is_shared.then(Arc::default)).collect()
 }
 
 /// Appends the keys of some names, and says where among those each name's is. Concurrent reads

@@ -59,7 +59,7 @@ impl Request {
         match measure {
             None => self.keep_from_redis("its `Serialize` fails, so it is not cached at all"),
             Some(measure) if measure.bytes > settings.max_value_size => {
-                self.stats.count(Event::Uncacheable);
+                self.count(Event::Uncacheable);
             }
             Some(measure) => {
                 if self.engine.uses_redis() {
@@ -100,13 +100,13 @@ impl Request {
                 fill.entries.push((self.keyspace().entry_name(&load.wanted.key), bytes, keep));
                 load.lock = None;
             }
-            Ok(None) => self.stats.count(Event::Uncacheable),
+            Ok(None) => self.count(Event::Uncacheable),
             Err(why) => self.keep_from_redis(&why),
         }
     }
 
     fn keep_from_redis(&self, why: &str) {
-        self.stats.count(Event::Uncacheable);
+        self.count(Event::Uncacheable);
         let keyspace = self.keyspace();
         if self.engine.kept_from_redis.lock().insert(keyspace.type_name) {
             let (cache, type_name) = (keyspace.label, keyspace.type_name);

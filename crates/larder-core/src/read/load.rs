@@ -149,7 +149,7 @@ impl Request {
             tracing::debug_span!("larder.load", cache = self.keyspace().label, keys = loads.len());
         let values = context.run(self.source.clone(), positions).instrument(span).await;
         let dependencies = context.finish();
-        let values = values.inspect_err(|_| self.stats.count(Event::FailedLoad))?;
+        let values = values.inspect_err(|_| self.count(Event::FailedLoad))?;
         if values.len() != loads.len() {
             return Err(ErrorKind::Other.error("a load gave the wrong number of answers"));
         }
@@ -166,9 +166,9 @@ impl Request {
     }
 
     fn count_load(&self, loads: &[KeyLoad]) {
-        self.stats.count(Event::Load);
+        self.count(Event::Load);
         if loads.iter().all(|load| load.wanted.miss.is_none()) {
-            self.stats.count(Event::BackgroundLoad);
+            self.count(Event::BackgroundLoad);
         }
         for load in loads {
             let reason = match load.wanted.miss {
@@ -178,7 +178,7 @@ impl Request {
                 Some(_) => Event::Unavailable,
                 None => continue,
             };
-            self.stats.count(reason);
+            self.count(reason);
             tracing::trace!(cache = self.keyspace().label, ?reason, "miss");
         }
     }

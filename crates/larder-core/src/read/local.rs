@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
+use super::Read;
 use super::request::{Progress, Request, Wanted};
-use super::{Mode, Read};
 use crate::clock::Moment;
 use crate::codec::Value;
 use crate::engine::Engine;
@@ -24,8 +24,7 @@ impl Read<'_> {
         key: &KeyText,
     ) -> Option<Option<Value>> {
         let engine @ Engine { local, clock, counters, stats, .. } = &**self.engine;
-        let is_plain = self.mode == Mode::Aside && self.policy.is_none() && self.loader.is_none();
-        let local = local.as_ref().filter(|_| is_plain && engine.status.is_enabled())?;
+        let local = local.as_ref().filter(|_| self.is_plain() && engine.status.is_enabled())?;
         let now = clock.aged(self.began);
         let value = if engine.is_trusted(self.began) {
             local.hit(keyspace, key, now, counters)?
@@ -84,7 +83,13 @@ impl Request {
                 true => Moment::MIN,
                 false => entry.life.earliest_refresh(self.policy.early_refresh),
             };
-            local.insert(self.keyspace(), key, entry.clone(), refresh_at, self.stats.clone());
+            local.insert(
+                self.keyspace(),
+                key,
+                entry.clone(),
+                refresh_at,
+                self.with_stats(Arc::clone),
+            );
         }
     }
 }

@@ -102,8 +102,7 @@ impl Request {
         let (mut waiting, mut budget) = (Vec::new(), YieldBudget::default());
         for (mut waiter, attempt) in waiters.into_iter().zip(attempts) {
             let (key, versions) = (&waiter.load.wanted.key, waiter.load.versions.as_ref());
-            let copy =
-                |bytes| RemoteCopy { key, bytes, versions, shared: None, is_handed_on: true };
+            let copy = |bytes| RemoteCopy { key, bytes, versions, needs_stamp: true };
             if let Some(bytes) = &attempt.entry
                 && let Ok(entry) = self.open(session, copy(bytes), now).await
                 && self.is_young(&entry, now.moment)

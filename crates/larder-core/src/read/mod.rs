@@ -4,7 +4,7 @@
 //! | Step | Does |
 //! |---|---|
 //! | `local` | Looks in the local tier |
-//! | `remote` | Looks in Redis, where `validate` judges what it finds |
+//! | `remote` | Looks in Redis, together with concurrent reads (`merge`), and `validate` judges what it finds |
 //! | `join` | Waits for a load of the same key on this node, or else leads one |
 //! | `load` | Stamps the keys, takes their `lock` in Redis, and runs the [`Source`] |
 //! | `fill` | Keeps the values locally with that stamp; `held_locks` sends them to Redis as it unlocks |
@@ -20,14 +20,16 @@ mod join;
 mod load;
 mod local;
 mod lock;
+mod merge;
 mod refresh;
 mod remote;
 mod request;
 mod stamp;
 mod validate;
 
-use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
+use std::{fmt, slice};
 
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
@@ -36,6 +38,7 @@ use tracing::Instrument;
 use self::context::TaskContext;
 pub use self::context::{LoadContext, observe};
 pub use self::inspect::AuditOutcome;
+pub use self::merge::MergedLookups;
 use self::request::{Answer, Request, Wanted};
 use crate::clock::Moment;
 use crate::codec::{LoadedValue, Value};
@@ -92,6 +95,11 @@ pub trait Source: Send + Sync + 'static {
         false
     }
 
+    /// Lets concurrent reads of single keys share one lookup in Redis.
+    fn merged_lookups(&self) -> Option<&MergedLookups> {
+        None
+    }
+
     /// One answer for each of these positions among the keys. No position is asked for twice.
     fn load(
         &self,
@@ -141,6 +149,29 @@ impl<'a> Read<'a> {
         }
     }
 
+    #[inline]
+    fn is_plain(&self) -> bool {
+        self.mode == Mode::Aside && self.policy.is_none() && self.loader.is_none()
+    }
+
+    /// [`get`](Self::get) for one key, whose hit need not build a list.
+    #[inline]
+    pub async fn get_one<S: Source, F: Future<Output = Result<S>>>(
+        &self,
+        keyspace: &Keyspace,
+        key: &KeyText,
+        source: impl FnOnce() -> F,
+    ) -> Result<Option<Value>> {
+        match self.local_hit(keyspace, key).await {
+            Some(value) => Ok(value),
+            None => Ok(self
+                .boxed_rest(source, slice::from_ref(key), Values::new())
+                .await?
+                .pop()
+                .flatten()),
+        }
+    }
+
     /// The value of each key, in order. `source` is not made while the local tier answers.
     #[inline]
     pub async fn get<S: Source, F: Future<Output = Result<S>>>(
@@ -152,13 +183,24 @@ impl<'a> Read<'a> {
         let mut values = Values::with_capacity(keys.len());
         for key in keys {
             let Some(value) = self.local_hit(keyspace, key).await else {
-                // Boxed, or every hit would pay for moving so large a future.
-                let rest = async { self.get_rest(Arc::new(source().await?), keys, values).await };
-                return Box::pin(rest).await;
+                return self.boxed_rest(source, keys, values).await;
             };
             values.push(value);
         }
         Ok(values)
+    }
+
+    /// Boxed, or every hit would pay for moving so large a future.
+    fn boxed_rest<S: Source, F: Future<Output = Result<S>>>(
+        &self,
+        source: impl FnOnce() -> F,
+        keys: &[KeyText],
+        values: Values,
+    ) -> impl Future<Output = Result<Values>> {
+        Box::pin(async {
+            let source = Arc::new(source().await?);
+            self.get_rest(source, keys, values).await
+        })
     }
 
     /// Completes `values`, which holds those of the first keys.
@@ -179,7 +221,7 @@ impl<'a> Read<'a> {
         for start in (first..keys.len()).step_by(LARGEST_BATCH) {
             let batch = keys.iter().enumerate().skip(start).take(LARGEST_BATCH);
             let open = batch.map(|(at, key)| Wanted::new(at, key.clone())).collect();
-            for answer in request.answer(open).instrument(span.clone()).await? {
+            for answer in pin!(request.answer(open)).instrument(span.clone()).await? {
                 tracing::trace!(parent: &span, cache, origin = ?answer.origin, "answered");
                 values[answer.at] = self.take(&answer);
             }

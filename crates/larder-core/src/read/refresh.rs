@@ -51,7 +51,7 @@ impl Request {
             && self.engine.clock.now() < entry.life.expires + nanos(oldest)
             && self.is_valid_locally(entry);
         if servable {
-            self.stats.count(Event::StaleHit);
+            self.count(Event::StaleHit);
             progress.answers.push(Answer {
                 at: wanted.at,
                 entry: entry.clone(),

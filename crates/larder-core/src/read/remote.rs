@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::join;
-use smallvec::SmallVec;
 use tokio::time::{Instant, timeout_at};
 
 use super::request::{Progress, Request, Wanted};
 use super::stamp::Marks;
 use super::validate::RemoteCopy;
+use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::entry::format::Now;
 use crate::key::KeyText;
@@ -24,23 +24,31 @@ const HALVE_FROM: usize = 80;
 /// Fewer keys cost less to fetch than to wait for, and the store merges their round trips anyway.
 const SHARED_FROM: usize = 256;
 
-/// For each key its entry, or why it is a miss.
-type Lookups = SmallVec<[Result<Arc<Entry>, Event>; 1]>;
+/// A key's entry, or why it is a miss.
+pub(super) type Lookup = Result<Arc<Entry>, Event>;
 
 impl Request {
     /// Returns the keys that Redis did not answer.
-    pub async fn try_remote(&self, open: Vec<Wanted>, progress: &mut Progress) -> Vec<Wanted> {
-        match self.session_for(&open) {
-            None => open,
-            Some(session) if open.len() < SHARED_FROM => {
-                self.look_up(&session, open, false, progress).await
-            }
-            Some(session) => Box::pin(self.lead_or_join_lookups(&session, open, progress)).await,
+    pub async fn try_remote(&self, mut open: Vec<Wanted>, progress: &mut Progress) -> Vec<Wanted> {
+        if !self.engine.uses_redis() {
+            return open;
         }
-    }
-
-    fn session_for(&self, open: &[Wanted]) -> Option<Arc<Session>> {
-        (!open.is_empty() && self.engine.status.is_enabled()).then(|| self.engine.session())?
+        // With a local tier, popular keys do not come this far.
+        let may_merge = self.is_plain && self.engine.local.is_none();
+        match (&open[..], self.source.merged_lookups().filter(|_| may_merge)) {
+            ([], _) => open,
+            ([wanted], Some(merged)) => {
+                let lookup = merged.look_up(self, &wanted.key).await;
+                let now = self.engine.clock.aged(self.began);
+                let unanswered = open.pop().and_then(|it| self.apply(it, lookup, now, progress));
+                open.extend(unanswered);
+                open
+            }
+            (keys, _) if keys.len() < SHARED_FROM => {
+                Box::pin(self.look_up(open, false, progress)).await
+            }
+            _ => Box::pin(self.lead_or_join_lookups(open, progress)).await,
+        }
     }
 
     /// Asks for the entries of these keys, and for their guards, which it marks first.
@@ -64,76 +72,85 @@ impl Request {
 
     async fn look_up(
         &self,
-        session: &Session,
         open: Vec<Wanted>,
-        is_handed_on: bool,
+        needs_stamps: bool,
         progress: &mut Progress,
     ) -> Vec<Wanted> {
-        let (lookups, now) = if open.len() < HALVE_FROM {
-            self.fetch(session, &open, is_handed_on).await
+        let lookups = if open.len() < HALVE_FROM {
+            self.fetch(open.iter().map(key_of), needs_stamps).await
         } else {
-            Box::pin(self.fetch_halves(session, &open, is_handed_on)).await
+            Box::pin(self.fetch_halves(&open, needs_stamps)).await
         };
-        let mut lookups = lookups.into_iter();
-        let unanswered = |wanted: Wanted| match lookups.next() {
-            Some(Ok(entry)) => self.offer(wanted, entry, Origin::Redis, now.moment, progress),
-            // The local tier may have had a better reason.
-            Some(Err(Event::Absent)) | None => Some(wanted),
-            Some(Err(miss)) => Some(Wanted { miss: Some(miss), ..wanted }),
-        };
-        open.into_iter().filter_map(unanswered).collect()
+        let now = self.engine.clock.now();
+        let unanswered = |(wanted, lookup)| self.apply(wanted, lookup, now, progress);
+        open.into_iter().zip(lookups).filter_map(unanswered).collect()
     }
 
-    async fn fetch_halves(
+    /// Answers with what was found, or hands the key back.
+    fn apply(
         &self,
-        session: &Session,
-        open: &[Wanted],
-        is_handed_on: bool,
-    ) -> (Lookups, Now) {
+        wanted: Wanted,
+        lookup: Lookup,
+        now: Moment,
+        progress: &mut Progress,
+    ) -> Option<Wanted> {
+        match lookup {
+            Ok(entry) => self.offer(wanted, entry, Origin::Redis, now, progress),
+            // The local tier may have had a better reason.
+            Err(Event::Absent) => Some(wanted),
+            Err(miss) => Some(Wanted { miss: Some(miss), ..wanted }),
+        }
+    }
+
+    async fn fetch_halves(&self, open: &[Wanted], needs_stamps: bool) -> Vec<Lookup> {
         let (first, second) = open.split_at(open.len() / 2);
         let second = async {
             // Lets the first half leave, or Redis would answer both at once.
             tokio::task::yield_now().await;
-            self.fetch(session, second, is_handed_on).await
+            self.fetch(second.iter().map(key_of), needs_stamps).await
         };
-        let ((mut all, _), (second, now)) =
-            join(self.fetch(session, first, is_handed_on), second).await;
+        let (mut all, second) =
+            join(self.fetch(first.iter().map(key_of), needs_stamps), second).await;
         all.extend(second);
-        (all, now)
+        all
     }
 
-    async fn fetch(
+    /// One answer for each key.
+    pub async fn fetch<'k>(
         &self,
-        session: &Session,
-        open: &[Wanted],
-        is_handed_on: bool,
-    ) -> (Lookups, Now) {
-        let reply = self.read_remote(session, open.iter().map(key_of)).await;
-        let now = Now::on(&self.engine.clock);
-        let mut lookups = Lookups::from_elem(Err(Event::Absent), open.len());
-        let Some((found, marks)) = reply else { return (lookups, now) };
-        let mut budget = YieldBudget::default();
-        for (position, (wanted, bytes)) in open.iter().zip(&found.entries).enumerate() {
+        keys: impl ExactSizeIterator<Item = &'k KeyText> + Clone,
+        needs_stamps: bool,
+    ) -> Vec<Lookup> {
+        let mut lookups = vec![Err(Event::Absent); keys.len()];
+        let Some(session) = self.session().filter(|_| !lookups.is_empty()) else { return lookups };
+        let Some((found, marks)) = self.read_remote(&session, keys.clone()).await else {
+            return lookups;
+        };
+        let (now, mut budget) = (Now::on(&self.engine.clock), YieldBudget::default());
+        for (position, (key, bytes)) in keys.zip(&found.entries).enumerate() {
             let Some(bytes) = bytes else { continue };
             let versions = marks.versions(position, |at| *found.tokens.get(at)?);
-            let shared = found.shared.get(position).and_then(Option::as_deref);
-            let (key, versions) = (&wanted.key, versions.as_ref());
-            let copy = RemoteCopy { key, bytes, versions, shared, is_handed_on };
-            lookups[position] = self.open(session, copy, now).await;
+            let copy =
+                RemoteCopy { key, bytes, versions: versions.as_ref(), needs_stamp: needs_stamps };
+            lookups[position] = self.open(&session, copy, now).await;
             budget.after_entry(lookups[position].as_ref().map_or(0, |entry| entry.bytes)).await;
         }
-        (lookups, now)
+        lookups
+    }
+
+    fn session(&self) -> Option<Arc<Session>> {
+        self.engine.status.is_enabled().then(|| self.engine.session())?
     }
 
     /// Lets large reads that overlap fetch each key once. A reader ends its own lookups before it
     /// waits for any other, so none can deadlock.
     async fn lead_or_join_lookups(
         &self,
-        session: &Session,
         open: Vec<Wanted>,
         progress: &mut Progress,
     ) -> Vec<Wanted> {
         let engine = &self.engine;
+        let Some(patience) = self.session().map(|it| it.store.timeout()) else { return open };
         let (mut led, mut leaders, mut joined) = (Vec::new(), HashMap::new(), Vec::new());
         let now = engine.clock.real.now();
         for wanted in open {
@@ -145,10 +162,8 @@ impl Request {
                 Err(flight) => joined.push((wanted, flight)),
             }
         }
-        let (answered_before, mut open) = (progress.answers.len(), Vec::new());
-        if !led.is_empty() {
-            open = self.look_up(session, led, true, progress).await;
-        }
+        let answered_before = progress.answers.len();
+        let mut open = self.look_up(led, true, progress).await;
         for answer in &progress.answers[answered_before..] {
             if let Some(leader) = leaders.get(&answer.at) {
                 leader.complete(Some(Ok(answer.entry.clone())));
@@ -157,7 +172,7 @@ impl Request {
         drop(leaders);
 
         // Not for long, since the reader that leads may have been paused by its caller.
-        let (deadline, mut again) = (Instant::now() + session.store.timeout(), Vec::new());
+        let (deadline, mut again) = (Instant::now() + patience, Vec::new());
         for (wanted, flight) in joined {
             match timeout_at(deadline, flight.outcome.wait()).await {
                 Ok(Some(Ok(entry))) if flight.began_after(self.began) => {
@@ -173,11 +188,7 @@ impl Request {
             }
         }
         let again = self.try_local(again, progress).await;
-        // The session may have been replaced during the wait.
-        match self.session_for(&again) {
-            Some(session) => open.extend(self.look_up(&session, again, false, progress).await),
-            None => open.extend(again),
-        }
+        open.extend(self.look_up(again, false, progress).await);
         open
     }
 }

@@ -19,8 +19,9 @@ pub(super) struct Request {
     pub engine: Arc<Engine>,
     pub source: Arc<dyn Source>,
     pub policy: ResolvedPolicy,
-    pub stats: Arc<StatCounters>,
     pub mode: Mode,
+    /// Whether neither the call nor a loader sets it apart from other reads of its keyspace.
+    pub is_plain: bool,
     /// It must see every commit that had returned by then.
     pub began: Moment,
     /// The loader that made the read.
@@ -74,8 +75,8 @@ impl Request {
         Ok(Self {
             engine: read.engine.clone(),
             policy: read.engine.policy(read.policy, &keyspace.policy).resolve()?,
-            stats: read.engine.stats.of(keyspace.label),
             mode: read.mode,
+            is_plain: read.is_plain(),
             began: read.began,
             parent: read.loader.clone(),
             must_outlive: read.loader.as_ref().and_then(|loader| loader.must_outlive),
@@ -85,6 +86,15 @@ impl Request {
 
     pub fn keyspace(&self) -> &Keyspace {
         self.source.keyspace()
+    }
+
+    /// Looked up each time, since a clone would write to memory that all threads share.
+    pub fn with_stats<T>(&self, visit: impl FnOnce(&Arc<StatCounters>) -> T) -> T {
+        self.engine.stats.with(self.keyspace().label, visit)
+    }
+
+    pub fn count(&self, event: Event) {
+        self.with_stats(|stats| stats.count(event));
     }
 
     /// One answer for each key, in any order.
@@ -98,7 +108,9 @@ impl Request {
         // Recheck-joined: a key whose load began too early comes round again like any other.
         while !open.is_empty() {
             if self.keyspace().is_cached {
-                open = self.try_local(open, &mut progress).await;
+                if self.engine.local.is_some() {
+                    open = self.try_local(open, &mut progress).await;
+                }
                 open = self.try_remote(open, &mut progress).await;
                 open = self.serve_while_reloading(open, &mut progress);
             }
@@ -144,9 +156,9 @@ impl Request {
 
     pub fn accept(&self, at: usize, entry: Arc<Entry>, origin: Origin, progress: &mut Progress) {
         match origin {
-            Origin::Local => self.stats.local_hit(),
-            Origin::Redis => self.stats.redis_hit(),
-            Origin::SharedLoad => self.stats.count(Event::SharedLoad),
+            Origin::Local => self.with_stats(|stats| stats.local_hit()),
+            Origin::Redis => self.with_stats(|stats| stats.redis_hit()),
+            Origin::SharedLoad => self.count(Event::SharedLoad),
             Origin::Load => {}
         }
         progress.answers.push(Answer { at, entry, origin, stale: false });

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use super::request::Request;
 use super::stamp::{Marks, Versions};
 use crate::clock::nanos;
+use crate::codec::Value;
 use crate::entry::format::{self, Now, Parsed};
 use crate::entry::{Entry, Stamp, StampedGuard, digest};
 use crate::guard::Guard;
 use crate::key::KeyText;
 use crate::observe::Event;
 use crate::remote::Session;
-use crate::store::{Decoded, Names, SharedValue};
+use crate::store::Names;
 
 /// An entry as Redis gave it.
 pub(super) struct RemoteCopy<'a> {
@@ -22,9 +23,8 @@ pub(super) struct RemoteCopy<'a> {
     pub bytes: &'a [u8],
     /// What its own guards held during this read. `None` if one is gone or pending.
     pub versions: Option<&'a Versions>,
-    pub shared: Option<&'a SharedValue>,
     /// Whether the entry may reach other reads, which need its stamp even if this one does not.
-    pub is_handed_on: bool,
+    pub needs_stamp: bool,
 }
 
 impl Request {
@@ -70,17 +70,10 @@ impl Request {
         if life.expires + nanos(self.policy.stale_window()) <= now.moment {
             return Err(Event::Expired);
         }
-        let id = self.keyspace().id;
-        let decode_once = |it: &SharedValue| {
-            let (decoder, decoded) = it.decoded.get_or_init(|| (id, self.decode(&parsed)));
-            // Two types of one name have one entry in Redis.
-            (*decoder == id).then(|| decoded.clone())
-        };
-        let decoded = copy.shared.and_then(decode_once).unwrap_or_else(|| self.decode(&parsed));
-        let (value, bytes) = decoded.ok_or(Event::Corrupt)?;
+        let (value, bytes) = self.decode(&parsed).ok_or(Event::Corrupt)?;
 
         // A hit that nothing keeps needs no stamp. An entry without one is never cached.
-        let is_kept = self.engine.local.is_some() || self.parent.is_some() || copy.is_handed_on;
+        let is_kept = self.engine.local.is_some() || self.parent.is_some() || copy.needs_stamp;
         let mut stamp = Stamp::new();
         if is_kept || !self.policy.stale_window().is_zero() {
             stamp = self.stamp_of(copy.key, own);
@@ -91,8 +84,9 @@ impl Request {
         Ok(entry)
     }
 
-    /// `None` if it is damaged, or comes back in another shape than it was stored in.
-    pub fn decode(&self, parsed: &Parsed<'_>) -> Option<Decoded> {
+    /// The value, or "not found", and its size in memory. `None` if it is damaged, or comes back in
+    /// another shape than it was stored in.
+    pub fn decode(&self, parsed: &Parsed<'_>) -> Option<(Option<Value>, usize)> {
         let Some(encoded) = parsed.value()? else { return Some((None, 0)) };
         let codec = &self.keyspace().codec;
         let value = (codec.decode)(&encoded)?;

@@ -8,7 +8,7 @@ pub mod buffers;
 mod names;
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,7 +16,6 @@ use bytes::Bytes;
 
 use self::buffers::BufferStore;
 pub use self::names::Names;
-use crate::codec::Value;
 pub use crate::entry::Token;
 use crate::guard::Guard;
 
@@ -66,19 +65,7 @@ pub struct Found {
     pub entries: Vec<Option<Bytes>>,
     /// The token of each guard. `None` if it is missing or from another incarnation.
     pub tokens: Vec<Option<Token>>,
-    /// For each entry that other reads got from the same reply, what they share. May be empty.
-    pub shared: Vec<Option<Arc<SharedValue>>>,
 }
-
-/// Lets the reads that got the same bytes decode them once.
-#[derive(Debug, Default)]
-pub struct SharedValue {
-    /// The id of the keyspace that decoded it, and the outcome.
-    pub(crate) decoded: OnceLock<(u64, Option<Decoded>)>,
-}
-
-/// A value, or "not found", and its size in memory.
-pub(crate) type Decoded = (Option<Value>, usize);
 
 /// A lock on the load of one entry.
 #[derive(Clone, Debug)]

@@ -191,6 +191,9 @@ impl<H: BatchHandler> Sender<H> {
             tokio::task::yield_now().await;
         }
         let batcher = self.load.batcher.clone();
+        if batcher.queue.lock().batches.iter().all(|batch| batch.id != self.id) {
+            return;
+        }
         let outcome = batcher.handler.run(|| self.close(), since).await;
         // A handler may have failed before it closed the batch.
         self.close();

@@ -10,7 +10,7 @@ use sqlx::Pool;
 use super::Db;
 use crate::capture::Capture;
 use crate::dialect::Dialect;
-use crate::node::{Audit, Auditor, Client, Node};
+use crate::node::{Audit, Auditor, Client, Database, Node};
 use crate::outbox::{Relay, Tables};
 use crate::repo::Stored;
 use crate::schema::Schema;
@@ -122,13 +122,12 @@ impl<DB: Dialect> DbBuilder<DB> {
             );
         }
         let client = Client::new(Arc::new(Node {
-            pool: self.pool,
+            database: Arc::new(Database { pool: self.pool, schema }),
             write_behind: Box::new(write_behind::State::<DB>::new(
                 engine.clone(),
                 self.on_rejected,
             )),
             engine,
-            schema,
             relay,
             auditor,
             _running: self.cache,

@@ -1,6 +1,5 @@
 //! Values under named keys, which a loader of the application's computes.
 
-use std::slice;
 use std::sync::Arc;
 
 use larder_core::codec::LoadedValue;
@@ -91,9 +90,9 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
             let keyspace = keyspace_of::<K>().clone();
             Ok(ValueSource::of_statement(keyspace, self.guards(declared), load).into_loader())
         };
-        let value = read.get(keyspace_of::<K>(), slice::from_ref(&text), source).await?.pop();
+        let value = read.get_one(keyspace_of::<K>(), &text, source).await?;
         read.done();
-        downcast(value.flatten()).ok_or_else(|| {
+        downcast(value).ok_or_else(|| {
             ErrorKind::Other
                 .error(format!("the entry of a `{}` key holds no value", K::family().name))
         })

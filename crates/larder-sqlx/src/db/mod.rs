@@ -57,7 +57,7 @@ impl<DB: Dialect> Db<DB> {
     /// # Ok(()) });
     /// ```
     pub fn pool(&self) -> &Pool<DB> {
-        &self.client.node.pool
+        &self.client.node.database.pool
     }
 
     /// The repository of a model.

@@ -157,15 +157,15 @@ impl<DB: Dialect> Client<DB> {
         let (mut invalidations, node) = (Invalidations::default(), self.node.clone());
         declare(&mut invalidations);
         let invalidate = async move {
-            if !invalidations.name_known_guards(&node.schema) {
-                let mut connection = node.pool.acquire().await?;
-                invalidations.name_guards::<DB>(&node.schema, &mut connection).await?;
+            if !invalidations.name_known_guards(&node.database.schema) {
+                let mut connection = node.database.pool.acquire().await?;
+                invalidations.name_guards::<DB>(&node.database.schema, &mut connection).await?;
             }
             let guards = invalidations.changes.guards();
             let delivered = node.engine.invalidate(&guards).await;
             if let Some(relay) = node.relay.as_ref().filter(|_| !delivered) {
                 let row = insert_guards(&relay.tables.outbox, &guards_payload(&guards))?;
-                DB::execute(&mut *node.pool.acquire().await?, row).await?;
+                DB::execute(&mut *node.database.pool.acquire().await?, row).await?;
             }
             Ok(node.settle(guards, delivered).await)
         };

@@ -22,10 +22,15 @@ use crate::dialect::Dialect;
 use crate::outbox::Relay;
 use crate::schema::Schema;
 
-pub(crate) struct Node<DB: Dialect> {
+/// A pool, and what is known of its tables.
+pub(crate) struct Database<DB: Dialect> {
     pub pool: Pool<DB>,
-    pub engine: Arc<Engine>,
     pub schema: Arc<Schema>,
+}
+
+pub(crate) struct Node<DB: Dialect> {
+    pub database: Arc<Database<DB>>,
+    pub engine: Arc<Engine>,
     /// `None` without the outbox.
     pub relay: Option<Arc<Relay<DB>>>,
     pub auditor: Option<Auditor>,
@@ -37,7 +42,7 @@ pub(crate) struct Node<DB: Dialect> {
 impl<DB: Dialect> Node<DB> {
     /// How long the application is willing to wait for a connection that works.
     pub fn acquire_timeout(&self) -> Duration {
-        self.pool.options().get_acquire_timeout()
+        self.database.pool.options().get_acquire_timeout()
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) async fn resolve<DB: Dialect>(
     client: &Client<DB>,
     dependencies: &[Dependency],
 ) -> Result<Vec<Guard>> {
-    let (schema, pool) = (&client.node.schema, &client.node.pool);
+    let (schema, pool) = (&client.node.database.schema, &client.node.database.pool);
     let mut guards = Vec::new();
     for dependency in dependencies {
         match dependency {

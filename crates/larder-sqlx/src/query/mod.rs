@@ -199,14 +199,14 @@ where
         let key = KeyText::spelled(|out| out.text(self.key.as_str()));
         let keyspace = Keyspace::of_values::<V>("query", shape, Policy::new());
         let source = || async {
-            let pool = self.client.node.pool.clone();
+            let pool = self.client.node.database.pool.clone();
             Ok(ValueSource::of_statement(keyspace.clone(), guards, move |_| async move {
                 let mut connection = Pooled::acquire(&pool).await?;
                 let loaded = collect(&mut connection, sql).await;
                 connection.release(loaded)
             }))
         };
-        let value = read.get(&keyspace, slice::from_ref(&key), source).await?.pop().flatten();
+        let value = read.get_one(&keyspace, &key, source).await?;
         read.done();
         Ok(downcast(value))
     }

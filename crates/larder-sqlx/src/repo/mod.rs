@@ -10,21 +10,22 @@ mod select;
 mod sources;
 mod stored;
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::{fmt, slice};
 
 use larder_core::codec::Value;
 use larder_core::model::row_keyspace;
 use larder_core::read::Read;
 use larder_core::{AsKey, KeyText, Result};
+use smallvec::SmallVec;
 
 pub(crate) use self::select::{Keys, select};
 use self::sources::{ModelTable, RowSource};
 pub(crate) use self::stored::is_same;
 pub use self::stored::{Bind, Stored, StoredLookup};
 use crate::dialect::Dialect;
-use crate::node::{Client, Node};
+use crate::node::Client;
 
 /// The repository of any model. [`Db::repo`](crate::Db::repo) returns a type that adds the model's finders and
 /// dereferences to this.
@@ -64,10 +65,10 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         }
         let read = self.client.read();
         let text = KeyText::spelled(|out| id.spell_key(out));
-        let source = || self.row_source(vec![id.into_key()]);
-        let row = read.get(row_keyspace::<M>(), slice::from_ref(&text), source).await?.pop();
+        let source = || self.row_source([id.into_key()]);
+        let row = read.get_one(row_keyspace::<M>(), &text, source).await?;
         read.done();
-        Ok(downcast(row.flatten()))
+        Ok(downcast(row))
     }
 
     /// One answer for each id, in the same order. The misses are loaded together.
@@ -101,13 +102,13 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     }
 
     async fn table(&self) -> Result<ModelTable<DB>> {
-        let Node { pool, schema, .. } = &*self.client.node;
-        let plan = schema.plan(pool, M::model()).await?;
-        Ok(ModelTable { pool: pool.clone(), schema: schema.clone(), plan })
+        let database = self.client.node.database.clone();
+        let plan = database.schema.plan(&database.pool, M::model()).await?;
+        Ok(ModelTable { database, plan })
     }
 
-    async fn row_source(&self, ids: Vec<M::Id>) -> Result<RowSource<M, DB>> {
-        Ok(RowSource { table: self.table().await?, ids })
+    async fn row_source(&self, ids: impl Into<SmallVec<[M::Id; 1]>>) -> Result<RowSource<M, DB>> {
+        Ok(RowSource { table: self.table().await?, ids: ids.into() })
     }
 }
 

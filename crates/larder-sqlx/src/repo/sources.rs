@@ -11,35 +11,35 @@ use larder_core::guard::Guards;
 use larder_core::model::{
     Index, Member, encode_members, index_digest, index_keyspace, row_keyspace,
 };
-use larder_core::read::{LoadContext, Source};
+use larder_core::read::{LoadContext, MergedLookups, Source};
 use larder_core::{Cached, Keyspace, Result};
-use sqlx::Pool;
+use smallvec::SmallVec;
 
 use super::batch;
 use super::select::{Keys, rows_by_id, select};
 use super::{Stored, StoredLookup};
 use crate::dialect::Dialect;
 use crate::dialect::Pooled;
-use crate::schema::{Plan, Schema};
+use crate::node::Database;
+use crate::schema::Plan;
 
 type Loading<'a> = BoxFuture<'a, Result<Vec<Option<LoadedValue>>>>;
 
 /// Where the rows of a model come from.
 pub(super) struct ModelTable<DB: Dialect> {
     /// Not the node, which a background refresh would then keep running.
-    pub pool: Pool<DB>,
-    pub schema: Arc<Schema>,
+    pub database: Arc<Database<DB>>,
     pub plan: Arc<Plan>,
 }
 
 pub(super) struct RowSource<M: Cached, DB: Dialect> {
     pub table: ModelTable<DB>,
-    pub ids: Vec<M::Id>,
+    pub ids: SmallVec<[M::Id; 1]>,
 }
 
 impl<M: Stored<DB>, DB: Dialect> RowSource<M, DB> {
     async fn select(&self, ids: &[&M::Id]) -> Result<Vec<Option<LoadedValue>>> {
-        let ModelTable { pool, schema, plan } = &self.table;
+        let (Database { pool, schema }, plan) = (&*self.table.database, &self.table.plan);
         let mut connection = Pooled::acquire(pool).await?;
         let rows = match schema.current::<DB>(&mut connection, plan.clone()).await {
             Ok(plan) => rows_by_id::<M, DB>(&mut connection, &plan, ids).await,
@@ -58,10 +58,14 @@ impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
         &self.table.plan.by_id.guards
     }
 
+    fn merged_lookups(&self) -> Option<&MergedLookups> {
+        Some(&self.table.plan.by_id.lookups)
+    }
+
     fn load(&self, wanted: Vec<usize>, _: Arc<LoadContext>) -> Loading<'_> {
         Box::pin(async move {
             let ids: Vec<&M::Id> = wanted.iter().map(|&at| &self.ids[at]).collect();
-            match batch::load::<M, DB>(&self.table.pool, &self.table.plan, &ids).await {
+            match batch::load::<M, DB>(&self.table.database.pool, &self.table.plan, &ids).await {
                 Some(rows) => rows,
                 None => Box::pin(self.select(&ids)).await,
             }
@@ -81,7 +85,7 @@ impl<L: StoredLookup<DB>, DB: Dialect> IndexSource<L, DB> {
     }
 
     async fn select(&self, wanted: &[usize]) -> Result<Vec<Vec<L::Model>>> {
-        let ModelTable { pool, schema, plan } = &self.table;
+        let (Database { pool, schema }, plan) = (&*self.table.database, &self.table.plan);
         let keys = Keys::new(wanted.iter().map(|&at| &self.keys[at]), L::bind_key);
         let mut connection = Pooled::acquire(pool).await?;
         let lists = match schema.current::<DB>(&mut connection, plan.clone()).await {
@@ -100,6 +104,10 @@ impl<L: StoredLookup<DB>, DB: Dialect> Source for IndexSource<L, DB> {
 
     fn guards(&self) -> &Guards {
         &self.table.plan.indexes[L::INDEX].guards
+    }
+
+    fn merged_lookups(&self) -> Option<&MergedLookups> {
+        Some(&self.table.plan.indexes[L::INDEX].lookups)
     }
 
     /// The rows themselves were not stamped before this query, so only their ids are kept.

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use larder_core::guard::{Guard, Guards};
 use larder_core::model::{Model, Order, Role};
+use larder_core::read::MergedLookups;
 use larder_core::{ErrorKind, KeyText, Result};
 use sqlx::error::BoxDynError;
 
@@ -44,6 +45,7 @@ pub(crate) struct Access {
     pub guards: Guards,
     /// Carried by whatever depends on the content of the rows that a key finds.
     pub content_guards: Guards,
+    pub lookups: MergedLookups,
 }
 
 impl Plan {
@@ -207,7 +209,15 @@ impl Access {
             .filter(|_| !unique)
             .map(|order| order_by::<DB>(model, table, order))
             .unwrap_or_default();
-        Ok(Self { columns, unique, exact, order_by, guards, content_guards })
+        Ok(Self {
+            columns,
+            unique,
+            exact,
+            order_by,
+            guards,
+            content_guards,
+            lookups: MergedLookups::default(),
+        })
     }
 }
 

@@ -96,7 +96,7 @@ async fn save_to_outbox<DB: Dialect>(
 ) -> Result<Vec<i64>> {
     // Even if the transaction has ended, its guards are needed: raw SQL that followed a rollback has
     // committed by itself.
-    let named = state.invalidations.name_guards::<DB>(&node.schema, connection).await;
+    let named = state.invalidations.name_guards::<DB>(&node.database.schema, connection).await;
     state.check_open(connection, node.acquire_timeout()).await?;
     named?;
     let changes = &mut state.invalidations.changes;
@@ -105,13 +105,13 @@ async fn save_to_outbox<DB: Dialect>(
     let is_stopped = node.engine.status().has(Disabled::Stopped);
     if let Some(outbox) = outbox.filter(|_| !is_stopped) {
         let captured = DB::take_captured(connection, outbox).await?;
-        changes.add_records::<DB>(captured, &node.schema, connection).await?;
+        changes.add_records::<DB>(captured, &node.database.schema, connection).await?;
     }
     // An in-process cache dies with its writer, and has nothing to catch up on.
     let guards = if node.engine.uses_redis() || is_stopped { changes.guards() } else { Vec::new() };
     let payload = (!guards.is_empty()).then(|| guards_payload(&guards));
     let saved = DB::save_to_outbox(connection, outbox, payload.as_deref()).await?;
-    changes.add_records::<DB>(saved.captured, &node.schema, connection).await?;
+    changes.add_records::<DB>(saved.captured, &node.database.schema, connection).await?;
     Ok(saved.ids)
 }
 

@@ -55,13 +55,13 @@ enum Level<'c, DB: Dialect> {
 
 impl<DB: Dialect> Tx<'static, DB> {
     pub(crate) async fn begin(client: &Client<DB>, isolation: Option<Isolation>) -> Result<Self> {
-        let pool = client.node.pool.clone();
+        let pool = client.node.database.pool.clone();
         // In a task, since a BEGIN that is dropped halfway can leave a pooled connection inside a
         // transaction, whose snapshot later loads would cache.
         let begun =
             tokio::spawn(async move { Box::pin(pool.begin_with(DB::begin(isolation))).await });
         let transaction = begun.await.map_err(larder_core::Error::other)??;
-        let transaction = OpenTransaction::new(transaction, &client.node.pool).await;
+        let transaction = OpenTransaction::new(transaction, &client.node.database.pool).await;
         let client = client.with_call(Call { mode: Mode::Aside, ..client.call.clone() });
         Ok(Self {
             client,
@@ -219,8 +219,8 @@ impl<DB: Dialect> Tx<'_, DB> {
     async fn plan<M: Cached>(&mut self) -> Result<Arc<Plan>> {
         let (connection, node) = (self.level.connection(), &self.client.node);
         self.state.check_open(connection, node.acquire_timeout()).await?;
-        let plan = node.schema.plan_on::<DB>(connection, M::model()).await?;
-        node.schema.current::<DB>(connection, plan).await
+        let plan = node.database.schema.plan_on::<DB>(connection, M::model()).await?;
+        node.database.schema.current::<DB>(connection, plan).await
     }
 }
 

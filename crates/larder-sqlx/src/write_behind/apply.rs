@@ -139,7 +139,7 @@ impl<DB: Dialect> Flush<'_, DB> {
             return Ok(());
         }
         let (node, column) = (&self.write_behind.client.node, self.buffer.column);
-        let plan = node.schema.plan(&node.pool, column.model()).await?;
+        let plan = node.database.schema.plan(&node.database.pool, column.model()).await?;
         let guards = match &plan.by_id.guards.by_key {
             Some(by_id) => {
                 rows.iter().filter_map(|row| Some(by_id.guard(&column.spell(&row.0)?))).collect()

@@ -70,7 +70,7 @@ impl<DB: Dialect> WriteBehind<'_, DB> {
                     let Ok(this) = WriteBehind::of(&client) else { return };
                     let Some(buffer) = this.state.buffers.get(&address) else { return };
                     let engine = &client.node.engine;
-                    if client.node.pool.is_closed() {
+                    if client.node.database.pool.is_closed() {
                         return;
                     } else if !engine.can_invalidate() {
                         continue;

@@ -117,7 +117,7 @@ impl<'a, DB: Dialect> WriteBehind<'a, DB> {
 
     async fn ledger(&self) -> Result<&'a Ledger> {
         let find = async || {
-            let mut connection = Pooled::acquire(&self.client.node.pool).await?;
+            let mut connection = Pooled::acquire(&self.client.node.database.pool).await?;
             let ledger = Ledger::find::<DB>(&mut connection).await;
             connection.release(ledger)
         };

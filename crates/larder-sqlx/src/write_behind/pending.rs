@@ -76,10 +76,12 @@ impl<DB: Dialect> WriteBehind<'_, DB> {
         if call.mode == Mode::CachedOnly {
             return Err(ErrorKind::NotCached.error(format!("`{}` is not cached", field.name)));
         }
-        let (plan, ledger) =
-            (node.schema.plan(&node.pool, M::model()).await?, self.ledger().await?);
+        let (plan, ledger) = (
+            node.database.schema.plan(&node.database.pool, M::model()).await?,
+            self.ledger().await?,
+        );
         let load = async {
-            let mut connection = Pooled::acquire(&node.pool).await?;
+            let mut connection = Pooled::acquire(&node.database.pool).await?;
             let is_counter = field.is_counter();
             let found = unapplied::<M, DB>(
                 &mut connection,

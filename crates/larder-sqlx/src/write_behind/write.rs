@@ -110,7 +110,12 @@ fn check_size(what: &str, field: &str, bytes: &[u8], most: usize) -> Result<()> 
 impl<DB: Dialect> WriteBehind<'_, DB> {
     async fn write(&self, buffer: &Buffer<DB>, id: &[u8], write: Write) -> Result<()> {
         // What could never be flushed is not accepted. Both are known after the first time.
-        self.client.node.schema.plan(&self.client.node.pool, buffer.column.model()).await?;
+        self.client
+            .node
+            .database
+            .schema
+            .plan(&self.client.node.database.pool, buffer.column.model())
+            .await?;
         self.ledger().await?;
 
         let (name, limit) =
