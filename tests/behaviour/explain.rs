@@ -27,10 +27,11 @@ async fn a_row_is_followed_from_absent_to_valid_expired_invalidated_and_corrupt(
     let world = World::<Sqlite>::new().await;
     let (db, other) = (world.node().await, world.node().await);
     let products = db.repo::<Product>();
+    let keys = world.redis.keys("*").await.len();
     let cold = products.explain(1).await.unwrap();
     assert_eq!(validities(&cold), [None, None]);
     assert_eq!(cold.guards, ["N", "T:main.products", ROW]);
-    assert!(world.redis.keys("*").await.is_empty(), "explaining changed Redis");
+    assert_eq!(world.redis.keys("*").await.len(), keys, "explaining changed Redis");
 
     products.get(1).await.unwrap();
     advance_clock(&db, Duration::from_secs(100));

@@ -39,6 +39,7 @@ mod savepoints;
 mod schemas;
 mod serde_losses;
 mod settings_files;
+mod setups;
 mod shortcuts;
 mod stampedes;
 mod stores;

@@ -58,7 +58,9 @@ fn test_of(page: &Path, blocks: &[Block]) -> String {
     let body = blocks.iter().rev().fold(String::new(), |later, Block { language, code }| {
         let this = match language.as_str() {
             "sql" => format!("sqlx::raw_sql({code:?}).execute(&pool).await?;"),
-            "rust,no_run" => format!("let _ = async {{\n{code}Ok::<(), larder::Error>(()) }};"),
+            "rust,no_run" => {
+                format!("let _never_run = async {{\n{code}Ok::<(), larder::Error>(()) }};")
+            }
             _ => code.clone(),
         };
         format!("{{\nlet pool = db.pool().clone();\n{this}\n{later}}}\n")

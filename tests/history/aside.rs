@@ -4,7 +4,6 @@ use larder::Origin;
 use larder_tests::PATIENCE;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncCommands, AsyncConnectionConfig, Client};
-use sqlx::PgPool;
 
 use crate::items::Item;
 
@@ -19,13 +18,16 @@ impl Aside {
         Self(client.get_multiplexed_async_connection_with_config(&config).await.unwrap())
     }
 
-    pub async fn get(&self, pool: &PgPool, id: i64) -> (Option<Item>, Origin) {
+    pub async fn get(
+        &self,
+        id: i64,
+        load: impl Future<Output = Option<Item>>,
+    ) -> (Option<Item>, Origin) {
         let mut redis = self.0.clone();
         if let Some(cached) = redis.get::<_, Option<String>>(id).await.unwrap() {
             return (serde_json::from_str(&cached).unwrap(), Origin::Redis);
         }
-        let select = sqlx::query_as("SELECT * FROM items WHERE id = $1").bind(id);
-        let row = select.fetch_optional(pool).await.unwrap();
+        let row = load.await;
         redis.set::<_, _, ()>(id, serde_json::to_string(&row).unwrap()).await.unwrap();
         (row, Origin::Load)
     }

@@ -26,13 +26,16 @@ fn is_caught(violation: Violation, plan: Plan) {
 #[test]
 fn plain_cache_aside_is_caught() {
     let plan = with_only(&[], &[NodeFault::HoldLoads]);
-    is_caught(Violation::Stale, Plan { cache_aside: true, outbox: false, bound: None, ..plan });
+    is_caught(
+        Violation::Stale,
+        Plan { cache_aside: true, outbox: false, captured: false, bound: None, ..plan },
+    );
 }
 
 #[test]
 fn a_killed_writer_without_the_outbox_is_caught() {
     let plan = with_only(&[], &[NodeFault::KillAfterCommit]);
-    is_caught(Violation::Late, Plan { outbox: false, ..plan });
+    is_caught(Violation::Late, Plan { outbox: false, captured: false, ..plan });
 }
 
 #[test]

@@ -6,43 +6,59 @@ use std::process::{Child, Command, Stdio};
 use larder::Freshness;
 use larder_tests::{Proxy, TestDatabase, eventually};
 use rustix::process::{Pid, Signal, kill_process};
-use sqlx::Postgres;
+use sqlx::{Connection, MySql, Postgres, Sqlite};
 
+use crate::database::{Database, Kind};
 use crate::ledger::{Ledger, NODES, NodeLog};
 use crate::node::{ROLE, Role};
 use crate::plan::Plan;
 use crate::servers::Servers;
 
 pub struct Member<'a> {
-    pub database_link: Proxy,
+    /// SQLite has none.
+    database_link: Option<Proxy>,
+    /// The URL of the database itself.
+    direct: String,
     pub log: &'a NodeLog,
     role: Role,
     process: Option<Child>,
 }
 
-pub async fn start<'a>(
+pub async fn start<'a, DB: Database>(
     plan: &Plan,
     folder: &Path,
     ledger: &'a Ledger,
-    database: &TestDatabase<Postgres>,
+    database: &TestDatabase<DB>,
     servers: &Servers,
 ) -> Vec<Member<'a>> {
     let mut fleet = Vec::new();
     for index in 0..NODES {
-        let database_link = database.proxy().await;
+        let database_link =
+            if plan.database == Kind::Sqlite { None } else { Some(database.proxy().await) };
+        let direct = database.url().to_owned();
         let role = Role {
             index,
             seed: plan.seed.wrapping_add(index as u64),
             folder: folder.into(),
-            database: database.url_through(database_link.port()),
+            kind: plan.database,
+            database: database_link
+                .as_ref()
+                .map_or(direct.clone(), |link| database.url_through(link.port())),
             redis: servers.address_for(index),
             freshness: spell(if index == 0 { plan.first_node } else { plan.freshness }),
             outbox: plan.outbox,
+            captured: plan.captured,
             cache_aside: plan.cache_aside,
             bound: plan.bound,
             pace: plan.pace,
         };
-        fleet.push(Member { database_link, log: &ledger.nodes[index], role, process: None });
+        fleet.push(Member {
+            database_link,
+            direct,
+            log: &ledger.nodes[index],
+            role,
+            process: None,
+        });
     }
     futures_util::future::join_all(fleet.iter_mut().map(Member::start)).await;
     fleet
@@ -56,7 +72,35 @@ fn spell(freshness: Freshness) -> String {
     }
 }
 
+async fn migrate<DB: Database>(url: &str) {
+    let mut connection = DB::Connection::connect_with(&DB::connect_options(url)).await.unwrap();
+    for step in <DB as Database>::MIGRATION {
+        eventually("the migration gets its lock", async || {
+            DB::run_script(&mut connection, step).await.is_ok()
+        })
+        .await;
+        // Some nodes notice this step, and some only the next.
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    }
+}
+
 impl Member<'_> {
+    pub fn link(&self) -> &Proxy {
+        self.database_link.as_ref().unwrap()
+    }
+
+    pub fn database(&self) -> Kind {
+        self.role.kind
+    }
+
+    pub async fn migrate(&self) {
+        match self.role.kind {
+            Kind::Postgres => migrate::<Postgres>(&self.direct).await,
+            Kind::MariaDb => migrate::<MySql>(&self.direct).await,
+            Kind::Sqlite => migrate::<Sqlite>(&self.direct).await,
+        }
+    }
+
     pub async fn start(&mut self) {
         self.role.seed = self.role.seed.wrapping_add(NODES as u64);
         let mut command = Command::new(std::env::current_exe().unwrap());

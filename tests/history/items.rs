@@ -2,9 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use larder::Capture;
 use serde::{Deserialize, Serialize};
-use sqlx::{PgConnection, PgPool};
 
 pub const ITEMS: i64 = 32;
 /// The first few items are written all the time, so that loads race with commits.
@@ -34,6 +32,14 @@ pub struct Item {
     pub version: i64,
     /// The transaction that wrote it. One that is rolled back leaves its version to the next.
     pub attempt: i64,
+}
+
+/// Deleting one deletes the item with its id, by a cascade.
+#[derive(sqlx::FromRow, larder::Cached)]
+#[cache(table = "owners")]
+pub struct Owner {
+    #[cache(id)]
+    pub id: i64,
 }
 
 impl Item {
@@ -72,46 +78,4 @@ impl Filter {
             Self::Shelf(shelf) => id % SHELVES == shelf || (id + 1) % SHELVES == shelf,
         })
     }
-}
-
-/// `versions` is not cached. It orders the writes of an item, also while that is deleted.
-const TABLES: &str = "
-CREATE TABLE items (id BIGINT PRIMARY KEY, code BIGINT NOT NULL UNIQUE, shelf BIGINT NOT NULL,
-    version BIGINT NOT NULL, attempt BIGINT NOT NULL);
-CREATE TABLE versions (id BIGINT PRIMARY KEY, version BIGINT NOT NULL);";
-
-pub async fn create(pool: &PgPool, captured: bool) {
-    sqlx::raw_sql(TABLES).execute(pool).await.unwrap();
-    let mut connection = pool.acquire().await.unwrap();
-    for id in 0..ITEMS {
-        let first = sqlx::query("INSERT INTO versions VALUES ($1, 0)").bind(id);
-        first.execute(&mut *connection).await.unwrap();
-        write_raw(&mut connection, id, Item::at(id, 0, 0)).await.unwrap();
-    }
-    if captured {
-        larder::migrate(pool).await.unwrap();
-        Capture::new().model::<Item>().install(pool).await.unwrap();
-    }
-}
-
-/// Locks the item and returns the version that this transaction is to write.
-pub async fn next_version(connection: &mut PgConnection, id: i64) -> sqlx::Result<i64> {
-    let raise = "UPDATE versions SET version = version + 1 WHERE id = $1 RETURNING version";
-    sqlx::query_scalar(raise).bind(id).fetch_one(connection).await
-}
-
-pub async fn write_raw(
-    connection: &mut PgConnection,
-    id: i64,
-    item: Option<Item>,
-) -> sqlx::Result<()> {
-    const UPSERT: &str = "INSERT INTO items VALUES ($1, $2, $3, $4, $5)
-        ON CONFLICT (id) DO UPDATE SET code = $2, shelf = $3, version = $4, attempt = $5";
-    let statement = match item {
-        Some(Item { id, code, shelf, version, attempt }) => {
-            sqlx::query(UPSERT).bind(id).bind(code).bind(shelf).bind(version).bind(attempt)
-        }
-        None => sqlx::query("DELETE FROM items WHERE id = $1").bind(id),
-    };
-    statement.execute(connection).await.map(drop)
 }

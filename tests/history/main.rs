@@ -3,6 +3,7 @@
 
 mod aside;
 mod controls;
+mod database;
 mod fleet;
 mod items;
 mod judge;
@@ -20,6 +21,7 @@ mod writer;
 
 use larder::Freshness;
 
+use self::database::Kind;
 use self::nemesis::RedisFault::*;
 use self::plan::{Plan, Topology};
 use self::report::Report;
@@ -63,7 +65,19 @@ fn checked_nodes_on_a_cluster() {
 fn leased_nodes_without_the_outbox_keep_all_but_the_second() {
     let faults = [Partition, HoldBus, DelayLink, Flush, Full];
     let plan = Plan::short(Topology::Single, Freshness::leased(), &faults);
-    keeps_the_promise(Plan { outbox: false, bound: None, ..plan });
+    keeps_the_promise(Plan { outbox: false, captured: false, bound: None, ..plan });
+}
+
+#[test]
+fn checked_nodes_on_mariadb_without_capture() {
+    let plan = Plan::short(Topology::Single, Freshness::Checked, &[Partition, Restart, HoldData]);
+    keeps_the_promise(plan.on(Kind::MariaDb, false));
+}
+
+#[test]
+fn leased_nodes_on_sqlite() {
+    let plan = Plan::short(Topology::Single, Freshness::leased(), &[Partition, Flush, HoldBus]);
+    keeps_the_promise(plan.on(Kind::Sqlite, true));
 }
 
 #[test]
@@ -81,6 +95,11 @@ fn long_run() {
     for topology in topologies {
         let plan = Plan::long(topology, Freshness::Checked, rounds, reads / 25);
         reports.push(keeps_the_promise(plan));
+    }
+    let others = [Kind::MariaDb, Kind::Sqlite].map(|kind| [(kind, true), (kind, false)]);
+    for &(kind, captured) in [(Kind::Postgres, false)].iter().chain(others.as_flattened()) {
+        let plan = Plan::long(Topology::Single, Freshness::Checked, 1, reads / 50);
+        reports.push(keeps_the_promise(plan.on(kind, captured)));
     }
     // Leased nodes read fastest, so they make up the count.
     for (topology, runs_left) in topologies.into_iter().zip([3, 2, 1]) {

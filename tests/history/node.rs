@@ -9,16 +9,18 @@ use fastrand::Rng;
 use larder::{Cache, Db};
 use larder_tests::{PATIENCE, in_time};
 use serde::{Deserialize, Serialize};
-use sqlx::Postgres;
-use sqlx::postgres::PgPoolOptions;
+use sqlx::pool::PoolOptions;
+use sqlx::{MySql, Postgres, Sqlite};
 use tokio::time::sleep;
 
 use crate::aside::Aside;
+use crate::database::{Database, Kind};
 use crate::judge::Judge;
 use crate::ledger::{NODES, NodeLog, now};
 use crate::plan::{Bound, Pace};
+use crate::reader::{self, Reads};
 use crate::servers::Address;
-use crate::{reader, writer};
+use crate::writer::{self, Writes};
 
 /// The variable that holds a node's [`Role`], as JSON.
 pub const ROLE: &str = "LARDER_HISTORY_ROLE";
@@ -33,10 +35,12 @@ pub struct Role {
     pub index: usize,
     pub seed: u64,
     pub folder: PathBuf,
+    pub kind: Kind,
     pub database: String,
     pub redis: Address,
     pub freshness: String,
     pub outbox: bool,
+    pub captured: bool,
     pub cache_aside: bool,
     pub bound: Option<Bound>,
     pub pace: Pace,
@@ -55,14 +59,14 @@ impl Role {
     }
 }
 
-pub struct Node {
+pub struct Node<DB: Database> {
     pub role: Role,
-    pub db: Db<Postgres>,
+    pub db: Db<DB>,
     pub aside: Option<Aside>,
     pub judge: Judge,
 }
 
-impl Node {
+impl<DB: Database> Node<DB> {
     pub fn log(&self) -> &NodeLog {
         &self.judge.ledger.nodes[self.role.index]
     }
@@ -77,17 +81,22 @@ pub fn serve_if_asked() {
     }));
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(2).enable_all().build().unwrap();
-    runtime.spawn(serve(serde_json::from_str(&role).unwrap()));
+    let role: Role = serde_json::from_str(&role).unwrap();
+    match role.kind {
+        Kind::Postgres => runtime.spawn(serve::<Postgres>(role)),
+        Kind::MariaDb => runtime.spawn(serve::<MySql>(role)),
+        Kind::Sqlite => runtime.spawn(serve::<Sqlite>(role)),
+    };
     // The pipe closes when the run ends, however it does.
     let _ = std::io::stdin().read_line(&mut String::new());
     std::process::exit(0);
 }
 
-async fn serve(role: Role) {
+async fn serve<DB: Reads + Writes>(role: Role) {
     let db = in_time("the node starts", async {
         loop {
             // A node that the nemesis has locked out of Redis is refused at start-up.
-            match connect(&role).await {
+            match connect::<DB>(&role).await {
                 Err(error) if error.to_string().contains("password") => {}
                 db => break db.unwrap(),
             }
@@ -115,12 +124,16 @@ async fn serve(role: Role) {
     }
 }
 
-async fn connect(role: &Role) -> larder::Result<Db<Postgres>> {
+async fn connect<DB: Database>(role: &Role) -> larder::Result<Db<DB>> {
     // Readers would otherwise spend much of the run waiting for the locks of killed nodes.
     let cache = Cache::builder(NAMESPACE).lock_time(Duration::from_millis(100));
     let cache = role.redis.configure(cache).freshness(role.freshness.parse()?);
     let cache = if role.has_local_tier() { cache } else { cache.local_capacity(0) };
     let cache = cache.load_wait(PATIENCE).build().await?;
-    let pool = PgPoolOptions::new().max_connections(role.connections()).acquire_timeout(PATIENCE);
-    Db::builder(pool.connect(&role.database).await?, cache).outbox(role.outbox).build().await
+    let pool =
+        PoolOptions::<DB>::new().max_connections(role.connections()).acquire_timeout(PATIENCE);
+    Db::builder(pool.connect_with(DB::connect_options(&role.database)).await?, cache)
+        .outbox(role.outbox)
+        .build()
+        .await
 }

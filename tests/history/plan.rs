@@ -5,6 +5,7 @@ use std::time::Duration;
 use larder::Freshness;
 use serde::{Deserialize, Serialize};
 
+use crate::database::Kind;
 use crate::judge::Violation;
 use crate::nemesis::{NodeFault, RedisFault};
 
@@ -43,12 +44,14 @@ pub struct Pace {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub seed: u64,
+    pub database: Kind,
     pub topology: Topology,
     pub freshness: Freshness,
     /// The first node's freshness, which only a control sets apart.
     pub first_node: Freshness,
-    /// Without it nothing is captured, so raw SQL is declared.
     pub outbox: bool,
+    /// If not, nobody writes from outside, and raw SQL is rare.
+    pub captured: bool,
     /// Reads go through a plain cache-aside instead of Larder.
     pub cache_aside: bool,
     pub bound: Option<Bound>,
@@ -67,10 +70,12 @@ impl Plan {
         let seed = std::env::var("LARDER_HISTORY_SEED");
         Self {
             seed: seed.map_or(1, |seed| seed.parse().expect("the seed must be a whole number")),
+            database: Kind::Postgres,
             topology,
             freshness,
             first_node: freshness,
             outbox: true,
+            captured: true,
             cache_aside: false,
             bound: Some(Bound::Steady),
             pace: Pace {
@@ -81,11 +86,15 @@ impl Plan {
                 write_pause: 250,
             },
             redis_faults: redis_faults.to_vec(),
-            node_faults: NodeFault::ALL.to_vec(),
+            node_faults: NodeFault::all_on(Kind::Postgres),
             rounds: 1,
             least_reads: 0,
             expected: None,
         }
+    }
+
+    pub fn on(self, database: Kind, captured: bool) -> Self {
+        Self { database, captured, node_faults: NodeFault::all_on(database), ..self }
     }
 
     pub fn long(topology: Topology, freshness: Freshness, rounds: usize, least_reads: u64) -> Self {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use fastrand::Rng;
 use larder::{Cx, Db, Origin, Result, observe};
-use larder_tests::PATIENCE;
-use sqlx::Postgres;
+use larder_tests::{Backend, PATIENCE, each_database};
 use tokio::time::timeout;
 
+use crate::database::Database;
 use crate::items::{
     CODES, Filter, HOT_ITEMS, ITEMS, Item, ItemByShelf, Page, SHELVES, Shelf, Stock,
 };
@@ -16,10 +17,10 @@ use crate::judge::Violation;
 use crate::node::Node;
 use crate::plan::Pace;
 
-const ON_SHELF: &str = "SELECT * FROM items WHERE shelf = $1";
+const ON_SHELF: &str = "SELECT id, code, shelf, version, attempt FROM items WHERE shelf = ?";
 
 #[derive(Clone, Copy, Debug)]
-enum Read {
+pub enum Read {
     Row(i64),
     Rows([i64; 3]),
     Unique(i64),
@@ -35,7 +36,7 @@ enum Read {
 type Answer = Vec<(Filter, Vec<Item>)>;
 
 /// Picks a read, repeats it until `stay` has passed, and picks another.
-pub async fn read_forever(node: Arc<Node>, stay: Duration, mut random: Rng) {
+pub async fn read_forever<DB: Reads>(node: Arc<Node<DB>>, stay: Duration, mut random: Rng) {
     let Pace { burst, read_pause, .. } = node.role.pace;
     let mut made = 0_usize;
     loop {
@@ -60,16 +61,17 @@ pub async fn read_forever(node: Arc<Node>, stay: Duration, mut random: Rng) {
     }
 }
 
-async fn read_once(node: &Node, id: i64, read: Read) {
+async fn read_once<DB: Reads>(node: &Node<DB>, id: i64, read: Read) {
     let read = if node.aside.is_some() { Read::Row(id) } else { read };
     let judge = &node.judge;
     let began = judge.begin();
     let (answer, origin) = match &node.aside {
         Some(aside) => {
-            let (row, origin) = aside.get(node.db.pool(), id).await;
+            let load = async { DB::read(read, &node.db.bypass()).await.unwrap().remove(0).1.pop() };
+            let (row, origin) = aside.get(id, load).await;
             (Ok(vec![(Filter::Id(id), Vec::from_iter(row))]), Some(origin))
         }
-        None => match timeout(PATIENCE, observe(read.run(&node.db))).await {
+        None => match timeout(PATIENCE, observe(DB::read(read, &node.db))).await {
             Ok((answer, observed)) => (answer, observed.origin()),
             Err(_) => return judge.report(Violation::Failed, began, format!("{read:?} hung")),
         },
@@ -108,58 +110,75 @@ impl Read {
             _ => Self::Row(id),
         }
     }
+}
 
-    async fn run(self, db: &Db<Postgres>) -> Result<Answer> {
-        let items = db.repo::<Item>();
-        let on_shelf = |shelf, rows| vec![(Filter::Shelf(shelf), rows)];
-        Ok(match self {
-            Self::Row(id) => vec![(Filter::Id(id), owned(items.get(id).await?))],
-            Self::Rows(ids) => {
-                let rows = items.get_many(ids).await?;
-                assert_eq!(rows.len(), ids.len());
-                ids.into_iter().map(Filter::Id).zip(rows.into_iter().map(owned)).collect()
-            }
-            Self::Unique(code) => vec![(Filter::Code(code), owned(items.by_code(code).await?))],
-            Self::Index(shelf) => on_shelf(shelf, owned(items.by_shelf(shelf).await?)),
-            Self::Indexes(shelves) => {
-                let lists = items.by_shelf_many(shelves).await?;
-                assert_eq!(lists.len(), shelves.len());
-                shelves.into_iter().map(Filter::Shelf).zip(lists.into_iter().map(owned)).collect()
-            }
-            Self::Composed(shelf) => on_shelf(shelf, composed(db, shelf).await?),
-            Self::Nested(id) => {
-                let shelf = (id + SHELVES / 2) % SHELVES;
-                let page = move |cx: Cx<Postgres>| async move {
-                    let row = owned(cx.repo::<Item>().get(id).await?).pop();
-                    Ok((row, composed(&cx, shelf).await?))
-                };
-                let (row, rows) = Arc::unwrap_or_clone(db.fetch(Page(id), page).await?);
-                vec![(Filter::Id(id), Vec::from_iter(row)), (Filter::Shelf(shelf), rows)]
-            }
-            Self::Declared(shelf) => {
-                let stock = move |cx: Cx<Postgres>| async move {
-                    Ok(sqlx::query_as(ON_SHELF).bind(shelf).fetch_all(cx.pool()).await?)
-                };
-                on_shelf(shelf, db.fetch(Stock(shelf), stock).await?.to_vec())
-            }
-            Self::Query(shelf) => {
-                let query = db.query_as::<Item>(ON_SHELF).bind(shelf);
-                let rows = query.depends_on_lookup(ItemByShelf(shelf)).fetch_all().await?;
-                on_shelf(shelf, rows.to_vec())
-            }
-            Self::QueryOfTable(shelf) => {
-                let query = db.query_as::<Item>(ON_SHELF).bind(shelf);
-                on_shelf(shelf, query.depends_on::<Item>().fetch_all().await?.to_vec())
-            }
-        })
+#[async_trait]
+pub trait Reads: Database {
+    async fn read(read: Read, db: &Db<Self>) -> Result<Answer>;
+}
+
+each_database!(
+    #[async_trait]
+    impl Reads for DB {
+        async fn read(read: Read, db: &Db<DB>) -> Result<Answer> {
+            let items = db.repo::<Item>();
+            let on_shelf = |shelf, rows| vec![(Filter::Shelf(shelf), rows)];
+            Ok(match read {
+                Read::Row(id) => vec![(Filter::Id(id), owned(items.get(id).await?))],
+                Read::Rows(ids) => {
+                    let rows = items.get_many(ids).await?;
+                    assert_eq!(rows.len(), ids.len());
+                    ids.into_iter().map(Filter::Id).zip(rows.into_iter().map(owned)).collect()
+                }
+                Read::Unique(code) => vec![(Filter::Code(code), owned(items.by_code(code).await?))],
+                Read::Index(shelf) => on_shelf(shelf, owned(items.by_shelf(shelf).await?)),
+                Read::Indexes(shelves) => {
+                    let lists = items.by_shelf_many(shelves).await?;
+                    assert_eq!(lists.len(), shelves.len());
+                    shelves
+                        .into_iter()
+                        .map(Filter::Shelf)
+                        .zip(lists.into_iter().map(owned))
+                        .collect()
+                }
+                Read::Composed(shelf) => on_shelf(shelf, composed(db, shelf).await?),
+                Read::Nested(id) => {
+                    let shelf = (id + SHELVES / 2) % SHELVES;
+                    let page = move |cx: Cx<DB>| async move {
+                        let row = owned(cx.repo::<Item>().get(id).await?).pop();
+                        Ok((row, composed(&cx, shelf).await?))
+                    };
+                    let (row, rows) = Arc::unwrap_or_clone(db.fetch(Page(id), page).await?);
+                    vec![(Filter::Id(id), Vec::from_iter(row)), (Filter::Shelf(shelf), rows)]
+                }
+                Read::Declared(shelf) => {
+                    let stock = move |cx: Cx<DB>| async move {
+                        Ok(sqlx::query_as(DB::sql(ON_SHELF))
+                            .bind(shelf)
+                            .fetch_all(cx.pool())
+                            .await?)
+                    };
+                    on_shelf(shelf, db.fetch(Stock(shelf), stock).await?.to_vec())
+                }
+                Read::Query(shelf) => {
+                    let query = db.query_as::<Item>(DB::sql(ON_SHELF)).bind(shelf);
+                    let rows = query.depends_on_lookup(ItemByShelf(shelf)).fetch_all().await?;
+                    on_shelf(shelf, rows.to_vec())
+                }
+                Read::QueryOfTable(shelf) => {
+                    let query = db.query_as::<Item>(DB::sql(ON_SHELF)).bind(shelf);
+                    on_shelf(shelf, query.depends_on::<Item>().fetch_all().await?.to_vec())
+                }
+            })
+        }
     }
-}
 
-async fn composed(db: &Db<Postgres>, shelf: i64) -> Result<Vec<Item>> {
-    let rows =
-        move |cx: Cx<Postgres>| async move { Ok(owned(cx.repo::<Item>().by_shelf(shelf).await?)) };
-    Ok(db.fetch(Shelf(shelf), rows).await?.to_vec())
-}
+    async fn composed(db: &Db<DB>, shelf: i64) -> Result<Vec<Item>> {
+        let rows =
+            move |cx: Cx<DB>| async move { Ok(owned(cx.repo::<Item>().by_shelf(shelf).await?)) };
+        Ok(db.fetch(Shelf(shelf), rows).await?.to_vec())
+    }
+);
 
 fn owned(rows: impl IntoIterator<Item = Arc<Item>>) -> Vec<Item> {
     rows.into_iter().map(Arc::unwrap_or_clone).collect()

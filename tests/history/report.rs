@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::judge::Violation;
 use crate::ledger::{Fate, Ledger, MILLISECOND, Mapping, SECOND};
-use crate::nemesis::Dealt;
+use crate::nemesis::{Dealt, NodeFault};
 use crate::plan::Plan;
 
 pub struct Report {
@@ -42,7 +42,8 @@ impl Report {
             assert_eq!(self.violations(kind), 0, "violations of the kind {kind:?}");
         }
         assert!(Self::was_cached(&self.ledger), "too few reads were hits to prove anything");
-        for fate in [Fate::Returned, Fate::Unanswered] {
+        let loses_answers = self.plan.node_faults.contains(&NodeFault::UnknownCommit);
+        for fate in [Fate::Returned].into_iter().chain(loses_answers.then_some(Fate::Unanswered)) {
             assert!(self.ledger.transactions[fate as usize].get() > 0, "no commit was {fate:?}");
         }
     }
@@ -51,10 +52,13 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { plan, ledger, .. } = self;
-        let Plan { topology, freshness, seed, bound, .. } = plan;
+        let Plan { database, captured, topology, freshness, seed, bound, .. } = plan;
         let (real, steady) = (self.ended - ledger.started.get(), ledger.steady.get());
         let (real, steady) = (real / SECOND, steady / SECOND);
-        writeln!(f, "{topology:?}, {freshness:?}, seed {seed}")?;
+        writeln!(
+            f,
+            "{database:?}, captured: {captured}, {topology:?}, {freshness:?}, seed {seed}"
+        )?;
         writeln!(f, "  time: {real} s real, {steady} s steady; the bound's clock is {bound:?}")?;
 
         let ([local, redis, database], reads) = (ledger.reads_by_tier(), self.reads());

@@ -2,39 +2,45 @@
 
 use fastrand::Rng;
 use larder_tests::{PATIENCE, TestDatabase};
-use sqlx::Postgres;
+use sqlx::{MySql, Postgres, Sqlite};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
+use crate::database::{self, Kind};
 use crate::fleet::{self, Member};
 use crate::ledger::{Ledger, Mapping, now};
 use crate::nemesis::Nemesis;
 use crate::plan::Plan;
 use crate::report::Report;
 use crate::servers::Servers;
-use crate::{items, witness, writer};
+use crate::witness;
+use crate::writer::Writes;
 
 /// One at a time: a run is a dozen processes, and several runs would starve a small machine.
 pub fn run(plan: Plan) -> Report {
     static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let _turn = TURN.lock();
-    run_alone(plan)
+    match plan.database {
+        Kind::Postgres => run_alone::<Postgres>(plan),
+        Kind::MariaDb => run_alone::<MySql>(plan),
+        Kind::Sqlite => run_alone::<Sqlite>(plan),
+    }
 }
 
 #[tokio::main(worker_threads = 2)]
-async fn run_alone(plan: Plan) -> Report {
+async fn run_alone<DB: Writes>(plan: Plan) -> Report {
     let folder = TempDir::with_prefix("larder-").unwrap();
     let ledger = Mapping::open(folder.path());
     let (database, mut servers) =
-        tokio::join!(TestDatabase::<Postgres>::new(), Servers::start(plan.topology));
+        tokio::join!(TestDatabase::<DB>::new(), Servers::start(plan.topology));
     let pool = database.pool(3).await;
-    items::create(&pool, plan.outbox).await;
+    database::create(&pool, plan.outbox, plan.captured).await;
     ledger.started.set(now());
     ledger.steady.set(1);
     let mut fleet = fleet::start(&plan, folder.path(), &ledger, &database, &servers).await;
 
     let mut random = Rng::with_seed(plan.seed);
-    let outsider = writer::write_from_outside(&ledger, &pool, random.fork());
+    let outsider = DB::write_from_outside(&ledger, &pool, random.fork());
     let nemesis = Nemesis::new(&plan, &ledger);
     let faults = async {
         nemesis.run(&mut servers, &mut fleet, &mut random).await;
@@ -45,7 +51,7 @@ async fn run_alone(plan: Plan) -> Report {
     };
     tokio::select! {
         () = faults => {}
-        () = outsider, if plan.outbox => {}
+        () = outsider, if plan.captured => {}
         () = witness::note_commits(&ledger, &pool) => {}
         () = witness::keep_steady_time(&ledger, &pool) => {}
     }

@@ -5,10 +5,10 @@ use std::slice;
 
 use crate::judge::Violation;
 use crate::ledger::{Fate, MILLISECOND, SECOND};
-use crate::plan::Topology;
+use crate::plan::{Plan, Topology};
 use crate::report::Report;
 
-const HEAD: &str = "| Redis | Freshness | Time | Reads | Hits | Transactions | Faults | Violations \
+const HEAD: &str = "| Database | Redis | Freshness | Time | Reads | Hits | Transactions | Faults | Violations \
     | Worst time to heal | Worst time to cache again |";
 
 pub struct Summary<'a>(pub &'a [Report]);
@@ -22,7 +22,7 @@ impl Summary<'_> {
         self.0.iter().map(Report::fault_count).sum()
     }
 
-    fn row(&self, f: &mut fmt::Formatter<'_>, redis: &str, freshness: &str) -> fmt::Result {
+    fn row(&self, f: &mut fmt::Formatter<'_>, setup: &str) -> fmt::Result {
         let sum = |of: fn(&Report) -> i64| self.0.iter().map(of).sum::<i64>();
         let worst = |of: fn(&Report) -> i64| self.0.iter().map(of).max().unwrap() / MILLISECOND;
         let (reads, faults) = (self.reads(), self.faults());
@@ -35,23 +35,25 @@ impl Summary<'_> {
             Fate::ALL.iter().map(|&fate| it.ledger.worst_heal[fate as usize].get()).max().unwrap()
         });
         let resume = worst(|it| it.worst_resume);
-        write!(f, "| {redis} | {freshness} | {time} s | {reads} | {hits}% | {transactions} ")?;
+        write!(f, "| {setup} | {time} s | {reads} | {hits}% | {transactions} ")?;
         writeln!(f, "| {faults} | {violations} | {heal} ms | {resume} ms |")
     }
 }
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "Seed {}:\n\n{HEAD}\n|---|---|{}", self.0[0].plan.seed, "--:|".repeat(8))?;
+        writeln!(f, "Seed {}:\n\n{HEAD}\n|---|---|---|{}", self.0[0].plan.seed, "--:|".repeat(8))?;
         for report in self.0 {
             let redis = match report.plan.topology {
                 Topology::Single => "One server",
                 Topology::Sentinel => "Sentinel",
                 Topology::Cluster { .. } => "Cluster",
             };
-            let freshness = format!("{:?}", report.plan.freshness);
-            Summary(slice::from_ref(report)).row(f, redis, &freshness)?;
+            let Plan { database, captured, freshness, .. } = report.plan;
+            let capture = if captured { "" } else { ", no capture" };
+            let setup = format!("{database:?}{capture} | {redis} | {freshness:?}");
+            Summary(slice::from_ref(report)).row(f, &setup)?;
         }
-        self.row(f, "**In all**", "")
+        self.row(f, "**In all** | |")
     }
 }

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use fastrand::Rng;
 use larder::{Policy, Result, Tx};
-use sqlx::{PgConnection, PgPool, Postgres};
+use larder_tests::{Backend, each_database};
+use sqlx::Pool;
 
-use crate::items::{HOT_ITEMS, ITEMS, Item, next_version, write_raw};
+use crate::database::{Database, next_version, write_item};
+use crate::items::{HOT_ITEMS, ITEMS, Item, Owner};
 use crate::judge::Violation;
 use crate::ledger::{Fate, Ledger, SECOND, now};
 use crate::node::Node;
@@ -17,98 +20,163 @@ const REST: i64 = 2 * SECOND;
 /// The mark of a row that will be rolled back.
 const DOOMED: i64 = -1;
 
-pub async fn write_forever(node: Arc<Node>, mut random: Rng) {
+pub async fn write_forever<DB: Writes>(node: Arc<Node<DB>>, mut random: Rng) {
     loop {
         node.judge.ledger.pause(random.i64(0..node.role.pace.write_pause)).await;
         let began = node.judge.begin();
-        if let Err(error) = transact(&node, &mut random).await {
+        // MariaDB's locks on gaps can deadlock, whatever order the rows are taken in.
+        if let Err(error) = DB::transact(&node, &mut random).await
+            && !error.is_retryable()
+        {
             node.judge.failed(began, "a transaction", &error);
         }
     }
 }
 
-async fn transact(node: &Node, random: &mut Rng) -> Result<()> {
-    let ledger = &*node.judge.ledger;
-    let db = node.db.with_policy(Policy::new().write_through(random.u8(..4) == 0));
-    let mut tx = db.begin().await?;
-    let change = Change::lock(ledger, &mut tx, random).await?;
-    let doomed = random.u8(..8) == 0;
-    let mut written = Vec::new();
-    for &(id, version) in &change.versions {
-        let item = Item::at(id, version, if doomed { DOOMED } else { change.attempt });
-        written.push(item.clone());
-        if node.role.outbox && random.u8(..4) == 0 {
-            write_raw(&mut tx, id, item).await?;
-        } else if random.u8(..64) == 0 {
-            // Seldom, since a wide guard also hides the invalidations that were lost before it.
-            write_raw(&mut tx, id, item).await?;
-            tx.invalidate_model::<Item>();
-        } else {
-            write_typed(&mut tx, id, version, item, random).await?;
-        }
-        if random.u8(..16) == 0 {
-            let mut savepoint = tx.savepoint().await?;
-            write_typed(&mut savepoint, id, version + 1, Item::at(id, version + 1, DOOMED), random)
-                .await?;
-            savepoint.rollback().await?;
-        }
-    }
-    if doomed || random.u8(..4) == 0 {
-        let began = node.judge.begin();
-        let seen = tx.get_many::<Item>(change.ids()).await?;
-        if seen != written {
-            node.judge.report(
-                Violation::Unseen,
-                began,
-                format!("wrote {written:?}, read {seen:?}"),
-            );
-        }
-    }
-    if doomed {
-        ledger.transactions[Fate::RolledBack as usize].add(1);
-        return if random.bool() { tx.rollback().await } else { Ok(()) };
-    }
-    change.announce(ledger);
-    let committed = tx.commit().await?;
-    if let Some(aside) = &node.aside {
-        aside.delete(change.ids()).await;
-    }
-    change.end(ledger, if committed.is_deferred() { Fate::Deferred } else { Fate::Returned });
-    Ok(())
+#[async_trait]
+pub trait Writes: Database {
+    async fn transact(node: &Node<Self>, random: &mut Rng) -> Result<()>;
+
+    /// As a program that knows nothing of the cache.
+    async fn write_from_outside(ledger: &Ledger, pool: &Pool<Self>, random: Rng);
 }
 
-async fn write_typed(
-    tx: &mut Tx<'_, Postgres>,
-    id: i64,
-    version: i64,
-    item: Option<Item>,
-    random: &mut Rng,
-) -> Result<()> {
-    let Some(item) = item else { return tx.delete::<Item>(id).await.map(drop) };
-    let exists = Item::at(id, version - 1, 0).is_some();
-    match random.u8(..3) {
-        0 => tx.upsert(&item).await,
-        _ if !exists => tx.insert(&item).await,
-        1 => tx.update(&item).await,
-        _ => tx.modify::<Item>(id, |row| *row = item).await,
-    }
-    .map(drop)
-}
+each_database!(
+    #[async_trait]
+    impl Writes for DB {
+        async fn transact(node: &Node<DB>, random: &mut Rng) -> Result<()> {
+            let ledger = &*node.judge.ledger;
+            let db = node.db.with_policy(Policy::new().write_through(random.u8(..4) == 0));
+            let mut tx = db.begin().await?;
+            let mut versions = Vec::new();
+            for id in Change::pick(ledger, random) {
+                versions.push((id, DB::integers_of(&mut tx, next_version(id)).await?[0]));
+            }
+            let change = Change::new(ledger, versions);
+            let doomed = random.u8(..8) == 0;
+            let mut written = Vec::new();
+            for &(id, version) in &change.versions {
+                let item = Item::at(id, version, if doomed { DOOMED } else { change.attempt });
+                written.push(item.clone());
+                write(&mut tx, (id, version), item, node.role.captured, random).await?;
+                if random.u8(..16) == 0 {
+                    let mut savepoint = tx.savepoint().await?;
+                    write_typed(
+                        &mut savepoint,
+                        id,
+                        version + 1,
+                        Item::at(id, version + 1, DOOMED),
+                        random,
+                    )
+                    .await?;
+                    savepoint.rollback().await?;
+                }
+            }
+            if doomed || random.u8(..4) == 0 {
+                let began = node.judge.begin();
+                let seen = tx.get_many::<Item>(change.ids()).await?;
+                if seen != written {
+                    node.judge.report(
+                        Violation::Unseen,
+                        began,
+                        format!("wrote {written:?}, read {seen:?}"),
+                    );
+                }
+            }
+            if doomed {
+                ledger.transactions[Fate::RolledBack as usize].add(1);
+                return if random.bool() { tx.rollback().await } else { Ok(()) };
+            }
+            change.announce(ledger);
+            let committed = tx.commit().await?;
+            if let Some(aside) = &node.aside {
+                aside.delete(change.ids()).await;
+            }
+            change
+                .end(ledger, if committed.is_deferred() { Fate::Deferred } else { Fate::Returned });
+            Ok(())
+        }
 
-/// As a program that knows nothing of the cache.
-pub async fn write_from_outside(ledger: &Ledger, pool: &PgPool, mut random: Rng) {
-    loop {
-        ledger.pause(random.i64(0..600)).await;
-        let mut tx = pool.begin().await.unwrap();
-        let change = Change::lock(ledger, &mut tx, &mut random).await.unwrap();
+        async fn write_from_outside(ledger: &Ledger, pool: &Pool<DB>, mut random: Rng) {
+            loop {
+                ledger.pause(random.i64(0..600)).await;
+                if let Err(error) = write_outside(ledger, pool, &mut random).await {
+                    assert!(error.is_retryable(), "{error}");
+                }
+            }
+        }
+    }
+
+    async fn write_outside(ledger: &Ledger, pool: &Pool<DB>, random: &mut Rng) -> Result<()> {
+        let (mut tx, mut versions) = (pool.begin().await?, Vec::new());
+        for id in Change::pick(ledger, random) {
+            versions.push((id, DB::integers_of(&mut *tx, next_version(id)).await?[0]));
+        }
+        let change = Change::new(ledger, versions);
         for &(id, version) in &change.versions {
-            write_raw(&mut tx, id, Item::at(id, version, change.attempt)).await.unwrap();
+            let item = Item::at(id, version, change.attempt);
+            DB::run_script(&mut tx, &write_item::<DB>(id, item.as_ref())).await?;
         }
         change.announce(ledger);
-        tx.commit().await.unwrap();
+        tx.commit().await?;
         change.end(ledger, Fate::Outside);
+        Ok(())
     }
-}
+
+    /// What invalidates the whole table is rare, since it also hides the invalidations that were lost before it.
+    async fn write(
+        tx: &mut Tx<'_, DB>,
+        (id, version): (i64, i64),
+        item: Option<Item>,
+        is_captured: bool,
+        random: &mut Rng,
+    ) -> Result<()> {
+        let sql = write_item::<DB>(id, item.as_ref());
+        if item.is_none() && random.u8(..4) == 0 {
+            tx.delete::<Owner>(id).await?;
+            return tx.insert(&Owner { id }).await.map(drop);
+        }
+        match random.u8(..if is_captured { 8 } else { 48 }) {
+            0 => DB::run_script(tx, &sql).await?,
+            1 => drop(DB::integers_of(&mut *tx, sql).await?),
+            2 if !is_captured || random.u8(..8) == 0 => {
+                DB::run_script(tx, &sql).await?;
+                if random.bool() {
+                    tx.invalidate_model::<Item>()
+                } else {
+                    tx.invalidate_row::<Item>(id)
+                }
+            }
+            _ => write_typed(tx, id, version, item, random).await?,
+        }
+        Ok(())
+    }
+
+    async fn write_typed(
+        tx: &mut Tx<'_, DB>,
+        id: i64,
+        version: i64,
+        item: Option<Item>,
+        random: &mut Rng,
+    ) -> Result<()> {
+        let Some(item) = item else { return tx.delete::<Item>(id).await.map(drop) };
+        let exists = Item::at(id, version - 1, 0).is_some();
+        match random.u8(..4) {
+            0 => tx.upsert(&item).await,
+            _ if !exists => tx.insert(&item).await,
+            1 => tx.update(&item).await,
+            2 => {
+                let replace = |row: &mut Item| {
+                    *row = item;
+                    Ok(())
+                };
+                tx.try_modify::<Item, larder::Error>(id, replace).await
+            }
+            _ => tx.modify::<Item>(id, |row| *row = item).await,
+        }
+        .map(drop)
+    }
+);
 
 /// What one transaction writes.
 struct Change {
@@ -119,11 +187,7 @@ struct Change {
 
 impl Change {
     /// Takes a hot item, a cold one, or one of each in that order, so nothing deadlocks.
-    async fn lock(
-        ledger: &Ledger,
-        connection: &mut PgConnection,
-        random: &mut Rng,
-    ) -> sqlx::Result<Self> {
+    fn pick(ledger: &Ledger, random: &mut Rng) -> Vec<i64> {
         let is_rested = |&id: &i64| {
             let log = ledger.item(id);
             log.write(log.latest.get()).fate() == Fate::Returned
@@ -131,12 +195,12 @@ impl Change {
         };
         let cold = Some(random.i64(HOT_ITEMS..ITEMS)).filter(is_rested);
         let hot = (cold.is_none() || random.bool()).then(|| random.i64(0..HOT_ITEMS));
-        let mut versions = Vec::new();
-        for id in hot.into_iter().chain(cold) {
-            versions.push((id, next_version(connection, id).await?));
-        }
-        // Drawn under the locks, so of two attempts at a version the later has the higher number.
-        Ok(Self { versions, attempt: ledger.attempts.add(1) })
+        hot.into_iter().chain(cold).collect()
+    }
+
+    /// Made under the locks, so of two attempts at a version the later has the higher number.
+    fn new(ledger: &Ledger, versions: Vec<(i64, i64)>) -> Self {
+        Self { versions, attempt: ledger.attempts.add(1) }
     }
 
     fn ids(&self) -> Vec<i64> {

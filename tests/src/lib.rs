@@ -3,7 +3,7 @@
 //! | To get | Use |
 //! |---|---|
 //! | One test on Postgres, MariaDB and SQLite | [`each_database!`], [`TestDatabase`], [`Backend`] |
-//! | A Postgres to restart, or one behind a pooler | [`PostgresServer`], [`PgBouncer`] |
+//! | A server of the test's own, or one behind a pooler | [`PostgresServer`], [`MariaDbServer`], [`PgBouncer`] |
 //! | Redis | [`RedisServer`], [`SentinelGroup`], [`RedisCluster`] |
 //! | Nodes on a database with a few products | [`world::World`] |
 //! | A slow, cut or watched link | [`Proxy`] |
@@ -22,7 +22,7 @@ mod redis_servers;
 mod wait;
 pub mod world;
 
-pub use database::{Backend, PgBouncer, PostgresServer, TestDatabase};
+pub use database::{Backend, MariaDbServer, PgBouncer, PostgresServer, TestDatabase};
 pub use gate::Gate;
 pub use log::Log;
 pub use port::Port;

@@ -27,6 +27,10 @@ impl RealClock {
     pub fn now(self) -> Moment {
         nanos(self.0.elapsed())
     }
+
+    pub fn at(self, instant: Instant) -> Moment {
+        nanos(instant.saturating_duration_since(self.0))
+    }
 }
 
 /// The time that entries age by.

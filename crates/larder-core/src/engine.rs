@@ -5,7 +5,9 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -20,8 +22,8 @@ use crate::guard::Guard;
 use crate::loads::{LoadLimiter, RefreshBackoff, SingleFlight};
 use crate::local::{Counters, Local};
 use crate::observe::{Stats, StatsByLabel};
-use crate::remote::{Drain, PROBERS, Remote, Session, Status};
-use crate::store::{Connector, Fault};
+use crate::remote::{Disabled, Drain, PROBERS, Remote, Session, Status};
+use crate::store::{Connector, Fault, Names};
 
 /// When a commit whose outcome is unknown is invalidated again, counted from the time before. A
 /// database that has still not decided after the last is taken never to.
@@ -37,8 +39,11 @@ pub struct Engine {
     pub(crate) status: Status,
     pub(crate) counters: Counters,
     pub(crate) local: Option<Local>,
-    /// `None` for the in-process cache, whose local tier is always trusted.
+    /// `None` for the in-process cache.
     pub(crate) remote: Option<Arc<Remote>>,
+    /// The in-process cache is trusted until then: no other process can have written sooner.
+    alone_until: AtomicI64,
+    salt: AtomicU64,
     pub(crate) loads: SingleFlight,
     pub(crate) lookups: SingleFlight,
     pub(crate) backoff: RefreshBackoff,
@@ -88,6 +93,8 @@ impl Engine {
             counters,
             local,
             remote,
+            alone_until: Moment::MAX.into(),
+            salt: AtomicU64::new(0),
             loads: SingleFlight::default(),
             lookups: SingleFlight::default(),
             backoff: RefreshBackoff::new(),
@@ -141,6 +148,39 @@ impl Engine {
             remote.defer(guards);
         }
         delivered
+    }
+
+    /// Whether each guard has a token in Redis. `None` if Redis cannot be asked.
+    pub async fn have_tokens(&self, guards: &[Guard]) -> Option<Vec<bool>> {
+        let session = self.session()?;
+        let found = self.check(&session, session.store.read(Names::of_guards(guards)).await)?;
+        Some(found.tokens.iter().map(Option::is_some).collect())
+    }
+
+    /// Gives each guard a token that lasts this long, if Redis takes it.
+    pub async fn mint(&self, guards: Vec<Guard>, life: Duration) {
+        if let Some(session) = self.session() {
+            self.check(&session, session.store.mint(guards, life).await);
+        }
+    }
+
+    /// Lets the in-process cache serve until then. What it holds is invalidated if it could not serve
+    /// just now, since another process may have written.
+    pub fn stay_alone_until(&self, until: Instant) {
+        if self.status.has(Disabled::NotAlone) || !self.is_trusted(self.clock.real.now()) {
+            self.counters.bump(&Guard::namespace());
+        }
+        self.alone_until.store(self.clock.real.at(until), SeqCst);
+        self.status.clear(Disabled::NotAlone);
+    }
+
+    /// Keeps this node's entries in Redis apart from those of nodes with another salt. Guards stay shared.
+    pub fn set_salt(&self, salt: u64) {
+        self.salt.store(salt, SeqCst);
+    }
+
+    pub(crate) fn salt(&self) -> u64 {
+        self.salt.load(SeqCst)
     }
 
     /// Settle: waits out any trust that predates an invalidation which has just been acknowledged.
@@ -270,14 +310,17 @@ impl Engine {
     /// Whether a read that began then may believe the local counters now.
     #[inline]
     pub(crate) fn is_trusted(&self, began: Moment) -> bool {
-        self.remote.as_ref().is_none_or(|remote| remote.trust.covers(began))
+        match &self.remote {
+            Some(remote) => remote.trust.covers(began),
+            None => began < self.alone_until.load(SeqCst),
+        }
     }
 
     /// Waits until it may. False if it never will.
     pub(crate) async fn wait_for_trust(&self, began: Moment) -> bool {
         match &self.remote {
             Some(remote) => remote.wait_for_trust(began).await,
-            None => true,
+            None => self.is_trusted(began),
         }
     }
 

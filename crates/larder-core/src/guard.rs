@@ -1,18 +1,6 @@
 //! Guard names, format 1. Two releases run side by side, so these never change meaning.
 //!
-//! | Name | Guard of |
-//! |---|---|
-//! | `N` | the namespace |
-//! | `T:schema.table` | a whole table |
-//! | `I:schema.table` | every lookup in a table other than by id |
-//! | `F:template` | a key family |
-//! | `c:schema.table` | any change to a table |
-//! | `r:schema.table:columns:values` | the rows that hold these values |
-//! | `i:schema.table:columns:values` | the ids under an index value |
-//! | `x:schema.table:columns` | the ids under every value of an index |
-//! | `k:template:arguments` | a named key or a tag |
-//!
-//! A name that starts with a capital is wide. Columns are sorted by name, with their values.
+//! `docs/formats.md` lists them. A name that starts with a capital is wide: it never expires.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -152,6 +140,16 @@ impl TableGuards {
     /// by id alone, since the values that it held are then unknown.
     pub fn lookups(&self) -> Guard {
         Guard::named(&["I", self.table.as_str()].concat())
+    }
+
+    /// Deleted when the table's definition changes. Every query that mentions the table carries it.
+    pub fn definition(&self) -> Guard {
+        Guard::named(&["S", self.table.as_str()].concat())
+    }
+
+    /// No entry carries it. It exists once a node has invalidated the table for this version of it.
+    pub fn version(&self, version: u64) -> Guard {
+        Guard::named(&format!("v{}:{version:016x}", self.table.as_str()))
     }
 
     /// Deleted by every write to the table.

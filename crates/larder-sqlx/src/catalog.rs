@@ -1,11 +1,12 @@
 //! What a database says about a table, as plain data. Each dialect fills it in.
 
-use std::collections::HashSet;
 use std::fmt;
 
 use larder_core::KeyKind;
 use larder_core::guard::{Guard, TableGuards};
 use larder_core::model::Model;
+use larder_sql::Name;
+use xxhash_rust::xxh3::xxh3_64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TableName {
@@ -21,6 +22,93 @@ impl TableName {
     pub fn of(model: &Model) -> Self {
         Self::new(model.schema, model.table)
     }
+
+    /// Without quotes.
+    pub fn plain(&self) -> String {
+        Vec::from_iter(self.schema.iter().chain([&self.name]).map(String::as_str)).join(".")
+    }
+
+    /// Whether it is one of Larder's own tables, or sqlx's.
+    pub fn is_bookkeeping(&self) -> bool {
+        [
+            "larder_outbox",
+            "larder_meta",
+            "larder_flushes",
+            "larder_direct_writes",
+            "_sqlx_migrations",
+        ]
+        .contains(&&*self.name)
+    }
+
+    /// This and the following are for a name as the catalogue spells it, with its schema.
+    pub fn guards(&self) -> TableGuards {
+        TableGuards::new(self.schema.as_deref().unwrap_or_default(), &self.name)
+    }
+
+    /// Every model in the program that may be of this table. One too many only invalidates more.
+    pub fn models(&self) -> impl Iterator<Item = &'static Model> + use<> {
+        let (schema, name) =
+            (self.schema.as_deref().unwrap_or_default().to_lowercase(), self.name.to_lowercase());
+        Model::all().filter(move |model| {
+            model.table.to_lowercase() == name
+                && model.schema.is_none_or(|it| it.to_lowercase() == schema)
+        })
+    }
+
+    /// The families of the keys that those models declare.
+    pub fn declared_families(&self) -> impl Iterator<Item = Guard> + use<> {
+        let declared = self.models().flat_map(|model| model.invalidates);
+        declared.map(|declared| (declared.family)().guard())
+    }
+
+    /// What a change to unknown rows of this table alone invalidates. The first is its own wide guard.
+    pub fn wide_guards(&self) -> Vec<Guard> {
+        let guards = self.guards();
+        [guards.whole(), guards.any_change()].into_iter().chain(self.declared_families()).collect()
+    }
+
+    pub fn guards_of_migration(&self) -> Vec<Guard> {
+        [self.wide_guards(), vec![self.guards().definition()]].concat()
+    }
+}
+
+impl From<Name> for TableName {
+    fn from(Name { schema, name }: Name) -> Self {
+        Self { schema, name }
+    }
+}
+
+/// Hashes of what the catalogue says about a table, which are the same on every node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub table: TableName,
+    /// Changes with whatever can change its rows and fire no trigger.
+    pub of_rows: u64,
+    /// Changes with the rest of its description.
+    of_definition: u64,
+}
+
+impl Version {
+    pub fn new(schema: &str, name: &str) -> Self {
+        Self { table: TableName::new(Some(schema), name), of_rows: 0, of_definition: 0 }
+    }
+
+    /// The order of the facts does not matter.
+    pub fn add(&mut self, bears_on_rows: bool, fact: &str) {
+        let hash = if bears_on_rows { &mut self.of_rows } else { &mut self.of_definition };
+        *hash = hash.wrapping_add(xxh3_64(fact.as_bytes()));
+    }
+}
+
+/// A trigger, a function or a procedure of the application's.
+#[derive(Debug, Default)]
+pub struct Routine {
+    pub name: String,
+    pub body: String,
+    /// Whether it is in a language other than SQL's.
+    pub is_opaque: bool,
+    /// Where it looks for a name, if not where its caller does. `None` among them is the session's path.
+    pub schemas: Option<Vec<Option<String>>>,
 }
 
 impl fmt::Display for TableName {
@@ -54,8 +142,22 @@ pub struct Catalog {
     pub diverts_inserts: bool,
     /// On Postgres, whether one of them may wait for COMMIT.
     pub has_deferred_triggers: bool,
-    /// The text of those triggers, and of the routines that they call.
-    pub other_trigger_source: Vec<String>,
+    pub triggers: Vec<Routine>,
+    /// On Postgres, whether a rule rewrites statements on it.
+    pub has_rules: bool,
+    /// On Postgres, its defaults, checks and policies, which may call routines.
+    pub expressions: Vec<String>,
+    pub view_definition: Option<String>,
+    /// On Postgres, whether row-level security is on.
+    pub has_row_security: bool,
+    /// Whether that applies to the role which described the table.
+    pub row_security_applies: bool,
+    /// Whether its policies depend on other tables.
+    pub policies_read_tables: bool,
+    /// On Postgres, whether one of Larder's triggers is switched off.
+    pub has_disabled_capture: bool,
+    /// On MySQL, whether the user may not see the text of Larder's triggers.
+    pub hides_capture: bool,
     /// On SQLite, whether a constraint makes room for a row by deleting others.
     pub replaces_on_conflict: bool,
     /// The text of Larder's triggers.
@@ -74,7 +176,7 @@ pub struct Catalog {
     pub generated_key_inputs: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct CatalogColumn {
     pub name: String,
     pub type_name: String,
@@ -92,7 +194,7 @@ pub struct CatalogColumn {
 }
 
 /// How to learn the default that a column got from an INSERT which returned no row.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct DefaultLookup {
     /// What the INSERT must give in place of the default, if anything.
     pub insert: Option<String>,
@@ -180,29 +282,14 @@ impl Catalog {
         Self { schema, name, folds_case, ..Self::default() }
     }
 
-    pub fn add_other_trigger(&mut self, source: String) {
+    pub fn add_other_trigger(&mut self, trigger: Routine) {
         self.has_other_triggers = true;
-        self.other_trigger_source.push(source);
-    }
-
-    /// Takes the names and texts of routines, and adds those that the triggers lead to.
-    pub fn add_called_routines(&mut self, mut routines: Vec<(String, String)>) {
-        let mut next = 0;
-        while let Some(source) = self.other_trigger_source.get(next) {
-            let source = source.to_lowercase();
-            let words: HashSet<&str> = source.split(|c| !is_word(c)).collect();
-            let is_called = |name: &str| {
-                name.to_lowercase().split(|c| !is_word(c)).all(|word| words.contains(word))
-            };
-            let called = routines.extract_if(.., |(name, _)| is_called(name));
-            self.other_trigger_source.extend(called.map(|(_, source)| source));
-            next += 1;
-        }
+        self.triggers.push(trigger);
     }
 
     /// Whether a trigger skips updates that change nothing, and none skips any other.
     pub fn skips_only_redundant_updates(&self) -> bool {
-        let sources = &self.other_trigger_source;
+        let sources = || self.triggers.iter().map(|trigger| &trigger.body);
         let is_built_in = |source: &String| source == "suppress_redundant_updates_trigger";
         let always_returns_new = |source: &String| {
             let bare: String = source.to_lowercase().split_whitespace().collect();
@@ -211,8 +298,8 @@ impl Catalog {
                 && bare.split("return").skip(1).all(|rest| rest.starts_with("new;"))
                 && !replaces_new.iter().any(|text| bare.contains(text))
         };
-        sources.iter().any(is_built_in)
-            && sources.iter().all(|source| is_built_in(source) || always_returns_new(source))
+        sources().any(is_built_in)
+            && sources().all(|source| is_built_in(source) || always_returns_new(source))
     }
 
     pub fn table_name(&self) -> TableName {
@@ -230,21 +317,6 @@ impl Catalog {
 
     pub fn is_same_column(&self, one: &str, other: &str) -> bool {
         one == other || self.folds_case && one.eq_ignore_ascii_case(other)
-    }
-
-    /// Every model in the program that may be of this table. One too many only invalidates more.
-    pub fn models(&self) -> impl Iterator<Item = &'static Model> {
-        let same = |ours: &str, theirs: &str| ours.to_lowercase() == theirs.to_lowercase();
-        Model::all().filter(move |model| {
-            same(&self.name, model.table)
-                && model.schema.is_none_or(|schema| same(&self.schema, schema))
-        })
-    }
-
-    /// The families of the keys that those models declare.
-    pub fn declared_families(&self) -> impl Iterator<Item = Guard> {
-        let declared = self.models().flat_map(|model| model.invalidates);
-        declared.map(|declared| (declared.family)().guard())
     }
 
     pub fn capture_has(&self, text: &str) -> bool {

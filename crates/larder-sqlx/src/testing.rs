@@ -32,7 +32,8 @@ use crate::dialect::Dialect;
 ///
 /// It uses the outbox and capture if the test's migrations install them.
 pub async fn db<DB: Dialect>(pool: Pool<DB>) -> Result<Db<DB>> {
-    Db::new(pool, Cache::builder("test").policy(Policy::new().jitter(0.0)).build().await?).await
+    let cache = Cache::builder("test").policy(Policy::new().jitter(0.0)).build().await?;
+    Db::builder(pool, cache).single_process(true).build().await
 }
 
 /// Ages this node's entries, so that a test of expiry need not sleep.

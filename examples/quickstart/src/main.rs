@@ -1,6 +1,6 @@
 //! A model, a hit, a commit and a fresh read.
 
-use larder::{Cache, Db};
+use larder::{Cache, Capture, Db};
 use sqlx::{Sqlite, SqlitePool};
 
 #[derive(sqlx::FromRow, larder::Cached)]
@@ -22,7 +22,11 @@ async fn main() -> larder::Result<()> {
     let pool = SqlitePool::connect("sqlite::memory:").await?;
     sqlx::raw_sql(SCHEMA).execute(&pool).await?;
 
-    // In-process. To share it between nodes, add `.redis(url)` and call `larder::migrate` first.
+    // Triggers let Larder see every write, whoever makes it.
+    larder::migrate(&pool).await?;
+    Capture::new().all_tables().install(&pool).await?;
+
+    // In-process. To share it between nodes, add `.redis(url)`.
     let cache = Cache::builder("quickstart").build().await?;
     let db = Db::new(pool, cache).await?;
 

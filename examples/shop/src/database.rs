@@ -42,7 +42,7 @@ type Sql = &'static str;
 pub trait RawSql: Dialect {
     /// Returns how many rows the statement changed.
     fn execute_with(
-        to: &mut Self::Connection,
+        to: &mut larder::Tx<'_, Self>,
         sql: Sql,
         arguments: [i64; 2],
     ) -> impl Future<Output = sqlx::Result<u64>> + Send;
@@ -55,7 +55,7 @@ pub trait RawSql: Dialect {
 
 impl RawSql for Postgres {
     async fn execute_with(
-        to: &mut Self::Connection,
+        to: &mut larder::Tx<'_, Self>,
         sql: Sql,
         [a, b]: [i64; 2],
     ) -> sqlx::Result<u64> {
@@ -69,7 +69,7 @@ impl RawSql for Postgres {
 
 impl RawSql for Sqlite {
     async fn execute_with(
-        to: &mut Self::Connection,
+        to: &mut larder::Tx<'_, Self>,
         sql: Sql,
         [a, b]: [i64; 2],
     ) -> sqlx::Result<u64> {

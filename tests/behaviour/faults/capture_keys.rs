@@ -112,7 +112,9 @@ each_database!(
         async fn a_virtual_column_is_captured() {
             let scene = Captured::<DB>::new(&users::<DB>(), Capture::new().model::<User>()).await;
             let rename = "UPDATE keyed_users SET captured = 'C' WHERE id = 1";
-            assert!(!has_wide_guard(&scene.check(&Users, Via::Tx, rename).await.unwrap()));
+            assert!(!has_wide_guard_but_of_products(
+                &scene.check(&Users, Via::Tx, rename).await.unwrap()
+            ));
             let replace = "REPLACE INTO keyed_users (id, captured, suffix) VALUES (3, 'B', '1')";
             scene.check(&Users, Via::Outside, replace).await;
         }
@@ -124,7 +126,9 @@ const PUSH_OUT: &str = "UPDATE OR REPLACE keyed_users SET captured = 'B' WHERE i
 #[tokio::test]
 async fn sqlite_a_row_that_an_update_pushes_out_through_a_generated_column_is_captured() {
     let scene = Captured::<Sqlite>::new(&users::<Sqlite>(), Capture::new().model::<User>()).await;
-    assert!(!has_wide_guard(&scene.check(&Users, Via::Tx, PUSH_OUT).await.unwrap()));
+    assert!(!has_wide_guard_but_of_products(
+        &scene.check(&Users, Via::Tx, PUSH_OUT).await.unwrap()
+    ));
     scene.world.database.execute("ALTER TABLE keyed_users DROP COLUMN note").await;
 }
 
@@ -146,7 +150,9 @@ each_database!(
             let scene = Captured::<DB>::new(SCORES, Capture::new().model::<Score>()).await;
             scene.check(&Ranking, Via::Outside, &rounding::<DB>(NUDGE)).await;
             let back = rounding::<DB>("UPDATE keyed_scores SET points = 0.3 WHERE id = 1");
-            assert!(!has_wide_guard(&scene.check(&Ranking, Via::Tx, &back).await.unwrap()));
+            assert!(!has_wide_guard_but_of_products(
+                &scene.check(&Ranking, Via::Tx, &back).await.unwrap()
+            ));
         }
     }
 );

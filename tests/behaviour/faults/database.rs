@@ -30,7 +30,7 @@ each_database!(
             /// Loses the connection during a commit, and returns the COMMIT, still on its way.
             async fn lose_commit(&self) -> Hold {
                 let mut tx = self.db.begin().await.unwrap();
-                DB::run_script(&mut tx, "SELECT 'doomed'").await.unwrap();
+                sqlx::raw_sql("SELECT 'doomed'").execute(&mut tx).await.unwrap();
                 tx.modify::<Product>(1, |product| product.price = 1).await.unwrap();
                 let (hook, ran) = tokio::sync::oneshot::channel();
                 tx.after_commit(async move { hook.send(()).unwrap() });

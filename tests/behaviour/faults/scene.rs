@@ -57,6 +57,12 @@ pub fn has_wide_guard(committed: &Committed) -> bool {
     committed.guards().any(|name| name.starts_with(char::is_uppercase))
 }
 
+/// Except on Postgres, SQL on the bare connection also invalidates the products, if they are not captured.
+pub fn has_wide_guard_but_of_products(committed: &Committed) -> bool {
+    let of_products = |name: &str| name.contains("products") || name.starts_with("F:category");
+    committed.guards().any(|name| name.starts_with(char::is_uppercase) && !of_products(name))
+}
+
 /// Something that a node reads, through the cache unless the handle says otherwise.
 pub trait View<DB: Dialect> {
     type Answer: Debug + PartialEq;

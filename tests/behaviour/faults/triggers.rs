@@ -127,7 +127,7 @@ each_database!(
 
         products().install(&pool).await.unwrap();
         start(&scene.world, products()).await.unwrap();
-        assert!(!has_wide_guard(&scene.check(&Shop, Via::Tx, &rename("a")).await.unwrap()));
+        assert!(!has_wide_guard_but_of_products(&scene.check(&Shop, Via::Tx, &rename("a")).await.unwrap()));
     }
 
     #[tokio::test]
@@ -166,7 +166,7 @@ each_database!(
         let setup = format!("CREATE TABLE {table} ({id} BIGINT PRIMARY KEY, {size} BIGINT NOT NULL)");
         let scene = Captured::<DB>::new(&setup, Capture::new().model::<Odd>()).await;
         let committed = scene.check(&Odds, Via::Tx, &format!("INSERT INTO {table} VALUES (1, 1)")).await;
-        assert!(!has_wide_guard(&committed.unwrap()));
+        assert!(!has_wide_guard_but_of_products(&committed.unwrap()));
         scene.check(&Odds, Via::Outside, &format!("UPDATE {table} SET {size} = 2")).await;
     }
 );

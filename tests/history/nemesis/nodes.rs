@@ -6,6 +6,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 
 use super::pause;
+use crate::database::Kind;
 use crate::fleet::Member;
 use crate::ledger::Ledger;
 
@@ -15,7 +16,7 @@ const COMMIT: &str = "COMMIT\0";
 /// How Postgres begins a row of `items`: five columns, the first of eight bytes.
 const ITEM_ROW: &[u8] = b"\0\x05\0\0\0\x08";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NodeFault {
     Kill,
     /// The database has committed, and the writer has not heard so.
@@ -30,29 +31,32 @@ pub enum NodeFault {
     /// The connection dies after the database has committed.
     UnknownCommit,
     CutDatabase,
+    /// A column comes and goes, and on Postgres the table is rewritten.
+    Migrate,
 }
 
 impl NodeFault {
-    pub const ALL: [Self; 8] = [
-        Self::Kill,
-        Self::KillAfterCommit,
-        Self::Freeze,
-        Self::SlowDatabase,
-        Self::HoldLoads,
-        Self::SlowCommit,
-        Self::UnknownCommit,
-        Self::CutDatabase,
-    ];
+    /// SQLite has no link, and the replies of MariaDB have nothing to be told by.
+    pub fn all_on(database: Kind) -> Vec<Self> {
+        use NodeFault::*;
+        let of_link: &[Self] = match database {
+            Kind::Postgres => {
+                &[KillAfterCommit, SlowDatabase, HoldLoads, SlowCommit, UnknownCommit, CutDatabase]
+            }
+            Kind::MariaDb => &[SlowDatabase, SlowCommit, CutDatabase],
+            Kind::Sqlite => &[],
+        };
+        [&[Kill, Freeze, Migrate], of_link].concat()
+    }
 
     pub(super) async fn inflict(self, node: &mut Member<'_>, ledger: &Ledger, random: &mut Rng) {
-        let link = &node.database_link;
         match self {
             Self::Kill => {
                 node.kill();
                 node.start().await;
             }
             Self::KillAfterCommit => {
-                let reply = link.hold_reply(COMMIT);
+                let reply = node.link().hold_reply(COMMIT);
                 reply.held().await;
                 node.kill();
                 drop(reply);
@@ -69,32 +73,38 @@ impl NodeFault {
                 }
             }
             Self::SlowDatabase => {
-                link.delay(Duration::from_millis(random.u64(10..30)));
+                node.link().delay(Duration::from_millis(random.u64(10..30)));
                 pause(400).await;
-                link.delay(Duration::ZERO);
+                node.link().delay(Duration::ZERO);
             }
             Self::HoldLoads => {
                 for _ in 0..3 {
-                    let _replies = [link.hold_reply(ITEM_ROW), link.hold_reply(ITEM_ROW)];
+                    let _replies =
+                        [node.link().hold_reply(ITEM_ROW), node.link().hold_reply(ITEM_ROW)];
                     ledger.pause(200).await;
                 }
             }
             Self::SlowCommit => {
                 for _ in 0..2 {
-                    let request = link.hold_request(COMMIT);
+                    let request = node.link().hold_request(if node.database() == Kind::MariaDb {
+                        "\x03COMMIT"
+                    } else {
+                        COMMIT
+                    });
                     request.held().await;
                     ledger.pause(random.i64(100..300)).await;
                 }
             }
             Self::UnknownCommit => {
-                let reply = link.hold_reply(COMMIT);
+                let reply = node.link().hold_reply(COMMIT);
                 reply.held().await;
                 node.log.database_cut.set(ledger.steady.get());
                 reply.cut();
             }
+            Self::Migrate => node.migrate().await,
             Self::CutDatabase => {
                 node.log.database_cut.set(ledger.steady.get());
-                link.cut();
+                node.link().cut();
             }
         }
     }

@@ -1,5 +1,6 @@
 mod backend;
 mod each;
+mod mariadb;
 mod postgres;
 
 use std::marker::PhantomData;
@@ -12,6 +13,7 @@ use tempfile::TempDir;
 use url::Url;
 
 pub use self::backend::Backend;
+pub use self::mariadb::MariaDbServer;
 pub use self::postgres::{PgBouncer, PostgresServer};
 use crate::process::HINT;
 use crate::{PATIENCE, Proxy};

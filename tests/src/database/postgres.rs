@@ -26,6 +26,21 @@ impl PostgresServer {
         server
     }
 
+    /// A copy of this server as it is now, in recovery.
+    pub async fn standby_that_never_catches_up(&self) -> Self {
+        let folder = UnprivilegedFolder::new();
+        let options = ["--no-sync", "--checkpoint=fast", "--pgdata=data", "--dbname"];
+        run(folder.command("pg_basebackup").args(options).arg(self.url()));
+        run(folder.command("touch").arg("data/standby.signal"));
+        let mut server = Self { process: None, folder, port: Port::reserve() };
+        server.restart().await;
+        server
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port.number()
+    }
+
     pub fn url(&self) -> String {
         format!("postgres://postgres@127.0.0.1:{}/postgres?sslmode=disable", self.port.number())
     }

@@ -24,7 +24,7 @@ pub struct Keyspace {
     /// Of its values, for warnings.
     pub(crate) type_name: &'static str,
     /// Names the keyspace in Redis. Releases whose types or formats differ get different ones.
-    fingerprint: String,
+    fingerprint: u64,
     /// Names the keyspace in this process, where it also tells apart types of the same name.
     pub(crate) id: u64,
     pub(crate) codec: Codec,
@@ -57,18 +57,15 @@ impl Keyspace {
         let fingerprint = xxh3_64_with_seed(named.as_bytes(), format::FORMAT.into());
         let mut id = Xxh3::new();
         (fingerprint, TypeId::of::<T>()).hash(&mut id);
-        let fingerprint = format!("{fingerprint:016x}");
         Self { label, type_name, fingerprint, id: id.finish(), codec, policy, is_cached: true }
     }
 
-    pub(crate) fn entry_name(&self, key: &KeyText) -> String {
-        [&self.fingerprint, key.as_str()].concat()
-    }
-
-    /// Appends the [`entry_name`](Self::entry_name).
-    pub(crate) fn spell_entry(&self, key: &KeyText, out: &mut Vec<u8>) {
-        out.extend(self.fingerprint.as_bytes());
-        out.extend(key.as_bytes());
+    /// How the names of its entries begin, for a node that has this [`Engine::set_salt`](crate::Engine::set_salt).
+    pub(crate) fn prefix(&self, salt: u64) -> [u8; 16] {
+        let mut digits = [0; 16];
+        // Fails only on a buffer of the wrong length.
+        let _ = hex::encode_to_slice((self.fingerprint ^ salt).to_be_bytes(), &mut digits);
+        digits
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
@@ -17,6 +17,7 @@ use crate::error::Result;
 pub(crate) struct Flight {
     /// Its outcome holds every commit that had returned by then.
     began: AtomicI64,
+    is_private: AtomicBool,
     /// `None` if its leader was dropped, or found nothing in Redis.
     pub outcome: SetOnce<Option<Result<Arc<Entry>>>>,
 }
@@ -25,6 +26,11 @@ impl Flight {
     /// Recheck-joined: whether a read that began then may take the outcome as it is.
     pub fn began_after(&self, read: Moment) -> bool {
         self.began.load(SeqCst) > read
+    }
+
+    /// Whether the outcome, be it an error, may depend on who asked.
+    pub fn is_private(&self) -> bool {
+        self.is_private.load(SeqCst)
     }
 }
 
@@ -43,7 +49,11 @@ impl SingleFlight {
         if let Some(flight) = flights.get(&key) {
             return Err(flight.clone());
         }
-        let flight = Arc::new(Flight { began: now.into(), outcome: SetOnce::new() });
+        let flight = Arc::new(Flight {
+            began: now.into(),
+            is_private: false.into(),
+            outcome: SetOnce::new(),
+        });
         flights.insert(key.clone(), flight.clone());
         Ok(Leader { flights: self.clone(), key, flight })
     }
@@ -69,6 +79,11 @@ impl Leader {
     /// serves those who joined while this node waited for another's lock.
     pub fn loads_after(&self, now: Moment) {
         self.flight.began.store(now, SeqCst);
+    }
+
+    /// Has those who wait load for themselves.
+    pub fn keep_private(&self) {
+        self.flight.is_private.store(true, SeqCst);
     }
 
     pub fn complete(&self, outcome: Option<Result<Arc<Entry>>>) {

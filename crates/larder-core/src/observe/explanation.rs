@@ -13,6 +13,8 @@ pub struct Explanation {
     pub entry: String,
     /// False while reads go to the database whatever is cached.
     pub caching: bool,
+    /// The cause and the cure, if they do so because Larder cannot be sure that a copy is right.
+    pub uncached_because: Option<String>,
     /// The copy in this process.
     pub local: Option<CachedCopy>,
     /// The copy in Redis. Also `None` if Redis could not be asked.
@@ -54,12 +56,11 @@ pub enum Validity {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "entry:  {}{}",
-            self.entry,
-            if self.caching { "" } else { " (this node is not caching)" }
-        )?;
+        match &self.uncached_because {
+            Some(cause) => writeln!(f, "entry:  {} (not cached: {cause})", self.entry)?,
+            None if self.caching => writeln!(f, "entry:  {}", self.entry)?,
+            None => writeln!(f, "entry:  {} (this node is not caching)", self.entry)?,
+        }
         for (tier, copy) in [("local: ", &self.local), ("redis: ", &self.redis)] {
             match copy {
                 Some(copy) => writeln!(f, "{tier} {copy}")?,

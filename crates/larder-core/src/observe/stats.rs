@@ -36,6 +36,8 @@ pub struct Stats {
     pub unavailable: u64,
     /// Loaded because the call bypassed or refreshed the cache.
     pub bypassed: u64,
+    /// Loaded because Larder could not be sure that a copy would be right. `Db::health` says why.
+    pub uncertain: u64,
     /// Times that a loader ran. A batch is one.
     pub loads: u64,
     /// Those that failed.
@@ -60,6 +62,7 @@ impl Stats {
             + self.corrupt
             + self.unavailable
             + self.bypassed
+            + self.uncertain
     }
 }
 
@@ -74,6 +77,7 @@ pub(crate) enum Event {
     Corrupt,
     Unavailable,
     Bypassed,
+    Uncertain,
     Load,
     FailedLoad,
     BackgroundLoad,
@@ -129,6 +133,7 @@ impl StatCounters {
         stats.corrupt += count(Event::Corrupt);
         stats.unavailable += count(Event::Unavailable);
         stats.bypassed += count(Event::Bypassed);
+        stats.uncertain += count(Event::Uncertain);
         stats.loads += count(Event::Load);
         stats.failed_loads += count(Event::FailedLoad);
         stats.background_loads += count(Event::BackgroundLoad);

@@ -98,6 +98,8 @@ pub(super) struct Dependencies {
     pub chosen_expiry: Option<Expiry>,
     pub has_stale_parts: bool,
     pub is_uncacheable: bool,
+    /// Whether the value may depend on who asked, so that it is not even shared with those who wait.
+    pub is_private: bool,
     /// Guards that showed two tokens.
     pub disputed: Vec<Guard>,
     finished: bool,
@@ -141,6 +143,20 @@ impl LoadContext {
     /// Keeps the value out of the cache, and every value that is built from it.
     pub fn do_not_cache(&self) {
         self.dependencies.lock().is_uncacheable = true;
+    }
+
+    /// Keeps the value from every other reader, and every value that is built from it.
+    pub(super) fn keep_private(&self) {
+        for context in iter::successors(Some(self), |context| context.parent.as_deref()) {
+            let mut dependencies = context.dependencies.lock();
+            (dependencies.is_uncacheable, dependencies.is_private) = (true, true);
+        }
+    }
+
+    /// The loader that is running in this task, if one is.
+    #[inline]
+    pub fn current() -> Option<Arc<Self>> {
+        TASK_CONTEXT.try_with(|context| context.loader.clone()).ok()?
     }
 
     /// Replaces the policy's expiry. The value still expires with the first of its parts.

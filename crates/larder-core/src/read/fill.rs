@@ -97,7 +97,7 @@ impl Request {
         };
         match encoded.transpose().map(write) {
             Ok(Some(bytes)) => {
-                fill.entries.push((self.keyspace().entry_name(&load.wanted.key), bytes, keep));
+                fill.entries.push((self.entry_name(&load.wanted.key), bytes, keep));
                 load.lock = None;
             }
             Ok(None) => self.count(Event::Uncacheable),

@@ -44,9 +44,11 @@ impl Read<'_> {
             .inspect(key, self.began)
             .await
             .map(|inspected| inspected.map(|inspected| inspected.copy));
+        let cause = request.source.uncached_because().or(self.engine.status.uncertainty());
         Ok(Explanation {
-            entry: request.keyspace().entry_name(key),
-            caching: self.engine.status.is_enabled(),
+            entry: request.entry_name(key),
+            caching: self.engine.status.is_enabled() && cause.is_none(),
+            uncached_because: cause.map(str::to_owned),
             local,
             redis,
             guards: names(request.source.guards().of([key])),
@@ -68,7 +70,7 @@ impl Read<'_> {
             copy.filter(|it| it.copy.validity == Validity::Valid && self.engine.status.is_enabled())
         };
         let copies = request.inspect(key, self.began).await.map(valid);
-        if copies.iter().all(Option::is_none) {
+        if request.source.uncached_because().is_some() || copies.iter().all(Option::is_none) {
             return Ok(AuditOutcome::Inconclusive);
         }
         let mut loaded =

@@ -60,11 +60,16 @@ impl Request {
     }
 
     /// Loads without joining or being joined.
-    pub async fn load_alone(&self, open: Vec<Wanted>, progress: &mut Progress) -> Result<()> {
+    pub async fn load_alone(
+        &self,
+        open: Vec<Wanted>,
+        miss: Event,
+        progress: &mut Progress,
+    ) -> Result<()> {
         let _permit = self.acquire_permit().await?;
         let loads = open
             .into_iter()
-            .map(|wanted| KeyLoad::new(Wanted { miss: Some(Event::Bypassed), ..wanted }, None));
+            .map(|wanted| KeyLoad::new(Wanted { miss: Some(miss), ..wanted }, None));
         self.accept_loaded(self.load(loads.collect()).await, progress)
     }
 
@@ -102,7 +107,7 @@ impl Request {
     ) -> Result<Vec<Wanted>> {
         let timeout = self.engine.settings.load_wait;
         let deadline = Instant::now() + timeout;
-        let (mut again, mut timed_out) = (Vec::new(), false);
+        let (mut again, mut private, mut timed_out) = (Vec::new(), Vec::new(), false);
         for (wanted, flight) in joined {
             if progress.timeouts >= MOST_TIMEOUTS {
                 let message = format!(
@@ -113,6 +118,7 @@ impl Request {
                 continue;
             }
             match timeout_at(deadline, flight.outcome.wait()).await {
+                Ok(_) if flight.is_private() => private.push(wanted),
                 Ok(Some(Ok(entry))) if flight.began_after(self.began) => {
                     self.accept(wanted.at, entry.clone(), Origin::SharedLoad, progress);
                 }
@@ -131,6 +137,9 @@ impl Request {
             }
         }
         progress.timeouts += u8::from(timed_out);
+        if !private.is_empty() {
+            Box::pin(self.load_alone(private, Event::Uncertain, progress)).await?;
+        }
         Ok(again)
     }
 }

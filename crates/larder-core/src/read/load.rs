@@ -74,7 +74,8 @@ impl Request {
     /// Reads or mints the tokens. Returns the session that gave the tokens.
     async fn stamp(&self, loads: &mut [KeyLoad]) -> Option<Arc<Session>> {
         let engine = &*self.engine;
-        if self.mode == Mode::Bypass || !self.keyspace().is_cached || !engine.status.is_enabled() {
+        let is_cached = self.keyspace().is_cached && self.source.uncached_because().is_none();
+        if self.mode == Mode::Bypass || !is_cached || !engine.status.is_enabled() {
             return None;
         }
         let guards =
@@ -89,6 +90,10 @@ impl Request {
         } else {
             (None, vec![0; guards.len()])
         };
+        // Asked after the stamp: a source is outdated before its guards are deleted for that.
+        if self.source.is_outdated() {
+            return None;
+        }
         for (position, load) in loads.iter_mut().enumerate() {
             load.versions = marks.versions(position, |at| tokens.get(at).copied());
         }
@@ -100,7 +105,8 @@ impl Request {
         let engine = &*self.engine;
         let now = engine.clock.now();
         let unanswered = |load: KeyLoad| {
-            let local = engine.local.as_ref().filter(|_| load.versions.is_some());
+            let may_look = load.versions.is_some() && engine.is_trusted(self.began);
+            let local = engine.local.as_ref().filter(|_| may_look);
             match local.and_then(|local| local.get(self.keyspace(), &load.wanted.key)) {
                 Some(entry) if self.is_young(&entry, now) && self.is_valid_locally(&entry) => {
                     loaded.push(load.finish(Ok((entry, Origin::Local))));
@@ -149,6 +155,9 @@ impl Request {
             tracing::debug_span!("larder.load", cache = self.keyspace().label, keys = loads.len());
         let values = context.run(self.source.clone(), positions).instrument(span).await;
         let dependencies = context.finish();
+        if dependencies.is_private {
+            loads.iter().flat_map(|load| &load.leader).for_each(Leader::keep_private);
+        }
         let values = values.inspect_err(|_| self.count(Event::FailedLoad))?;
         if values.len() != loads.len() {
             return Err(ErrorKind::Other.error("a load gave the wrong number of answers"));
@@ -172,7 +181,9 @@ impl Request {
         }
         for load in loads {
             let reason = match load.wanted.miss {
-                Some(miss) if load.versions.is_some() || miss == Event::Bypassed => miss,
+                Some(miss @ (Event::Bypassed | Event::Uncertain)) => miss,
+                Some(miss) if load.versions.is_some() => miss,
+                Some(_) if self.engine.status.uncertainty().is_some() => Event::Uncertain,
                 // An index read that fell back to one query, because a commit overtook its entries.
                 Some(_) if !self.keyspace().is_cached => Event::Invalidated,
                 Some(_) => Event::Unavailable,

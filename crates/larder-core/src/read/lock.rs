@@ -68,7 +68,7 @@ impl Request {
 
     /// The name includes the stamp, so nobody waits for a load that a write has overtaken.
     fn lock_for(&self, load: &KeyLoad) -> Option<Lock> {
-        let entry = self.keyspace().entry_name(&load.wanted.key);
+        let entry = self.entry_name(&load.wanted.key);
         let tokens = load.versions.as_ref()?.iter().map(|&(_, token)| token);
         Some(Lock { name: format!("{entry}:{:x}", digest(tokens)), entry })
     }

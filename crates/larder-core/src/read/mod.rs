@@ -95,6 +95,16 @@ pub trait Source: Send + Sync + 'static {
         false
     }
 
+    /// The cause and the cure, if no copy of these values can be trusted. Each read then loads its own.
+    fn uncached_because(&self) -> Option<&str> {
+        None
+    }
+
+    /// Whether the schema has changed since its guards were chosen, so that they may not do.
+    fn is_outdated(&self) -> bool {
+        false
+    }
+
     /// Lets concurrent reads of single keys share one lookup in Redis.
     fn merged_lookups(&self) -> Option<&MergedLookups> {
         None
@@ -257,6 +267,11 @@ impl<'a> Read<'a> {
             observer.note(Origin::Load, false);
         }
         load.await.inspect_err(|_| stats.count(Event::FailedLoad))
+    }
+
+    /// Says that its answer may depend on who asked, so that a loader's value is not shared.
+    pub fn keep_private(&self) {
+        self.loader.iter().for_each(|loader| loader.keep_private());
     }
 
     /// How this read uses the cache.

@@ -59,7 +59,12 @@ impl Request {
     ) -> Option<(Found, Marks)> {
         let guards = self.source.guards();
         let mut names = Names::with_capacity(2 * keys.len() + 1 + guards.common.len());
-        keys.clone().for_each(|key| names.add_entry(|out| self.keyspace().spell_entry(key, out)));
+        let prefix = self.keyspace().prefix(self.engine.salt());
+        for key in keys.clone() {
+            names.add_entry(|out| {
+                [&prefix[..], key.as_bytes()].into_iter().for_each(|it| out.extend(it))
+            });
+        }
         guards
             .shared()
             .for_each(|guard| names.add_guard(|out| out.extend(guard.name().as_bytes())));

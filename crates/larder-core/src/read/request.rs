@@ -88,6 +88,12 @@ impl Request {
         self.source.keyspace()
     }
 
+    /// The name of a key's entry in Redis.
+    pub fn entry_name(&self, key: &KeyText) -> String {
+        let prefix = self.keyspace().prefix(self.engine.salt());
+        [&String::from_utf8_lossy(&prefix), key.as_str()].concat()
+    }
+
     /// Looked up each time, since a clone would write to memory that all threads share.
     pub fn with_stats<T>(&self, visit: impl FnOnce(&Arc<StatCounters>) -> T) -> T {
         self.engine.stats.with(self.keyspace().label, visit)
@@ -101,8 +107,19 @@ impl Request {
     pub async fn answer(&self, mut open: Vec<Wanted>) -> Result<Answers> {
         let mut progress =
             Progress { answers: Answers::with_capacity(open.len()), ..Progress::default() };
-        if matches!(self.mode, Mode::Bypass | Mode::Refresh) {
-            Box::pin(self.load_alone(open, &mut progress)).await?;
+        let cause = self.source.uncached_because();
+        if let Some(parent) = self.parent.as_ref().filter(|_| cause.is_some()) {
+            parent.keep_private();
+        }
+        let alone = match (self.mode, cause) {
+            (Mode::Bypass | Mode::Refresh, _) => Some(Event::Bypassed),
+            (Mode::CachedOnly, Some(cause)) => {
+                return Err(ErrorKind::NotCached.error(cause.to_owned()));
+            }
+            (_, cause) => cause.map(|_| Event::Uncertain),
+        };
+        if let Some(miss) = alone {
+            Box::pin(self.load_alone(open, miss, &mut progress)).await?;
             return Ok(progress.answers);
         }
         // Recheck-joined: a key whose load began too early comes round again like any other.

@@ -13,6 +13,10 @@ pub enum Disabled {
     BreakerOpen = 2,
     /// This node no longer follows the outbox, or its background tasks have ended.
     Stopped = 4,
+    /// The pool leads to a standby, whose rows may be old.
+    Standby = 8,
+    /// There is no Redis, and this process does not know that it is the only one.
+    NotAlone = 16,
 }
 
 /// The reasons that are in force. Clones share them.
@@ -29,6 +33,21 @@ impl Status {
     /// Whether this reason is in force.
     pub fn has(&self, reason: Disabled) -> bool {
         self.0.load(SeqCst) & reason as u8 != 0
+    }
+
+    /// The cause and the cure, if the set-up keeps this node from being sure of any copy.
+    pub fn uncertainty(&self) -> Option<&'static str> {
+        let causes = [
+            (
+                Disabled::Standby,
+                "the pool is on a standby, whose rows may be old; give Larder a pool on the primary",
+            ),
+            (
+                Disabled::NotAlone,
+                "another process may be using this database, and without Redis its commits go unheard; add `.redis(url)` to the cache of each",
+            ),
+        ];
+        causes.into_iter().find(|&(reason, _)| self.has(reason)).map(|(_, cause)| cause)
     }
 
     /// Puts a reason in force.

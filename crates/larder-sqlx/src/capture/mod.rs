@@ -12,12 +12,13 @@ mod sqlite;
 mod status;
 
 use std::collections::VecDeque;
+use std::slice;
 use std::sync::Arc;
 
 use larder_core::{Cached, ErrorKind, Result};
 use sqlx::Pool;
 
-use crate::catalog::TableName;
+use crate::catalog::{Catalog, TableName};
 use crate::dialect::Dialect;
 use crate::outbox::{Tables, run_setup};
 use crate::schema::{Schema, Table};
@@ -41,12 +42,33 @@ use crate::schema::{Schema, Table};
 #[must_use]
 pub struct Capture {
     tables: Vec<TableName>,
+    /// `None` is the one where the pool creates tables.
+    schemas: Vec<Option<String>>,
 }
 
 impl Capture {
     /// An empty list.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Adds every table that the pool's default schema has when the list is used. Install the triggers
+    /// after each migration that adds one.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| { let pool = db.pool().clone();
+    /// larder::Capture::new().all_tables().install(&pool).await?;
+    /// # Ok(()) });
+    /// ```
+    pub fn all_tables(mut self) -> Self {
+        self.schemas.push(None);
+        self
+    }
+
+    /// Like [`all_tables`](Self::all_tables), in another schema.
+    pub fn all_tables_in(mut self, schema: &str) -> Self {
+        self.schemas.push(Some(schema.to_owned()));
+        self
     }
 
     /// Adds the table of a model. The triggers serve all the program's models of that table.
@@ -72,12 +94,12 @@ impl Capture {
     /// # Ok(()) });
     /// ```
     pub async fn sql<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<String> {
-        script(pool, &self.describe(&Schema::new(false), pool).await?).await
+        script(pool, &self.describe(&Schema::without_cache(), pool).await?).await
     }
 
     /// Creates the triggers that are missing or out of date. Safe to call on every start.
     pub async fn install<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<()> {
-        let mut outdated = self.describe(&Schema::new(false), pool).await?;
+        let mut outdated = self.describe(&Schema::without_cache(), pool).await?;
         outdated.retain(|table| table.triggers.is_imprecise || table.triggers.fault.is_some());
         if outdated.is_empty() {
             return Ok(());
@@ -89,7 +111,7 @@ impl Capture {
         }
         let fix =
             "a table that had this name before may still hold them; drop its `larder_` triggers";
-        self.require(&Schema::new(false), pool, fix).await
+        self.require(&Schema::without_cache(), pool, fix).await
     }
 
     pub(crate) async fn verify<DB: Dialect>(&self, schema: &Schema, pool: &Pool<DB>) -> Result<()> {
@@ -113,7 +135,7 @@ impl Capture {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.tables.is_empty()
+        self.tables.is_empty() && self.schemas.is_empty()
     }
 
     /// The listed tables, and those whose cascades would get past their triggers.
@@ -123,6 +145,9 @@ impl Capture {
         pool: &Pool<DB>,
     ) -> Result<Vec<Arc<Table>>> {
         let mut names: VecDeque<TableName> = self.tables.iter().cloned().collect();
+        for name in &self.schemas {
+            names.extend(tables_of(schema, pool, name.as_deref()).await?);
+        }
         let mut tables: Vec<Arc<Table>> = Vec::new();
         while let Some(name) = names.pop_front() {
             let table = schema.table(pool, &name).await?;
@@ -144,6 +169,34 @@ impl Capture {
         self.tables.push(table);
         self
     }
+}
+
+/// Those that can be cached.
+async fn tables_of<DB: Dialect>(
+    schema: &Schema,
+    pool: &Pool<DB>,
+    name: Option<&str>,
+) -> Result<Vec<TableName>> {
+    let connection = &mut *pool.acquire().await?;
+    let name = match name {
+        Some(name) => name.to_owned(),
+        None => DB::session(connection).await?.schemas.into_iter().next().unwrap_or_default(),
+    };
+    let listed = DB::tables(connection, slice::from_ref(&name)).await?;
+    if listed.is_empty() {
+        return Err(ErrorKind::Setup.error(format!(
+            "the schema `{name}` has no tables to capture; check the name and its case, and that migrations have run"
+        )));
+    }
+    let mut tables = Vec::new();
+    for name in listed.into_iter().filter(|name| !name.is_bookkeeping()) {
+        let Some(table) = schema.find_table::<DB>(connection, &name).await? else { continue };
+        let Catalog { is_view, parents, engine_without_transactions, .. } = &table.catalog;
+        if !is_view && parents.is_empty() && engine_without_transactions.is_none() {
+            tables.push(name);
+        }
+    }
+    Ok(tables)
 }
 
 async fn script<DB: Dialect>(pool: &Pool<DB>, tables: &[Arc<Table>]) -> Result<String> {

@@ -4,17 +4,17 @@
 //! savepoints roll back. `commit()` reads that and not the table, where a scan would make all
 //! SERIALIZABLE transactions conflict.
 
+use std::collections::HashSet;
+
 use async_trait::async_trait;
-use larder_core::{ErrorKind, Result};
+use larder_core::Result;
 use sqlx::{PgConnection, Postgres};
 
 use super::status::{Expected, object_name, signature};
 use crate::catalog::Catalog;
 use crate::dialect::outbox::{FORMAT, Record, insert_guards};
-use crate::dialect::postgres::{code, trigger_on};
+use crate::dialect::postgres::trigger_on;
 use crate::dialect::{Driver, Saved, Sql, Syntax, TriggerStatus, Triggers, Watched};
-
-const IN_FAILED_TRANSACTION: &str = "25P02";
 
 const READ_LOG: &str = "current_setting('larder.captured', true)";
 
@@ -46,15 +46,7 @@ impl Triggers for Postgres {
         let wrote_row = !sql.text.is_empty();
         sql.push(if wrote_row { " RETURNING id, " } else { "SELECT 0::bigint, " }).push(READ_LOG);
         // COMMIT would report success after a failed statement. This one does not.
-        let rows = Self::fetch(connection, sql).await.map_err(|error| {
-            if error.downcast_ref().and_then(code).is_some_and(|code| code == IN_FAILED_TRANSACTION)
-            {
-                ErrorKind::Aborted
-                    .caused_by("nothing was committed, because an earlier statement failed", error)
-            } else {
-                error
-            }
-        })?;
+        let rows = Self::fetch(connection, sql).await?;
         let mut saved = Saved::default();
         for row in &rows {
             if outbox.is_some() {
@@ -147,8 +139,12 @@ fn needed(catalog: &Catalog) -> Vec<(&'static str, String)> {
 }
 
 fn signs(catalog: &Catalog) -> Vec<String> {
-    let mut signs: Vec<String> =
-        needed(catalog).iter().map(|(trigger, on)| trigger_on(trigger, on)).collect();
+    // Tools add partitions every day. The TRUNCATE of one is noticed as a change of the schema.
+    let partitions = catalog.children.iter().filter(|(_, is_partition)| *is_partition);
+    let partitions: HashSet<String> =
+        partitions.map(|(name, _)| name.quoted::<Postgres>()).collect();
+    let required = needed(catalog).into_iter().filter(|(_, on)| !partitions.contains(on));
+    let mut signs: Vec<String> = required.map(|(trigger, on)| trigger_on(trigger, &on)).collect();
     // A renamed table keeps triggers that report its old name.
     signs.push(format!(
         "{}, {}",

@@ -15,8 +15,11 @@ const SIGNATURE: &str = "larder capture 1";
 
 /// The [`SIGNATURE`], then the family of each declared key, for nodes whose models lack it.
 pub(super) fn signature(catalog: &Catalog) -> String {
-    let families: BTreeSet<String> =
-        catalog.declared_families().map(|family| format!(" {}", family.name())).collect();
+    let families: BTreeSet<String> = catalog
+        .table_name()
+        .declared_families()
+        .map(|family| format!(" {}", family.name()))
+        .collect();
     format!("{SIGNATURE}{}", String::from_iter(families))
 }
 
@@ -57,8 +60,9 @@ impl Expected {
             return TriggerStatus { fault, ..TriggerStatus::default() };
         }
         let sees_every_write = catalog.capture_has(SIGNATURE)
+            && !catalog.has_disabled_capture
             && self.if_complete.iter().all(|text| catalog.capture_has(text));
-        let declared: Vec<Guard> = catalog.declared_families().collect();
+        let declared: Vec<Guard> = catalog.table_name().declared_families().collect();
         let (known, foreign_families): (Vec<_>, _) =
             signed_families(catalog).partition(|family| declared.contains(family));
         let member = |column: usize| table.member_sql::<DB>("NEW.", column);

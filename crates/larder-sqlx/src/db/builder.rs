@@ -10,7 +10,7 @@ use sqlx::Pool;
 use super::Db;
 use crate::capture::Capture;
 use crate::dialect::Dialect;
-use crate::node::{Audit, Auditor, Client, Database, Node};
+use crate::node::{Audit, Auditor, Client, Database, Node, Presence, Watcher};
 use crate::outbox::{Relay, Tables};
 use crate::repo::Stored;
 use crate::schema::Schema;
@@ -34,6 +34,8 @@ pub struct DbBuilder<DB: Dialect> {
     cache: Running,
     outbox: Option<bool>,
     take_over: bool,
+    single_tenant: bool,
+    single_process: bool,
     capture: Capture,
     audit: Option<Audit>,
     on_rejected: Option<OnRejected>,
@@ -47,6 +49,8 @@ impl<DB: Dialect> DbBuilder<DB> {
             cache,
             outbox: None,
             take_over: false,
+            single_tenant: false,
+            single_process: false,
             capture: Capture::new(),
             audit: None,
             on_rejected: None,
@@ -69,6 +73,20 @@ impl<DB: Dialect> DbBuilder<DB> {
     /// cache stop caching, but their writes do not reach this one: stop them first.
     pub fn take_over(mut self, take_over: bool) -> Self {
         self.take_over = take_over;
+        self
+    }
+
+    /// Says that row-level security, and views that read the session's user or settings, show the same
+    /// rows to all who use this cache's namespace, on every node. Without this they are not cached.
+    pub fn single_tenant(mut self, single_tenant: bool) -> Self {
+        self.single_tenant = single_tenant;
+        self
+    }
+
+    /// Says that no other process writes what this in-process cache holds, not even during a deploy.
+    /// Without this it caches only while locks in the database prove it alone. With Redis it has no effect.
+    pub fn single_process(mut self, single_process: bool) -> Self {
+        self.single_process = single_process;
         self
     }
 
@@ -106,7 +124,9 @@ impl<DB: Dialect> DbBuilder<DB> {
         DB::check_pool(&self.pool).await?;
         let tables = self.tables().await?;
         let auditor = self.audit.map(Auditor::new).transpose()?;
-        let schema = Arc::new(Schema::new(tables.is_some()));
+        let schema = Arc::new(Schema::new(&engine, tables.is_some(), self.single_tenant));
+        let database = Arc::new(Database { pool: self.pool.clone(), schema: schema.clone() });
+        let watcher = Watcher::new(database.clone(), engine.clone()).await?;
         self.capture.verify(&schema, &self.pool).await?;
         for model in self.models {
             schema.plan(&self.pool, model).await?;
@@ -121,8 +141,14 @@ impl<DB: Dialect> DbBuilder<DB> {
                     .await?,
             );
         }
+        let presence = match engine.uses_redis() || self.single_process {
+            true => None,
+            false => Presence::join(&self.pool, &engine).await,
+        };
+        engine.spawn_service(watcher.run());
         let client = Client::new(Arc::new(Node {
-            database: Arc::new(Database { pool: self.pool, schema }),
+            database,
+            presence,
             write_behind: Box::new(write_behind::State::<DB>::new(
                 engine.clone(),
                 self.on_rejected,

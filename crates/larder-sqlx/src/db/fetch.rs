@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use larder_core::codec::LoadedValue;
-use larder_core::guard::Guard;
 use larder_core::model::family::{guard_of, keyspace_of};
 use larder_core::{CacheKey, ErrorKind, Explanation, KeyText, Result};
 
 use super::{Cx, Db};
 use crate::dialect::Dialect;
 use crate::query::ValueSource;
-use crate::query::dependencies::{self, Dependency, declarations};
+use crate::query::dependencies::{self, Dependency, Resolved, declarations};
 use crate::repo::downcast;
 
 impl<DB: Dialect> Db<DB> {
@@ -107,18 +106,18 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
     }
 
     /// The entry's key, and the guards of its dependencies.
-    async fn name(&self) -> Result<(KeyText, Vec<Guard>)> {
+    async fn name(&self) -> Result<(KeyText, Resolved)> {
         let mut text = KeyText::spelled(|out| self.key.spell_arguments(out));
-        let mut declared = Vec::new();
+        let mut declared = Resolved::default();
         if !self.dependencies.is_empty() {
             declared = Box::pin(dependencies::resolve(&self.db.client, &self.dependencies)).await?;
-            dependencies::spell(&declared, &mut text);
+            dependencies::spell(&declared.guards, &mut text);
         }
         Ok((text, declared))
     }
 
-    fn guards(&self, mut declared: Vec<Guard>) -> Vec<Guard> {
-        declared.extend([K::family().guard(), guard_of(&self.key)]);
+    fn guards(&self, mut declared: Resolved) -> Resolved {
+        declared.guards.extend([K::family().guard(), guard_of(&self.key)]);
         declared
     }
 

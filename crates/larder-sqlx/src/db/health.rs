@@ -16,6 +16,12 @@ use crate::write_behind::WriteBehind;
 pub struct Health {
     /// Whether reads use the cache now.
     pub caching: bool,
+    /// The cause and the cure of each thing that sends reads to the database because Larder cannot be
+    /// sure of a copy, on this node or of one table.
+    pub uncached_because: Vec<String>,
+    /// The tables that this node caches and that have no capture, as `schema.table`. A write to one of
+    /// them from outside a [`Tx`](crate::Tx) goes unseen.
+    pub uncaptured_tables: Vec<String>,
     /// Whether [`Db::pause`] is in force.
     pub paused: bool,
     /// Whether Redis is out of reach, or the node is still catching up after that.
@@ -54,7 +60,11 @@ impl<DB: Dialect> Db<DB> {
             self.client.node.auditor.as_ref().map(Auditor::counts).unwrap_or_default();
         let (buffered_rows, rejected_writes) =
             WriteBehind::of(&self.client).map(|it| it.counts()).unwrap_or_default();
+        let report = &self.client.node.database.schema.report;
+        let of_node = engine.status().uncertainty().map(str::to_owned);
         Health {
+            uncached_because: of_node.into_iter().chain(report.uncached()).collect(),
+            uncaptured_tables: report.uncaptured(),
             buffered_rows,
             rejected_writes,
             audited,

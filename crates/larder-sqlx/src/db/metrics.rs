@@ -16,7 +16,7 @@ const EXPORT_EVERY: Duration = Duration::from_millis(500);
 /// A metric, the label that tells its series apart, and the count.
 type Series = (&'static str, Option<(&'static str, &'static str)>, u64);
 
-fn series(stats: &Stats) -> [Series; 14] {
+fn series(stats: &Stats) -> [Series; 15] {
     let hits = |tier, count| ("larder_hits_total", Some(("tier", tier)), count);
     let misses = |reason, count| ("larder_misses_total", Some(("reason", reason)), count);
     [
@@ -28,6 +28,7 @@ fn series(stats: &Stats) -> [Series; 14] {
         misses("corrupt", stats.corrupt),
         misses("unavailable", stats.unavailable),
         misses("bypassed", stats.bypassed),
+        misses("uncertain", stats.uncertain),
         ("larder_stale_hits_total", None, stats.stale_hits),
         ("larder_shared_loads_total", None, stats.shared_loads),
         ("larder_loads_total", None, stats.loads),

@@ -1,11 +1,18 @@
 //! The calls into sqlx, which read the same for every database.
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
 use larder_core::Result;
-use sqlx::Database;
 use sqlx::error::BoxDynError;
+use sqlx::{Database, Describe, Either, SqlStr};
 
-use super::Sql;
+use super::{QueryParts, Sql};
+
+pub type Later<'e, T> = BoxFuture<'e, sqlx::Result<T>>;
+
+pub type Steps<'e, DB> =
+    BoxStream<'e, sqlx::Result<Either<<DB as Database>::QueryResult, <DB as Database>::Row>>>;
 
 /// Calls into sqlx whose bounds generic code would otherwise have to repeat.
 #[async_trait]
@@ -21,6 +28,25 @@ pub trait Driver: Database {
 
     /// Runs statements that have no arguments.
     async fn script(connection: &mut Self::Connection, sql: String) -> Result<()>;
+
+    /// This and the next three are the methods of sqlx's `Executor`.
+    fn run_many(connection: &mut Self::Connection, query: QueryParts<Self>) -> Steps<'_, Self>;
+
+    fn run_optional(
+        connection: &mut Self::Connection,
+        query: QueryParts<Self>,
+    ) -> Later<'_, Option<Self::Row>>;
+
+    fn prepare<'e>(
+        connection: &'e mut Self::Connection,
+        sql: SqlStr,
+        parameters: &'e [Self::TypeInfo],
+    ) -> Later<'e, Self::Statement>;
+
+    fn describe_statement(
+        connection: &mut Self::Connection,
+        sql: SqlStr,
+    ) -> Later<'_, Describe<Self>>;
 
     fn new_buffer() -> Self::ArgumentBuffer;
 
@@ -83,6 +109,35 @@ macro_rules! driver {
                 sqlx::Executor::execute(connection, sqlx::raw_sql(sqlx::AssertSqlSafe(sql)))
                     .await?;
                 Ok(())
+            }
+
+            fn run_many(
+                connection: &mut Self::Connection,
+                query: $crate::dialect::QueryParts<Self>,
+            ) -> $crate::dialect::driver::Steps<'_, Self> {
+                sqlx::Executor::fetch_many(connection, query)
+            }
+
+            fn run_optional(
+                connection: &mut Self::Connection,
+                query: $crate::dialect::QueryParts<Self>,
+            ) -> $crate::dialect::driver::Later<'_, Option<Self::Row>> {
+                sqlx::Executor::fetch_optional(connection, query)
+            }
+
+            fn prepare<'e>(
+                connection: &'e mut Self::Connection,
+                sql: sqlx::SqlStr,
+                parameters: &'e [Self::TypeInfo],
+            ) -> $crate::dialect::driver::Later<'e, Self::Statement> {
+                sqlx::Executor::prepare_with(connection, sql, parameters)
+            }
+
+            fn describe_statement(
+                connection: &mut Self::Connection,
+                sql: sqlx::SqlStr,
+            ) -> $crate::dialect::driver::Later<'_, sqlx::Describe<Self>> {
+                sqlx::Executor::describe(connection, sql)
             }
 
             fn new_buffer() -> Self::ArgumentBuffer {

@@ -7,6 +7,7 @@ mod connection;
 mod driver;
 mod errors;
 mod image;
+mod inspect;
 #[cfg(feature = "mysql")]
 pub(crate) mod mysql;
 pub(crate) mod outbox;
@@ -29,8 +30,9 @@ pub use self::driver::{Driver, Executed};
 use self::errors::is_of_bad_data_class;
 pub(crate) use self::errors::without_values;
 pub use self::image::{Change, Image, Watched};
+pub use self::inspect::{Inspect, ProcessLocks, Session, WrittenTable};
 use self::outbox::OutboxEnd;
-pub use self::sql::{Binder, Sql};
+pub use self::sql::{Binder, QueryParts, Sql};
 pub use self::triggers::{Saved, TriggerStatus, Triggers};
 use crate::catalog::{Catalog, CatalogColumn, TableName};
 
@@ -41,7 +43,7 @@ use crate::catalog::{Catalog, CatalogColumn, TableName};
     message = "Larder has no dialect for `{Self}`",
     note = "turn on the larder feature `postgres`, `mysql` or `sqlite`; `sqlx::Any` is not supported"
 )]
-pub trait Dialect: Database + Syntax + Triggers {}
+pub trait Dialect: Database + Syntax + Triggers + Inspect {}
 
 /// An isolation level. SQLite is serializable at each of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +92,9 @@ pub trait Syntax: Driver {
 
     /// Whether the rows that a foreign key changes fire their triggers.
     const CASCADES_FIRE_TRIGGERS: bool = true;
+
+    /// Whether a trigger looks for a name where the session does, and not beside its table.
+    const TRIGGERS_USE_SESSION_PATH: bool = false;
 
     /// Whether names of columns that differ in case alone are the same.
     const FOLDS_CASE: bool;
@@ -185,6 +190,11 @@ pub trait Syntax: Driver {
     /// Whether the database has ended the transaction by itself, unknown to sqlx.
     async fn has_rolled_back(_connection: &mut Self::Connection) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Whether this error says that an earlier statement has ended the transaction.
+    fn follows_failure(_error: &sqlx::Error) -> bool {
+        false
     }
 
     /// Whether this error from COMMIT proves that nothing was committed.

@@ -1,8 +1,8 @@
 //! Building a statement together with its arguments.
 
 use larder_core::Result;
-use sqlx::Arguments;
 use sqlx::error::BoxDynError;
+use sqlx::{Arguments, Database, Execute, SqlStr};
 
 use super::Driver;
 
@@ -65,5 +65,37 @@ impl<DB: Driver> Sql<DB> {
 impl<DB: Driver> std::fmt::Debug for Sql<DB> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.text)
+    }
+}
+
+/// sqlx gives a query's SQL only by taking the query apart.
+pub struct QueryParts<DB: Database> {
+    pub sql: SqlStr,
+    pub statement: Option<DB::Statement>,
+    pub arguments: Result<Option<DB::Arguments>, BoxDynError>,
+    pub persistent: bool,
+}
+
+impl<DB: Database> Execute<'_, DB> for QueryParts<DB> {
+    fn sql(self) -> SqlStr {
+        self.sql
+    }
+
+    fn statement(&self) -> Option<&DB::Statement> {
+        self.statement.as_ref()
+    }
+
+    fn take_arguments(&mut self) -> Result<Option<DB::Arguments>, BoxDynError> {
+        std::mem::replace(&mut self.arguments, Ok(None))
+    }
+
+    fn persistent(&self) -> bool {
+        self.persistent
+    }
+}
+
+impl<DB: Database> std::fmt::Debug for QueryParts<DB> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.sql.as_str())
     }
 }

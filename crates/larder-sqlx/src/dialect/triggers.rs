@@ -33,8 +33,8 @@ pub trait Triggers: Syntax {
         Ok(Vec::new())
     }
 
-    /// The last step before COMMIT. Writes `guards` to the outbox, and fails with
-    /// `ErrorKind::Aborted` if COMMIT would report success for a transaction that has ended.
+    /// The last step before COMMIT. Writes `guards` to the outbox, and fails
+    /// if COMMIT would report success for a transaction that has ended.
     async fn save_to_outbox(
         connection: &mut Self::Connection,
         outbox: Option<&str>,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use larder_core::read::{AuditOutcome, Call, Source};
+use larder_core::read::{AuditOutcome, Source};
 use larder_core::{Cached, ErrorKind, KeyText, Result};
 use tokio::sync::Semaphore;
 
@@ -141,7 +141,7 @@ impl<DB: Dialect> Client<DB> {
             .as_ref()
             .and_then(|auditor| auditor.room.clone().try_acquire_owned().ok());
         let Some(room) = room else { return };
-        let client = self.with_call(Call::default());
+        let client = Self::new(self.node.clone());
         self.node.engine.spawn_service(async move {
             let _room = room;
             if let Err(error) = client.compare::<M>(cache, &key, source).await {

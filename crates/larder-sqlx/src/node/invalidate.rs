@@ -39,6 +39,8 @@ pub(crate) struct Invalidations {
     pub changes: Changes,
     /// Tables with a write that failed or was dropped before its change was known.
     pub unfinished: Vec<Arc<Table>>,
+    /// The wide guards of the tables that the application has spoken for, once those are named.
+    pub declared: HashSet<Guard>,
     /// Explicit invalidations, whose guards take the catalogue to name.
     rows: Vec<(&'static Model, KeyText)>,
     tables: HashSet<TableName>,
@@ -84,13 +86,16 @@ impl Invalidations {
 
     /// Turns into `changes` all that concerns tables which have been described. False if more is left.
     fn name_known_guards(&mut self, schema: &Schema) -> bool {
-        let Self { changes, unfinished, rows, tables } = self;
+        let Self { changes, unfinished, declared, rows, tables } = self;
         unfinished.drain(..).for_each(|table| changes.add(table.wide_guards()));
         rows.retain(|(model, id)| {
-            schema.known_plan(model).map(|plan| add_unseen_change(changes, &plan, id)).is_none()
+            schema
+                .known_plan(model)
+                .map(|plan| add_unseen_change(changes, declared, &plan, id))
+                .is_none()
         });
         tables.retain(|name| {
-            schema.known_table(name).map(|table| changes.add(table.wide_guards())).is_none()
+            schema.known_table(name).map(|table| add_whole(changes, declared, &table)).is_none()
         });
         rows.is_empty() && tables.is_empty()
     }
@@ -104,11 +109,11 @@ impl Invalidations {
         self.name_known_guards(schema);
         for (model, id) in &self.rows {
             let plan = schema.plan_on::<DB>(connection, model).await?;
-            add_unseen_change(&mut self.changes, &plan, id);
+            add_unseen_change(&mut self.changes, &mut self.declared, &plan, id);
         }
         for table in &self.tables {
             let table = Box::pin(schema.table_on::<DB>(connection, table)).await?;
-            self.changes.add(table.wide_guards());
+            add_whole(&mut self.changes, &mut self.declared, &table);
         }
         Ok(())
     }
@@ -122,7 +127,18 @@ impl Invalidations {
     }
 }
 
-fn add_unseen_change(changes: &mut Changes, plan: &Plan, id: &KeyText) {
+fn add_whole(changes: &mut Changes, declared: &mut HashSet<Guard>, table: &Table) {
+    declared.insert(table.whole.clone());
+    changes.add(table.wide_guards());
+}
+
+fn add_unseen_change(
+    changes: &mut Changes,
+    declared: &mut HashSet<Guard>,
+    plan: &Plan,
+    id: &KeyText,
+) {
+    declared.insert(plan.table.whole.clone());
     changes.add_within(&plan.table, || Some(plan.guards_of_unseen_change(id)));
 }
 
@@ -142,6 +158,9 @@ impl<DB: Dialect> Node<DB> {
     pub async fn settle(&self, guards: Vec<Guard>, delivered: bool) -> Committed {
         if delivered && !guards.is_empty() {
             self.engine.settle().await;
+            if let Some(presence) = &self.presence {
+                presence.confirm().await;
+            }
         }
         Committed { guards, deferred: !delivered }
     }

@@ -4,13 +4,15 @@
 
 mod audit;
 mod invalidate;
+mod presence;
+mod watch;
 
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use larder_core::read::{Call, Read};
+use larder_core::read::{Call, LoadContext, Read};
 use larder_core::{Engine, Running};
 use sqlx::Pool;
 
@@ -18,6 +20,8 @@ pub(crate) use self::audit::Auditor;
 pub use self::audit::{Audit, Mismatch};
 pub use self::invalidate::Committed;
 pub(crate) use self::invalidate::Invalidations;
+pub(crate) use self::presence::Presence;
+pub(crate) use self::watch::Watcher;
 use crate::dialect::Dialect;
 use crate::outbox::Relay;
 use crate::schema::Schema;
@@ -33,6 +37,8 @@ pub(crate) struct Node<DB: Dialect> {
     pub engine: Arc<Engine>,
     /// `None` without the outbox.
     pub relay: Option<Arc<Relay<DB>>>,
+    /// `None` with Redis, or if there can be no other process.
+    pub presence: Option<Presence>,
     pub auditor: Option<Auditor>,
     /// The state of write-behind. It is built on transactions, so its type cannot be named here.
     pub write_behind: Box<dyn Any + Send + Sync>,
@@ -57,7 +63,10 @@ impl<DB: Dialect> Client<DB> {
         Self { node, call: Call::default() }
     }
 
-    pub fn with_call(&self, call: Call) -> Self {
+    /// A handle that is made while a loader runs belongs to it, in whichever task it is then used.
+    #[inline]
+    pub fn with_call(&self, mut call: Call) -> Self {
+        call.loader = LoadContext::current().or(call.loader);
         Self { node: self.node.clone(), call }
     }
 

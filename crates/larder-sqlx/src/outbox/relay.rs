@@ -1,5 +1,6 @@
 //! Invalidates what a writer left in the outbox.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -228,6 +229,11 @@ impl<DB: Dialect> Relay<DB> {
                 tracing::warn!(%error, "cannot describe a captured table; invalidating everything");
                 changes.add([Guard::namespace()]);
             }
+        }
+        if changes.has_unknown() {
+            // If this fails, the namespace stands in.
+            let _ =
+                self.schema.add_uncaptured::<DB>(connection, &mut changes, &HashSet::new()).await;
         }
         Ok(changes.guards())
     }

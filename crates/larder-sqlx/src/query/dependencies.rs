@@ -1,5 +1,7 @@
 //! What a query or an entry says it depends on.
 
+use std::sync::Arc;
+
 use larder_core::guard::{Guard, Guards};
 use larder_core::model::Model;
 use larder_core::{KeyText, Result};
@@ -7,6 +9,7 @@ use larder_core::{KeyText, Result};
 use crate::catalog::TableName;
 use crate::dialect::Dialect;
 use crate::node::Client;
+use crate::schema::Table;
 
 #[derive(Debug)]
 pub(crate) enum Dependency {
@@ -17,20 +20,33 @@ pub(crate) enum Dependency {
     Guards([Guard; 2]),
 }
 
-/// The guards, sorted, so that the order of the declarations does not matter.
+/// What the declarations come to.
+#[derive(Default)]
+pub(crate) struct Resolved {
+    /// Sorted, so that the order of the declarations does not matter.
+    pub guards: Vec<Guard>,
+    pub tables: Vec<Arc<Table>>,
+    pub uncached_because: Option<String>,
+}
+
 pub(crate) async fn resolve<DB: Dialect>(
     client: &Client<DB>,
     dependencies: &[Dependency],
-) -> Result<Vec<Guard>> {
+) -> Result<Resolved> {
     let (schema, pool) = (&client.node.database.schema, &client.node.database.pool);
-    let mut guards = Vec::new();
+    let (mut guards, mut tables) = (Vec::new(), Vec::new());
     for dependency in dependencies {
         match dependency {
             Dependency::Model(model) => {
-                guards.push(schema.plan(pool, model).await?.table.any_change.clone())
+                let table = schema.plan(pool, model).await?.table.clone();
+                guards.push(table.any_change.clone());
+                tables.push(table);
             }
             Dependency::Table(name) => {
-                guards.push(schema.table(pool, name).await?.any_change.clone())
+                let table = schema.table(pool, name).await?;
+                schema.report.note_use(&table);
+                guards.push(table.any_change.clone());
+                tables.push(table);
             }
             Dependency::Rows(model, index, key) => {
                 let plan = schema.plan(pool, model).await?;
@@ -39,13 +55,15 @@ pub(crate) async fn resolve<DB: Dialect>(
                 guards.extend(
                     common.iter().cloned().chain(by_key.iter().map(|by_key| by_key.guard(key))),
                 );
+                tables.push(plan.table.clone());
             }
             Dependency::Guards(given) => guards.extend_from_slice(given),
         }
     }
     guards.sort_by(|a, b| a.name().cmp(b.name()));
     guards.dedup();
-    Ok(guards)
+    let uncached_because = tables.iter().find_map(|table| table.uncached_because.clone());
+    Ok(Resolved { guards, tables, uncached_because })
 }
 
 /// Appends the guards to an entry's key: callers that declare different things share no entry.

@@ -194,15 +194,24 @@ where
     {
         let read = self.client.read();
         let sql = self.sql?;
-        let guards = dependencies::resolve(self.client, &self.dependencies).await?;
-        dependencies::spell(&guards, &mut self.key);
+        let mut declared = dependencies::resolve(self.client, &self.dependencies).await?;
+        dependencies::spell(&declared.guards, &mut self.key);
         let key = KeyText::spelled(|out| out.text(self.key.as_str()));
         let keyspace = Keyspace::of_values::<V>("query", shape, Policy::new());
         let source = || async {
-            let pool = self.client.node.database.pool.clone();
-            Ok(ValueSource::of_statement(keyspace.clone(), guards, move |_| async move {
-                let mut connection = Pooled::acquire(&pool).await?;
+            let database = self.client.node.database.clone();
+            let reads = database.schema.reads(&database.pool, &sql.text).await?;
+            declared.guards.extend(reads.tables.iter().map(|it| it.catalog.guards().definition()));
+            declared.tables.extend_from_slice(&reads.tables);
+            declared.uncached_because =
+                declared.uncached_because.or(reads.uncached_because.clone());
+            Ok(ValueSource::of_statement(keyspace.clone(), declared, move |_| async move {
+                let (mut connection, text) =
+                    (Pooled::acquire(&database.pool).await?, sql.text.clone());
                 let loaded = collect(&mut connection, sql).await;
+                if loaded.is_err() {
+                    database.schema.forget_reads(&text);
+                }
                 connection.release(loaded)
             }))
         };

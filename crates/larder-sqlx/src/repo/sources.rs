@@ -58,6 +58,14 @@ impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
         &self.table.plan.by_id.guards
     }
 
+    fn uncached_because(&self) -> Option<&str> {
+        self.table.plan.table.uncached_because.as_deref()
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.table.plan.table.is_outdated()
+    }
+
     fn merged_lookups(&self) -> Option<&MergedLookups> {
         Some(&self.table.plan.by_id.lookups)
     }
@@ -106,6 +114,14 @@ impl<L: StoredLookup<DB>, DB: Dialect> Source for IndexSource<L, DB> {
         &self.table.plan.indexes[L::INDEX].guards
     }
 
+    fn uncached_because(&self) -> Option<&str> {
+        self.table.plan.table.uncached_because.as_deref()
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.table.plan.table.is_outdated()
+    }
+
     fn merged_lookups(&self) -> Option<&MergedLookups> {
         Some(&self.table.plan.indexes[L::INDEX].lookups)
     }
@@ -134,6 +150,10 @@ impl<L: StoredLookup<DB>, DB: Dialect> Source for IndexRowsSource<L, DB> {
 
     fn guards(&self) -> &Guards {
         self.0.guards()
+    }
+
+    fn uncached_because(&self) -> Option<&str> {
+        self.0.uncached_because()
     }
 
     fn load(&self, wanted: Vec<usize>, _: Arc<LoadContext>) -> Loading<'_> {

@@ -1,25 +1,31 @@
 //! Which rows the database changes by itself when one of this table is written: through foreign
 //! keys, and through the application's triggers.
 //!
-//! Those rows are never seen, so their whole tables are invalidated, unless capture reports them.
+//! Those rows are never seen, so their whole tables are invalidated, unless capture reports them. Where
+//! the tables are unknown too, [`unknown_tables`] stands among the guards.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::slice;
 
 use larder_core::Result;
 use larder_core::guard::Guard;
 
-use super::triggers::written_tables;
-use crate::catalog::{Action, Catalog, ForeignKey, TableName};
+use super::changes::unknown_tables;
+use super::triggers::{self, Triggered};
+use crate::catalog::{Action, Catalog, ForeignKey, TableName, Version};
 use crate::dialect::{Dialect, TriggerStatus, Watched};
 
-#[derive(Debug)]
+/// The tables that a description was made from, as they were just before.
+pub type Sources = HashMap<TableName, Option<Version>>;
+
+#[derive(Debug, PartialEq)]
 pub struct SideEffects {
     pub cascades: Vec<Cascade>,
     pub of_any_write: Vec<Guard>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Cascade {
     /// The positions of the columns that the foreign key points at.
     pub referenced: Vec<usize>,
@@ -58,7 +64,7 @@ impl ForeignKey {
     }
 }
 
-fn steps_of_any_write<DB: Dialect>(catalog: &Catalog) -> Vec<Step> {
+fn steps_of_any_write(catalog: &Catalog, triggered: &Triggered) -> Vec<Step> {
     let replaced = catalog.replaces_on_conflict.then(|| catalog.table_name());
     let either_event = |table: TableName| {
         [RowEvent::Deleted, RowEvent::Updated].map(|event| Step {
@@ -68,15 +74,37 @@ fn steps_of_any_write<DB: Dialect>(catalog: &Catalog) -> Vec<Step> {
             is_deferred: catalog.has_deferred_triggers,
         })
     };
-    written_tables::<DB>(catalog).into_iter().chain(replaced).flat_map(either_event).collect()
+    triggered.tables.iter().cloned().chain(replaced).flat_map(either_event).collect()
+}
+
+/// What stands for the tables that a trigger writes and no text tells. Nothing can be asked after COMMIT.
+fn guard_of_unknown(is_deferred: bool) -> Guard {
+    if is_deferred { Guard::namespace() } else { unknown_tables() }
+}
+
+/// Reads the version first, so that a change during the description is noticed later.
+pub(super) async fn describe<DB: Dialect>(
+    connection: &mut DB::Connection,
+    name: &TableName,
+    sources: &mut Sources,
+) -> Result<Option<Catalog>> {
+    let version = DB::versions(connection, slice::from_ref(name)).await?.pop().flatten();
+    let found = version.as_ref().map(|version| version.table.clone());
+    sources.entry(found.clone().unwrap_or_else(|| name.clone())).or_insert(version);
+    match found {
+        Some(name) => DB::describe(connection, &name).await,
+        None => Ok(None),
+    }
 }
 
 pub(super) async fn of<DB: Dialect>(
     connection: &mut DB::Connection,
     catalog: &Catalog,
     follows_capture: bool,
+    sources: &mut Sources,
 ) -> Result<SideEffects> {
-    let mut walk = Walk::<DB> { connection, follows_capture, described: HashMap::new() };
+    let triggered = triggers::of::<DB>(connection, catalog).await?;
+    let mut walk = Walk::<DB> { connection, follows_capture, sources, described: HashMap::new() };
     let mut cascades = Vec::new();
     for foreign_key in &catalog.foreign_keys {
         let referenced = foreign_key.referenced.iter().filter_map(|column| catalog.find(column));
@@ -90,14 +118,18 @@ pub(super) async fn of<DB: Dialect>(
                 .await?,
         });
     }
-    Ok(SideEffects { cascades, of_any_write: walk.reach(steps_of_any_write::<DB>(catalog)).await? })
+    let mut of_any_write = walk.reach(steps_of_any_write(catalog, &triggered)).await?;
+    of_any_write
+        .extend(triggered.is_unknown.then(|| guard_of_unknown(catalog.has_deferred_triggers)));
+    Ok(SideEffects { cascades, of_any_write })
 }
 
 struct Walk<'c, DB: Dialect> {
     connection: &'c mut DB::Connection,
     follows_capture: bool,
+    sources: &'c mut Sources,
     /// Many paths may lead to one table.
-    described: HashMap<TableName, Option<Catalog>>,
+    described: HashMap<TableName, Option<(Catalog, Triggered)>>,
 }
 
 impl<DB: Dialect> Walk<'_, DB> {
@@ -109,9 +141,21 @@ impl<DB: Dialect> Walk<'_, DB> {
             }
             let described = match self.described.entry(step.table.clone()) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(DB::describe(self.connection, &step.table).await?),
+                Entry::Vacant(new) => new.insert(
+                    match describe::<DB>(self.connection, &step.table, self.sources).await? {
+                        Some(catalog) => {
+                            let triggered = triggers::of::<DB>(self.connection, &catalog).await?;
+                            Some((catalog, triggered))
+                        }
+                        None => None,
+                    },
+                ),
             };
-            let Some(catalog) = described else { continue };
+            let Some((catalog, triggered)) = described else { continue };
+            if catalog.is_view {
+                guards.insert(guard_of_unknown(step.is_deferred));
+                continue;
+            }
             if !catalog.parents.is_empty() {
                 let parents = catalog.parents.iter().cloned();
                 next.extend(parents.map(|table| Step { table, ..step.clone() }));
@@ -126,18 +170,23 @@ impl<DB: Dialect> Walk<'_, DB> {
             guards.extend(wide_guards(catalog, &triggers));
             let cascaded =
                 catalog.foreign_keys.iter().filter_map(|child| child.step::<DB>(step.event));
-            let triggered = step.fires_triggers.then(|| steps_of_any_write::<DB>(catalog));
+            if step.fires_triggers && triggered.is_unknown {
+                guards.insert(guard_of_unknown(step.is_deferred || catalog.has_deferred_triggers));
+            }
+            let triggered = step.fires_triggers.then(|| steps_of_any_write(catalog, triggered));
             for mut following in cascaded.chain(triggered.unwrap_or_default()) {
                 following.is_deferred |= step.is_deferred;
                 next.push(following);
             }
         }
-        Ok(Vec::from_iter(guards))
+        let mut guards = Vec::from_iter(guards);
+        // So that two descriptions can be compared.
+        guards.sort_by(|a, b| a.name().cmp(b.name()));
+        Ok(guards)
     }
 }
 
 /// Everything that a change to unknown rows of this table alone invalidates.
 pub(super) fn wide_guards(catalog: &Catalog, triggers: &TriggerStatus) -> Vec<Guard> {
-    let declared = catalog.declared_families().chain(triggers.foreign_families.iter().cloned());
-    [catalog.guards().whole(), catalog.guards().any_change()].into_iter().chain(declared).collect()
+    [catalog.table_name().wide_guards(), triggers.foreign_families.clone()].concat()
 }

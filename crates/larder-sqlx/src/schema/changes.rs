@@ -3,9 +3,10 @@
 //! It is bounded by growing coarser. A guard is never dropped unless a wider one stands in for it.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 
 use larder_core::Result;
-use larder_core::guard::{Guard, TableGuards};
+use larder_core::guard::Guard;
 
 use super::{Schema, Table};
 use crate::dialect::outbox::Record;
@@ -16,6 +17,14 @@ pub(crate) const MOST_ROWS: usize = 1_000;
 
 /// Past this many guards, the namespace's stands in for all.
 const MOST_GUARDS: usize = 50_000;
+
+/// Stands among guards for a write whose tables have yet to be found out. No guard has this name, and
+/// if nobody finds them, it becomes the namespace's.
+pub(super) fn unknown_tables() -> Guard {
+    UNKNOWN_TABLES.clone()
+}
+
+static UNKNOWN_TABLES: LazyLock<Guard> = LazyLock::new(|| Guard::named("?"));
 
 #[derive(Default)]
 pub(crate) struct Changes {
@@ -70,13 +79,7 @@ impl Changes {
                 Record::Captured(name, change) => {
                     match Box::pin(schema.find_table::<DB>(connection, &name)).await? {
                         Some(table) => self.add_captured(&table, &change),
-                        None => {
-                            let dropped = TableGuards::new(
-                                name.schema.as_deref().unwrap_or_default(),
-                                &name.name,
-                            );
-                            self.add([dropped.whole(), dropped.any_change()]);
-                        }
+                        None => self.add(name.wide_guards()),
                     }
                 }
             }
@@ -87,7 +90,9 @@ impl Changes {
     /// Any node may come upon the row. One that has no model of the table cannot name the guards
     /// that other programs read through, but they carry the table's or are named in its triggers.
     fn add_captured(&mut self, table: &Table, change: &Change) {
-        if !self.counts.contains_key(&table.whole) && table.catalog.models().next().is_none() {
+        if !self.counts.contains_key(&table.whole)
+            && table.catalog.table_name().models().next().is_none()
+        {
             self.add([table.whole.clone()]);
         }
         self.add_within(table, || table.guards_of(change).filter(|_| !table.triggers.is_imprecise));
@@ -104,8 +109,22 @@ impl Changes {
         self.add(branch.guards);
     }
 
+    pub fn add_unknown(&mut self) {
+        self.add([unknown_tables()]);
+    }
+
+    pub fn has_unknown(&self) -> bool {
+        self.guards.contains(&UNKNOWN_TABLES) && !self.guards.contains(&Guard::namespace())
+    }
+
+    /// For whoever has added the tables that were unknown.
+    pub fn take_unknown(&mut self) {
+        self.guards.remove(&UNKNOWN_TABLES);
+    }
+
     pub fn guards(&self) -> Vec<Guard> {
-        self.guards.iter().cloned().collect()
+        let known = self.guards.iter().filter(|guard| **guard != *UNKNOWN_TABLES).cloned();
+        known.chain(self.has_unknown().then(Guard::namespace)).collect()
     }
 
     fn count(&mut self, wide: &Guard) -> usize {

@@ -1,33 +1,56 @@
 //! From the catalogue and the models to guards: which ones a read carries, and a write deletes.
 //!
 //! Every guard that a `Plan` gives to a read must be deleted by its `Table` for every write that
-//! could change that read's answer. A table is described at its first use, and then kept.
+//! could change that read's answer. A table is described at its first use, and kept until it changes.
 
 mod cascade;
 mod changes;
 mod plan;
+mod reads;
+mod refresh;
+mod report;
 mod table;
 mod triggers;
+mod unknown;
+mod versions;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::sync::ShardedLock;
 use larder_core::model::Model;
-use larder_core::{ErrorKind, Result};
-use parking_lot::RwLock;
+use larder_core::{Engine, ErrorKind, Result};
+use larder_sql::Name;
+use parking_lot::{Mutex, RwLock};
+use quick_cache::sync::Cache;
 use sqlx::Pool;
 
 pub(crate) use self::changes::{Changes, MOST_ROWS};
 pub(crate) use self::plan::{Access, Plan};
+use self::reads::{MOST_STATEMENTS, Reads};
+use self::refresh::History;
+use self::report::Report;
 pub(crate) use self::table::Table;
-use crate::catalog::TableName;
+use self::versions::Versions;
+use crate::catalog::{Catalog, TableName, Version};
 use crate::dialect::{Dialect, Pooled};
 
 /// Bounded by the tables in the database and the models in the program.
 pub(crate) struct Schema {
+    /// `None` for one that only describes tables, and serves no cache.
+    engine: Option<Arc<Engine>>,
+    versions: Option<Versions>,
     /// Whether what triggers report reaches this cache.
     follows_capture: bool,
+    is_single_tenant: bool,
+    pub report: Report,
+    /// Where the application's connections look for a name.
+    schemas: RwLock<Vec<String>>,
+    history: RwLock<History>,
+    /// By the hash of their SQL.
+    statements: Cache<u128, Arc<Reads>>,
+    /// Names that were no routine of the application's at the last look.
+    built_in: Mutex<HashSet<Name>>,
     tables: RwLock<HashMap<TableName, Arc<Table>>>,
     /// By the address of the model's description.
     plans: ShardedLock<HashMap<usize, Arc<Plan>, foldhash::fast::RandomState>>,
@@ -37,13 +60,30 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
-    pub fn new(follows_capture: bool) -> Self {
+    pub fn new(engine: &Arc<Engine>, follows_capture: bool, is_single_tenant: bool) -> Self {
+        let (engine, versions) = (Some(engine.clone()), Some(Versions::new(engine.clone())));
+        Self { engine, versions, follows_capture, is_single_tenant, ..Self::without_cache() }
+    }
+
+    pub fn without_cache() -> Self {
         Self {
-            follows_capture,
+            engine: None,
+            versions: None,
+            follows_capture: false,
+            is_single_tenant: false,
+            report: Report::default(),
+            schemas: RwLock::default(),
+            history: RwLock::default(),
+            statements: Cache::new(MOST_STATEMENTS),
+            built_in: Mutex::default(),
             tables: RwLock::default(),
             plans: ShardedLock::default(),
             describing: tokio::sync::Mutex::default(),
         }
+    }
+
+    pub fn set_schemas(&self, schemas: Vec<String>) {
+        *self.schemas.write() = schemas;
     }
 
     pub async fn plan<DB: Dialect>(
@@ -148,10 +188,11 @@ impl Schema {
         if let Some(table) = self.known_table(name) {
             return Ok(Some(table));
         }
-        let Some(catalog) = DB::describe(connection, name).await? else { return Ok(None) };
-        let side_effects =
-            Box::pin(cascade::of::<DB>(connection, &catalog, self.follows_capture)).await?;
-        let table = Arc::new(Table::new::<DB>(catalog, side_effects));
+        let Some(table) = self.describe::<DB>(connection, name).await?.map(Arc::new) else {
+            return Ok(None);
+        };
+        let version = table.sources.get(&table.catalog.table_name()).and_then(Option::as_ref);
+        self.note_versions(version.as_slice()).await;
         if !table.catalog.capture_source.is_empty()
             && let Some(fault) = &table.triggers.fault
         {
@@ -160,6 +201,71 @@ impl Schema {
             tracing::warn!(table = %name, "the capture triggers can miss a change of a key, so each write invalidates the table; generate them again with `Capture`");
         }
         Ok(Some(self.tables.write().entry(name.clone()).or_insert(table).clone()))
+    }
+
+    async fn describe<DB: Dialect>(
+        &self,
+        connection: &mut DB::Connection,
+        name: &TableName,
+    ) -> Result<Option<Table>> {
+        let (mut sources, revision) = (HashMap::new(), self.revision());
+        let Some(catalog) =
+            Box::pin(cascade::describe::<DB>(connection, name, &mut sources)).await?
+        else {
+            return Ok(None);
+        };
+        let side_effects =
+            Box::pin(cascade::of::<DB>(connection, &catalog, self.follows_capture, &mut sources))
+                .await?;
+        let mut table = Table::new::<DB>(catalog, side_effects, sources);
+        table.revision = revision;
+        table.is_captured = self.follows_capture && table.triggers.sees_every_write;
+        table.uncached_because = self.uncached_because(&table);
+        Ok(Some(table))
+    }
+
+    fn uncached_because(&self, Table { catalog, triggers, .. }: &Table) -> Option<String> {
+        let has_lost_capture =
+            self.follows_capture && self.report.has_lost_capture(catalog, triggers);
+        let of_capture = has_lost_capture.then(|| {
+            format!(
+                "{} is not cached, since its capture triggers are gone, disabled or incomplete; run `Capture::install`",
+                catalog.table_name()
+            )
+        });
+        self.report
+            .row_security_applies(catalog)
+            .then(|| self.row_security_cause(catalog))
+            .flatten()
+            .or(of_capture)
+    }
+
+    fn row_security_cause(&self, catalog: &Catalog) -> Option<String> {
+        let cure = match (self.is_single_tenant, catalog.policies_read_tables) {
+            (true, false) => return None,
+            (_, true) => {
+                "its policies read other tables or call functions, so only a role that bypasses them can cache it"
+            }
+            (false, false) => {
+                "if all who share this cache see the same rows, set `Db::builder(..).single_tenant(true)`"
+            }
+        };
+        Some(format!(
+            "{} is not cached, since it has row-level security; {cure}",
+            catalog.table_name()
+        ))
+    }
+
+    async fn note_versions(&self, found: &[&Version]) {
+        if let Some(versions) = &self.versions {
+            Box::pin(versions.note(found)).await;
+        }
+    }
+
+    /// For when names may have come to mean other tables.
+    pub fn outdate_all(&self) {
+        let tables = Vec::from_iter(self.tables.read().values().cloned());
+        tables.iter().for_each(|table| self.forget_table(table));
     }
 
     pub fn known_table(&self, name: &TableName) -> Option<Arc<Table>> {
@@ -179,6 +285,7 @@ impl Schema {
         // A model that does not fit may do so after a migration.
         let name = TableName::of(model);
         let plan = Arc::new(Plan::new::<DB>(model, table).inspect_err(|_| self.forget(&name))?);
+        self.report.note_use(&plan.table);
         let mut plans = self.plans.write().unwrap_or_else(PoisonError::into_inner);
         if self.known_table(&name).is_some_and(|known| Arc::ptr_eq(&known, &plan.table)) {
             plans.insert(std::ptr::from_ref(model).addr(), plan.clone());
@@ -186,13 +293,18 @@ impl Schema {
         Ok(plan)
     }
 
-    /// The plans of the table's other models go too. Their writes would not invalidate an index on
-    /// a column that it has since gained.
     fn forget(&self, name: &TableName) {
+        self.known_table(name).inspect(|table| self.forget_table(table));
+    }
+
+    /// Under every name, and with the plans of all its models. Their writes would not invalidate an
+    /// index on a column that it has since gained.
+    fn forget_table(&self, forgotten: &Table) {
         let mut plans = self.plans.write().unwrap_or_else(PoisonError::into_inner);
         let mut tables = self.tables.write();
-        let Some(forgotten) = tables.remove(name) else { return };
-        tables.retain(|_, table| table.whole != forgotten.whole);
+        tables
+            .extract_if(|_, table| table.whole == forgotten.whole)
+            .for_each(|(_, it)| it.outdate());
         plans.retain(|_, plan| plan.table.whole != forgotten.whole);
     }
 }

@@ -80,7 +80,11 @@ impl Plan {
             model,
             quoted_table: catalog.table_name().quoted::<DB>(),
             columns,
-            select_list: select_list.join(", "),
+            // A prepared statement fails for good once a column's type has changed, so the text must be new.
+            select_list: match table.revision {
+                0 => select_list.join(", "),
+                revision => format!("/* {revision} */ {}", select_list.join(", ")),
+            },
             image: DB::json_as_text(&table.watched().image_sql::<DB>("")),
             image_is_id: by_id.exact && table.watches_only(&id),
             live,
@@ -144,7 +148,12 @@ impl Plan {
         };
         let mut guards = self.table.wide_guards();
         if let Some(rows) = &self.by_id.guards.by_key
-            && self.table.catalog.models().all(|other| id_of(other) == id_of(self.model))
+            && self
+                .table
+                .catalog
+                .table_name()
+                .models()
+                .all(|other| id_of(other) == id_of(self.model))
             && let Some(whole) = guards.first_mut()
         {
             *whole = self.table.catalog.guards().lookups();

@@ -4,12 +4,14 @@
 //! here, and a write through one model invalidates what every model of the table caches.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use larder_core::guard::{Guard, GuardsByKey};
 use larder_core::model::{Declared, Model, Role};
 use larder_core::{KeyKind, KeyText};
 
-use super::cascade::{SideEffects, wide_guards};
+use super::cascade::{SideEffects, Sources, wide_guards};
 use crate::catalog::Catalog;
 use crate::dialect::{Change, Dialect, Image, TriggerStatus, Watched};
 
@@ -19,6 +21,15 @@ pub(crate) struct Table {
     pub whole: Guard,
     pub any_change: Guard,
     pub triggers: TriggerStatus,
+    /// Whether every write of a row reaches this cache by capture.
+    pub is_captured: bool,
+    /// The cause and the cure, if nothing from it may be cached.
+    pub uncached_because: Option<String>,
+    /// How many changes of the schema this node had met when it was described.
+    pub(super) revision: usize,
+    pub(super) sources: Sources,
+    is_outdated: AtomicBool,
+    is_used: AtomicBool,
     /// The positions of the columns that an image holds.
     watched: BTreeSet<usize>,
     /// Deleted by any write of a row: its values in every id and index, and its declared keys.
@@ -35,7 +46,7 @@ struct ByValue {
     guards: GuardsByKey,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Index {
     /// The columns that decide whether and where a row is listed.
     placing: Vec<usize>,
@@ -44,13 +55,23 @@ struct Index {
 }
 
 impl Table {
-    pub(super) fn new<DB: Dialect>(catalog: Catalog, side_effects: SideEffects) -> Self {
+    pub(super) fn new<DB: Dialect>(
+        catalog: Catalog,
+        side_effects: SideEffects,
+        sources: Sources,
+    ) -> Self {
         let guards = catalog.guards();
-        let models: Vec<&Model> = catalog.models().collect();
+        let models: Vec<&Model> = catalog.table_name().models().collect();
         let mut table = Self {
             whole: guards.whole(),
             any_change: guards.any_change(),
             triggers: TriggerStatus::default(),
+            is_captured: false,
+            uncached_because: None,
+            revision: 0,
+            sources,
+            is_outdated: false.into(),
+            is_used: false.into(),
             watched: BTreeSet::new(),
             by_row: Vec::new(),
             always: [&[guards.any_change()], side_effects.of_any_write.as_slice()].concat(),
@@ -74,6 +95,42 @@ impl Table {
         table.triggers = DB::check_triggers(table.watched());
         table.always.extend_from_slice(&table.triggers.foreign_families);
         table
+    }
+
+    /// Whether the schema has changed since it was described.
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated.load(SeqCst)
+    }
+
+    pub(super) fn outdate(&self) {
+        self.is_outdated.store(true, SeqCst);
+    }
+
+    pub(super) fn is_first_use(&self) -> bool {
+        !self.is_used.load(SeqCst) && !self.is_used.swap(true, SeqCst)
+    }
+
+    /// Whether reads and writes under one description are right under the other.
+    pub(super) fn has_same_guards(&self, other: &Self) -> bool {
+        let of_reads = |it: &'_ Self| {
+            let Catalog { has_row_security, row_security_applies, view_definition, .. } =
+                &it.catalog;
+            (
+                it.whole.clone(),
+                it.uncached_because.clone(),
+                *has_row_security,
+                *row_security_applies,
+                view_definition.clone(),
+            )
+        };
+        of_reads(self) == of_reads(other)
+            && (self.is_captured, self.triggers.is_imprecise)
+                == (other.is_captured, other.triggers.is_imprecise)
+            && self.catalog.has_other_triggers == other.catalog.has_other_triggers
+            && self.catalog.columns == other.catalog.columns
+            && (&self.by_row, &self.always, &self.indexes)
+                == (&other.by_row, &other.always, &other.indexes)
+            && self.side_effects == other.side_effects
     }
 
     pub fn watched(&self) -> Watched<'_> {

@@ -1,172 +1,108 @@
-//! Which tables the application's triggers write, as far as their text tells.
+//! Which tables the application's triggers write, with the routines that they call.
 //!
-//! This is no parser. A word that only looks like a table is not found in the catalogue, and one
-//! table too many only invalidates more.
+//! A name that could mean several tables counts for each. Whatever `larder-sql` does not understand
+//! may write any table.
 
-use crate::catalog::{Catalog, TableName};
-use crate::dialect::Syntax;
+use std::collections::HashSet;
 
-/// What may stand between a statement's verb and its table.
-const MODIFIERS: [&str; 10] = [
-    "abort",
-    "fail",
-    "from",
-    "ignore",
-    "low_priority",
-    "only",
-    "or",
-    "replace",
-    "rollback",
-    "table",
+use larder_core::Result;
+use larder_sql::{Effects, Name, Write};
+
+use crate::catalog::{Catalog, Routine, TableName};
+use crate::dialect::Dialect;
+
+/// Triggers in C that come with Postgres, and change their own row at most.
+const OF_OWN_ROW: [&str; 5] = [
+    "insert_username",
+    "moddatetime",
+    "suppress_redundant_updates_trigger",
+    "tsvector_update_trigger_bycolumn",
+    "tsvector_update_trigger_byid",
 ];
 
+/// Where a name without a schema may be found. `None` is wherever the session looks.
+type Path = Vec<Option<String>>;
+
+/// What a write to a table sets off, foreign keys aside.
+#[derive(Clone, Default)]
+pub(super) struct Triggered {
+    pub tables: Vec<TableName>,
+    pub is_unknown: bool,
+}
+
 /// Leaves out an UPDATE of the very row that fired the trigger, which a typed write reads back.
-pub(super) fn written_tables<DB: Syntax>(catalog: &Catalog) -> Vec<TableName> {
-    let mut tables = Vec::new();
-    // As it is too, since what looks like a comment or a quote may be part of a string or a name.
-    let readings = |source: &String| [source.clone(), without_comments(source).replace('$', " ")];
-    for source in catalog.other_trigger_source.iter().flat_map(readings) {
-        for statement in words(&source).split(|&word| word == ";") {
-            for (verb, table) in targets::<DB>(statement) {
-                let is_own_row = is_last_update(statement, verb)
-                    && !catalog.has_deferred_triggers
-                    && table.name.eq_ignore_ascii_case(&catalog.name)
-                    && table.schema.as_ref().is_none_or(|schema| *schema == catalog.schema)
-                    && ends_with_own_key::<DB>(statement, catalog);
-                if is_own_row {
-                    continue;
-                }
-                if table.schema.is_none() {
-                    tables.push(TableName::new(Some(&catalog.schema), &table.name));
-                }
-                tables.push(table);
+pub(super) async fn of<DB: Dialect>(
+    connection: &mut DB::Connection,
+    catalog: &Catalog,
+) -> Result<Triggered> {
+    let mut path: Path = vec![Some(catalog.schema.clone())];
+    path.extend(DB::TRIGGERS_USE_SESSION_PATH.then_some(None));
+    let triggers =
+        catalog.triggers.iter().filter(|it| !(it.is_opaque && OF_OWN_ROW.contains(&&*it.body)));
+    let mut next = Vec::from_iter(triggers.map(|it| (effects::<DB>(it), path_of(it, &path), true)));
+    let expressions = catalog.expressions.iter().map(|it| Effects::of_routine(DB::SQL, it));
+    next.extend(expressions.map(|it| (it, path.clone(), false)));
+
+    let mut triggered = Triggered { tables: Vec::new(), is_unknown: catalog.has_rules };
+    let (mut followed, mut may_be_own) = (HashSet::new(), Vec::new());
+    while let Some((effects, path, is_trigger)) = next.pop() {
+        triggered.is_unknown |=
+            !effects.is_understood || effects.writes.iter().any(|it| it.truncates);
+        for write in &effects.writes {
+            let tables = qualified(&write.table, &path).map(TableName::from);
+            match is_trigger && is_by_own_key(write, catalog) {
+                true => may_be_own.extend(tables),
+                false => triggered.tables.extend(tables),
             }
         }
-    }
-    tables
-}
-
-/// The position of each verb that writes, and its table.
-fn targets<DB: Syntax>(statement: &[&str]) -> impl Iterator<Item = (usize, TableName)> {
-    statement.iter().enumerate().filter_map(|(at, &verb)| {
-        ["update", "into", "delete", "truncate"].iter().find(|known| is(verb, known))?;
-        let rest = &statement[at + 1..];
-        let table = rest.iter().position(|word| !MODIFIERS.iter().any(|known| is(word, known)))?;
-        match rest[table..] {
-            [schema, ".", table, ..] => {
-                Some((at, TableName::new(Some(&name::<DB>(schema)), &name::<DB>(table))))
-            }
-            [table, ..] => Some((at, TableName::new(None, &name::<DB>(table)))),
-            [] => None,
+        let called =
+            effects.calls.iter().chain(&effects.procedures).flat_map(|it| qualified(it, &path));
+        let called =
+            Vec::from_iter(called.filter(|it| followed.insert((it.clone(), path.clone()))));
+        if called.is_empty() {
+            continue;
         }
-    })
-}
-
-/// Whether the end of the statement belongs to an UPDATE at `verb`.
-fn is_last_update(statement: &[&str], verb: usize) -> bool {
-    let count = |sign: &str| statement[verb..].iter().filter(|&&word| word == sign).count();
-    statement.iter().rposition(|word| is(word, "update")) == Some(verb) && count("(") == count(")")
-}
-
-/// Whether the statement ends as in `WHERE id = NEW.id`, and does not assign that column, which
-/// would take the value from another row.
-fn ends_with_own_key<DB: Syntax>(statement: &[&str], catalog: &Catalog) -> bool {
-    let &[ref start @ .., clause, column, "=", row, ".", same] = statement else { return false };
-    let column = name::<DB>(column);
-    let assignments = start.rsplit(|word| is(word, "update")).next().unwrap_or_default();
-    let is_assigned = assignments.windows(3).any(|words| {
-        words[0] != "." && is(&name::<DB>(words[1]), &column) && ["=", ",", ")"].contains(&words[2])
-    });
-    let is_key = is(&column, "rowid")
-        || catalog.uniques.iter().any(|unique| {
-            unique.predicate.is_none() && matches!(&unique.columns[..], [only] if is(only, &column))
-        });
-    is(clause, "where")
-        && (is(row, "new") || is(row, "old"))
-        && name::<DB>(same) == column
-        && is_key
-        && !is_assigned
-}
-
-fn without_comments(mut sql: &str) -> String {
-    let mut bare = String::new();
-    while let Some(first) = sql.chars().next() {
-        let comments = [("/*", "*/"), ("--", "\n"), ("#", "\n")];
-        let after =
-            |(open, close): (&str, &str)| Some(sql.strip_prefix(open)?.split_once(close)?.1);
-        let after_comment = comments.into_iter().find_map(after);
-        bare.push(if after_comment.is_some() { ' ' } else { first });
-        sql = after_comment.unwrap_or(&sql[first.len_utf8()..]);
-    }
-    bare
-}
-
-/// Words, quoted names and single signs. Strings are read too, since they may be executed.
-fn words(mut sql: &str) -> Vec<&str> {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_' || c == '$';
-    let mut words = Vec::new();
-    while let Some(first) = sql.chars().next() {
-        // Within its line, so that a stray quote in a comment hides nothing.
-        let closed_by = |quote| Some(sql[1..].lines().next()?.find(quote)? + 2);
-        let length = match first {
-            '"' | '`' => closed_by(first),
-            '[' => closed_by(']'),
-            _ if is_word(first) => sql.find(|c| !is_word(c)).or(Some(sql.len())),
-            _ => None,
+        let routines = DB::routines(connection, &called).await?;
+        // MySQL hides a procedure from a user who may not run it, though its trigger may.
+        let is_hidden = |procedure: &Name| {
+            called.iter().any(|it| it.name == procedure.name)
+                && !routines.iter().any(|it| it.name.eq_ignore_ascii_case(&procedure.name))
         };
-        let word;
-        (word, sql) = sql.split_at(length.unwrap_or(first.len_utf8()));
-        words.extend((!first.is_whitespace()).then_some(word));
+        triggered.is_unknown |= effects.procedures.iter().any(is_hidden);
+        next.extend(routines.iter().map(|it| (self::effects::<DB>(it), path_of(it, &path), false)));
     }
-    words
+    if !may_be_own.is_empty() {
+        let (found, own) = (DB::versions(connection, &may_be_own).await?, catalog.table_name());
+        let others = may_be_own
+            .into_iter()
+            .zip(found)
+            .filter(|(_, it)| it.as_ref().is_none_or(|it| it.table != own));
+        triggered.tables.extend(others.map(|(name, _)| name));
+    }
+    Ok(triggered)
 }
 
-/// Where names are told apart by case, one without quotes is lower case.
-fn name<DB: Syntax>(word: &str) -> String {
-    match word.strip_prefix(['"', '`', '[']) {
-        Some(quoted) => quoted.trim_end_matches(['"', '`', ']']).to_owned(),
-        None if DB::FOLDS_CASE => word.to_owned(),
-        None => word.to_ascii_lowercase(),
-    }
+fn effects<DB: Dialect>(routine: &Routine) -> Effects {
+    if routine.is_opaque { Effects::default() } else { Effects::of_routine(DB::SQL, &routine.body) }
 }
 
-fn is(word: &str, wanted: &str) -> bool {
-    word.eq_ignore_ascii_case(wanted)
+fn path_of(routine: &Routine, of_caller: &Path) -> Path {
+    routine.schemas.as_ref().unwrap_or(of_caller).clone()
 }
 
-#[cfg(all(test, feature = "postgres"))]
-mod tests {
-    use super::*;
+fn qualified(name: &Name, path: &Path) -> impl Iterator<Item = Name> {
+    let schemas = if name.schema.is_some() { vec![name.schema.clone()] } else { path.clone() };
+    schemas.into_iter().map(|schema| Name { schema, name: name.name.clone() })
+}
 
-    fn written_by(source: &str) -> Vec<String> {
-        let mut catalog = Catalog::new("public".into(), "posts".into(), false);
-        catalog
-            .uniques
-            .push(crate::catalog::Unique { columns: vec!["id".into()], predicate: None });
-        catalog.add_other_trigger(source.into());
-        written_tables::<sqlx::Postgres>(&catalog).into_iter().map(|table| table.name).collect()
-    }
-
-    #[test]
-    fn no_quote_or_comment_hides_a_table() {
-        for source in [
-            "EXECUTE $$UPDATE stats SET n = 1$$;",
-            "EXECUTE format($f$DELETE FROM stats$f$);",
-            "UPDATE /*+ hint */ stats SET n = 1;",
-            "UPDATE -- why\n stats SET n = 1;",
-            "RAISE NOTICE '--'; UPDATE stats SET n = 1;\n",
-        ] {
-            assert!(written_by(source).contains(&"stats".into()), "{source}");
-        }
-    }
-
-    #[test]
-    fn only_the_last_update_of_a_statement_is_taken_for_one_of_its_own_row() {
-        let own = "UPDATE posts SET place = 0 WHERE id = NEW.id;";
-        assert!(written_by(own).is_empty());
-        for last in [own, "DELETE FROM drafts WHERE id = NEW.id;"] {
-            let both = format!("WITH moved AS (UPDATE posts SET place = place + 1) {last}");
-            assert!(written_by(&both).contains(&"posts".into()), "{both}");
-        }
-    }
+/// A deferred trigger runs after the row has been read back.
+fn is_by_own_key(write: &Write, catalog: &Catalog) -> bool {
+    let Some(column) = write.own_row_by.as_ref().filter(|_| !catalog.has_deferred_triggers) else {
+        return false;
+    };
+    column.eq_ignore_ascii_case("rowid") && catalog.find(column).is_none()
+        || catalog.uniques.iter().any(|unique| {
+            unique.predicate.is_none()
+                && matches!(&unique.columns[..], [only] if catalog.is_same_column(only, column))
+        })
 }

@@ -15,22 +15,32 @@ use tracing::Instrument;
 use super::state::TxState;
 use crate::dialect::outbox::guards_payload;
 use crate::dialect::{Dialect, OpenTransaction};
-use crate::node::{Client, Committed, Node};
+use crate::node::{Client, Committed, Invalidations, Node};
+use crate::schema::Schema;
 
 /// The commit has succeeded by then, and must not wait long for a connection to read it back.
 const WRITE_THROUGH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How things stood when the transaction began.
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    /// Of the schema.
+    pub revision: usize,
+    pub change_count: Option<i64>,
+}
 
 /// The whole commit, counted and traced. Made in the caller's task, so that the span is a child of
 /// the caller's.
 pub(super) fn run<DB: Dialect>(
     client: Client<DB>,
     transaction: OpenTransaction<DB>,
+    start: Start,
     state: TxState<DB>,
 ) -> impl Future<Output = Result<Committed>> {
     let namespace = client.node.engine.label();
     let commit = async move {
         // Boxed, since spawning copies the future several times.
-        let committed = Box::pin(commit(client, transaction, state)).await;
+        let committed = Box::pin(commit(client, transaction, start, state)).await;
         count(namespace, &committed);
         committed
     };
@@ -40,11 +50,20 @@ pub(super) fn run<DB: Dialect>(
 async fn commit<DB: Dialect>(
     client: Client<DB>,
     mut open: OpenTransaction<DB>,
+    start: Start,
     mut state: TxState<DB>,
 ) -> Result<Committed> {
     let node @ Node { engine, relay, .. } = &*client.node;
-    let saved = save_to_outbox(node, &mut open.transaction, &mut state).await;
-    let guards = state.invalidations.changes.guards();
+    let saved = save_to_outbox(node, &mut open.transaction, start, &mut state).await;
+    let changes = &mut state.invalidations.changes;
+    if saved.is_err() {
+        // Except on Postgres, statements that followed a silent rollback were committed one by one.
+        match DB::NAMES_WRITES {
+            true => changes.take_unknown(),
+            false if state.raw.may_have_written() => changes.add_unknown(),
+            false => {}
+        }
+    }
     let outcome = match saved {
         Ok(outbox_ids) => {
             open.into_inner()?.commit().await.map(|()| outbox_ids).map_err(commit_error::<DB>)
@@ -52,12 +71,16 @@ async fn commit<DB: Dialect>(
         Err(error) => {
             // Dropping it rolls it back too, if this fails.
             let _ = open.rollback().await;
-            Err(error)
+            Err(save_error::<DB>(error))
         }
     };
+    let missed = node.database.schema.missed_since(start.revision);
+    if !missed.is_empty() && !changes.guards().is_empty() {
+        changes.add(missed);
+    }
+    let guards = changes.guards();
     // Commit-first: a load between an earlier delete and COMMIT would cache the old row under a new
-    // token. A failed commit invalidates too, since statements that followed a silent rollback were
-    // committed one by one.
+    // token. A failed commit invalidates too, for the statements that committed by themselves.
     let delivered = engine.invalidate(&guards).await;
     if outcome.as_ref().is_err_and(Error::is_unknown_commit) {
         // With Redis and the outbox, the row appears exactly if the commit lands.
@@ -92,6 +115,7 @@ async fn commit<DB: Dialect>(
 async fn save_to_outbox<DB: Dialect>(
     node: &Node<DB>,
     connection: &mut DB::Connection,
+    start: Start,
     state: &mut TxState<DB>,
 ) -> Result<Vec<i64>> {
     // Even if the transaction has ended, its guards are needed: raw SQL that followed a rollback has
@@ -99,20 +123,59 @@ async fn save_to_outbox<DB: Dialect>(
     let named = state.invalidations.name_guards::<DB>(&node.database.schema, connection).await;
     state.check_open(connection, node.acquire_timeout()).await?;
     named?;
-    let changes = &mut state.invalidations.changes;
+    let schema = &node.database.schema;
+    if state.raw.may_have_written()
+        && Box::pin(name_raw_writes(schema, connection, start, state)).await?
+    {
+        state.invalidations.changes.add_unknown();
+    }
+    let Invalidations { changes, declared, .. } = &mut state.invalidations;
     let outbox = node.relay.as_ref().map(|relay| relay.tables.outbox.as_str());
     // The rows of a stopped node may be meant for another cache, so it leaves them in place.
     let is_stopped = node.engine.status().has(Disabled::Stopped);
     if let Some(outbox) = outbox.filter(|_| !is_stopped) {
         let captured = DB::take_captured(connection, outbox).await?;
-        changes.add_records::<DB>(captured, &node.database.schema, connection).await?;
+        changes.add_records::<DB>(captured, schema, connection).await?;
+    }
+    let has_asked = changes.has_unknown();
+    if has_asked {
+        Box::pin(schema.add_written::<DB>(connection, changes, declared)).await?;
     }
     // An in-process cache dies with its writer, and has nothing to catch up on.
     let guards = if node.engine.uses_redis() || is_stopped { changes.guards() } else { Vec::new() };
     let payload = (!guards.is_empty()).then(|| guards_payload(&guards));
     let saved = DB::save_to_outbox(connection, outbox, payload.as_deref()).await?;
-    changes.add_records::<DB>(saved.captured, &node.database.schema, connection).await?;
+    changes.add_records::<DB>(saved.captured, schema, connection).await?;
+    if has_asked {
+        changes.take_unknown();
+    } else if changes.has_unknown() {
+        // A captured row has led to this, and the relay would find the same from its outbox row.
+        Box::pin(schema.add_written::<DB>(connection, changes, declared)).await?;
+    }
     Ok(saved.ids)
+}
+
+/// Adds the tables that raw SQL is known to have written. True if it may have written others.
+async fn name_raw_writes<DB: Dialect>(
+    schema: &Schema,
+    connection: &mut DB::Connection,
+    start: Start,
+    state: &mut TxState<DB>,
+) -> Result<bool> {
+    if let Some(before) = start.change_count
+        && DB::change_count(connection).await? == Some(before + state.typed_rows)
+    {
+        return Ok(false);
+    }
+    Ok(!state.raw.name_guards::<DB>(schema, connection, &mut state.invalidations).await?)
+}
+
+fn save_error<DB: Dialect>(error: Error) -> Error {
+    if !error.downcast_ref().is_some_and(DB::follows_failure) {
+        return error;
+    }
+    ErrorKind::Aborted
+        .caused_by("nothing was committed, because an earlier statement failed", error)
 }
 
 fn commit_error<DB: Dialect>(error: sqlx::Error) -> Error {

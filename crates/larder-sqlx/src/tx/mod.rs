@@ -5,6 +5,7 @@
 
 mod commit;
 mod insert;
+mod raw;
 mod read;
 mod repo;
 mod state;
@@ -20,6 +21,7 @@ use larder_core::read::{Call, Mode};
 use larder_core::{AsKey, Cached, Result, Tag};
 use sqlx::{Connection, Transaction};
 
+use self::commit::Start;
 use self::state::TxState;
 use crate::catalog::TableName;
 use crate::dialect::{Dialect, Isolation, OpenTransaction};
@@ -29,16 +31,17 @@ use crate::schema::Plan;
 /// A transaction, or a savepoint in one. Dropping it rolls it back.
 ///
 /// What it writes is invalidated when it commits. What it reads comes from its own connection and
-/// is never cached. It dereferences to that connection, so `query.execute(&mut *tx)` works; such a
-/// write is seen if its table is captured, and must otherwise be declared with an `invalidate*`
-/// method.
+/// is never cached.
+///
+/// Run raw SQL on `&mut tx`. A write then invalidates its table, or only its rows if the table is
+/// captured or an `invalidate*` method names them. `&mut *tx` is the bare connection, whose SQL Larder
+/// cannot see: it is as safe, and may invalidate more.
 ///
 /// ```
 /// # use larder_docs::*; run(async |db| {
 /// let mut tx = db.begin().await?;
 /// tx.modify::<Product>(1, |product| product.price_cents = 990).await?;
-/// sqlx::query("UPDATE products SET sku = lower(sku) WHERE id = 2").execute(&mut *tx).await?;
-/// tx.invalidate_row::<Product>(2);
+/// sqlx::query("UPDATE products SET sku = lower(sku) WHERE id = 2").execute(&mut tx).await?;
 /// tx.commit().await?;
 /// # Ok(()) });
 /// ```
@@ -49,7 +52,7 @@ pub struct Tx<'c, DB: Dialect> {
 }
 
 enum Level<'c, DB: Dialect> {
-    Outermost(OpenTransaction<DB>),
+    Outermost(OpenTransaction<DB>, Start),
     Savepoint(Transaction<'c, DB>, &'c mut TxState<DB>),
 }
 
@@ -61,13 +64,14 @@ impl<DB: Dialect> Tx<'static, DB> {
         let begun =
             tokio::spawn(async move { Box::pin(pool.begin_with(DB::begin(isolation))).await });
         let transaction = begun.await.map_err(larder_core::Error::other)??;
-        let transaction = OpenTransaction::new(transaction, &client.node.database.pool).await;
+        let mut open = OpenTransaction::new(transaction, &client.node.database.pool).await;
+        let change_count = DB::change_count(&mut open.transaction).await?;
+        let start = Start { revision: client.node.database.schema.revision(), change_count };
+        let mut state = TxState::new(Invalidations::default());
+        // Saves a statement in place of the one that took the count.
+        state.is_untouched = change_count.is_some();
         let client = client.with_call(Call { mode: Mode::Aside, ..client.call.clone() });
-        Ok(Self {
-            client,
-            level: Level::Outermost(transaction),
-            state: TxState::new(Invalidations::default()),
-        })
+        Ok(Self { client, level: Level::Outermost(open, start), state })
     }
 
     /// Commits after a success and rolls back after a failure.
@@ -115,9 +119,9 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// `is_unknown_commit` if the connection died during COMMIT.
     pub async fn commit(self) -> Result<Committed> {
         match self.level {
-            Level::Outermost(transaction) => {
+            Level::Outermost(transaction, start) => {
                 let node = self.client.node.clone();
-                node.run_to_end(commit::run(self.client, transaction, self.state)).await
+                node.run_to_end(commit::run(self.client, transaction, start, self.state)).await
             }
             Level::Savepoint(savepoint, outer) => {
                 let intact = self.state.check_intact();
@@ -137,7 +141,7 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// Undoes the writes. Nothing is invalidated and no hook runs.
     pub async fn rollback(self) -> Result<()> {
         match self.level {
-            Level::Outermost(transaction) => transaction.rollback().await,
+            Level::Outermost(transaction, _) => transaction.rollback().await,
             Level::Savepoint(savepoint, outer) => {
                 outer.interrupted = true;
                 self.state.check_intact()?;
@@ -192,7 +196,7 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// ```
     /// # use larder_docs::*; run(async |db| {
     /// let mut tx = db.begin().await?;
-    /// sqlx::query("UPDATE products SET price_cents = 500").execute(&mut *tx).await?;
+    /// sqlx::query("UPDATE products SET price_cents = 500").execute(&mut tx).await?;
     /// tx.invalidate_model::<Product>();
     /// tx.commit().await?;
     /// # Ok(()) });
@@ -216,6 +220,11 @@ impl<DB: Dialect> Tx<'_, DB> {
         self.state.invalidations.add_everything();
     }
 
+    /// For Larder's own SQL, which needs no watching.
+    pub(crate) fn connection(&mut self) -> &mut DB::Connection {
+        self.level.connection()
+    }
+
     async fn plan<M: Cached>(&mut self) -> Result<Arc<Plan>> {
         let (connection, node) = (self.level.connection(), &self.client.node);
         self.state.check_open(connection, node.acquire_timeout()).await?;
@@ -227,7 +236,7 @@ impl<DB: Dialect> Tx<'_, DB> {
 impl<DB: Dialect> Level<'_, DB> {
     fn connection(&mut self) -> &mut DB::Connection {
         match self {
-            Self::Outermost(open) => &mut open.transaction,
+            Self::Outermost(open, _) => &mut open.transaction,
             Self::Savepoint(savepoint, _) => savepoint,
         }
     }
@@ -238,7 +247,7 @@ impl<DB: Dialect> Deref for Tx<'_, DB> {
 
     fn deref(&self) -> &DB::Connection {
         match &self.level {
-            Level::Outermost(open) => &open.transaction,
+            Level::Outermost(open, _) => &open.transaction,
             Level::Savepoint(savepoint, _) => savepoint,
         }
     }
@@ -246,6 +255,7 @@ impl<DB: Dialect> Deref for Tx<'_, DB> {
 
 impl<DB: Dialect> DerefMut for Tx<'_, DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
+        (self.state.raw.is_unknown, self.state.is_untouched) = (true, false);
         self.level.connection()
     }
 }

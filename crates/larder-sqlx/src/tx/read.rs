@@ -37,8 +37,13 @@ impl<DB: Dialect> Tx<'_, DB> {
             // A loader gets no stamp from this read.
             self.client.do_not_cache_loader();
             let plan = self.plan::<M>().await?;
-            let found =
-                select::<M, DB>(self, &plan, &plan.by_id, &Keys::new(&ids, M::bind_id)).await?;
+            let found = select::<M, DB>(
+                self.connection(),
+                &plan,
+                &plan.by_id,
+                &Keys::new(&ids, M::bind_id),
+            )
+            .await?;
             Ok(found.into_iter().map(|mut rows| Some(rows.pop()?.model)).collect())
         }
     }
@@ -54,7 +59,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         self.client.do_not_cache_loader();
         let (plan, key) = (self.plan::<L::Model>().await?, lookup.into_key());
         let mut found = select::<L::Model, DB>(
-            self,
+            self.connection(),
             &plan,
             &plan.indexes[L::INDEX],
             &Keys::new([&key], L::bind_key),

@@ -9,6 +9,7 @@ use larder_core::read::{Call, Mode};
 use larder_core::{Cached, ErrorKind, Result};
 use sqlx::Connection;
 
+use super::raw::RawSql;
 use crate::dialect::Dialect;
 use crate::node::{Client, Invalidations};
 use crate::repo::{Repo, Stored};
@@ -19,6 +20,11 @@ type Hook = BoxFuture<'static, ()>;
 /// Of one level: the transaction itself, or a savepoint.
 pub(super) struct TxState<DB: Dialect> {
     pub invalidations: Invalidations,
+    pub raw: RawSql,
+    /// How many rows typed writes have changed themselves.
+    pub typed_rows: i64,
+    /// Whether no statement has run that could have ended the transaction.
+    pub is_untouched: bool,
     pub write_through: HashMap<TypeId, Box<dyn WriteThrough<DB>>>,
     pub hooks: Vec<Hook>,
     /// Set while a savepoint begins or ends, and for good if that does not finish.
@@ -27,7 +33,15 @@ pub(super) struct TxState<DB: Dialect> {
 
 impl<DB: Dialect> TxState<DB> {
     pub fn new(invalidations: Invalidations) -> Self {
-        Self { invalidations, write_through: HashMap::new(), hooks: Vec::new(), interrupted: false }
+        Self {
+            invalidations,
+            raw: RawSql::default(),
+            typed_rows: 0,
+            is_untouched: false,
+            write_through: HashMap::new(),
+            hooks: Vec::new(),
+            interrupted: false,
+        }
     }
 
     /// Has the commit read this row back into the cache.
@@ -38,6 +52,8 @@ impl<DB: Dialect> TxState<DB> {
     /// Takes over what a savepoint owes, and returns its hooks.
     pub fn merge(&mut self, inner: Self) -> Vec<Hook> {
         self.invalidations.merge(inner.invalidations);
+        self.raw.merge(inner.raw);
+        self.typed_rows += inner.typed_rows;
         inner.write_through.into_iter().for_each(|(model, ids)| self.add_write_through(model, ids));
         inner.hooks
     }
@@ -59,6 +75,8 @@ impl<DB: Dialect> TxState<DB> {
         self.check_intact()?;
         let has_ended = if !connection.is_in_transaction() {
             true
+        } else if std::mem::take(&mut self.is_untouched) {
+            false
         } else if DB::DROP_BREAKS_CONNECTION {
             tokio::time::timeout(timeout, DB::has_rolled_back(connection)).await.map_err(|_| {
                 ErrorKind::Aborted.error(format!(

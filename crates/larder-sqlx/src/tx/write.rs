@@ -97,15 +97,18 @@ impl<DB: Dialect> Tx<'_, DB> {
         self.state.invalidations.unfinished.push(plan.table.clone());
         let (changed, returned, inserted_id) = match write {
             Write::Insert { unless_taken: true, .. } if !DB::RETURNING => {
-                (DB::insert_unless_taken(self, sql).await?, None, None)
+                (DB::insert_unless_taken(self.connection(), sql).await?, None, None)
             }
             Write::Insert { .. } | Write::Update { .. } if DB::RETURNING => {
                 statements::push_returning(&mut sql, plan, &write);
-                let returned = RawRow::of(plan, DB::fetch(self, sql).await?)?;
+                let returned = RawRow::of(plan, DB::fetch(self.connection(), sql).await?)?;
                 (returned.is_some(), returned, None)
             }
-            _ => DB::execute(self, sql).await.map(|it| (it.rows > 0, None, it.inserted_id))?,
+            _ => DB::execute(self.connection(), sql)
+                .await
+                .map(|it| (it.rows > 0, None, it.inserted_id))?,
         };
+        self.state.typed_rows += i64::from(changed);
         let row = self.read_back(plan, &write, changed, returned, inserted_id).await?;
 
         let new = row.as_ref().map(|row| row.image.clone());
@@ -167,7 +170,7 @@ impl<DB: Dialect> Tx<'_, DB> {
                     (column, _) => row.bind_column(column, arguments),
                 };
                 let sql = statements::lock(plan, id, RowFilter::All, None)?;
-                RawRow::of(plan, DB::fetch(self, sql).await?)?
+                RawRow::of(plan, DB::fetch(self.connection(), sql).await?)?
             }
             _ => None,
         };
@@ -182,7 +185,7 @@ impl<DB: Dialect> Tx<'_, DB> {
             Write::Insert { row, may_be_diverted: true, .. } => {
                 let values: Binder<'_, DB> = &|column, out| row.bind_column(column, out);
                 let Some(sql) = statements::find_diverted(plan, values)? else { return Ok(None) };
-                RawRow::of(plan, DB::fetch(self, sql).await?)
+                RawRow::of(plan, DB::fetch(self.connection(), sql).await?)
             }
             _ => Ok(None),
         }
@@ -196,7 +199,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         filter: RowFilter,
     ) -> Result<Option<RawRow<DB>>> {
         let sql = statements::lock(plan, &|part, out| M::bind_id(id, part, out), filter, None)?;
-        RawRow::of(plan, DB::fetch(self, sql).await?)
+        RawRow::of(plan, DB::fetch(self.connection(), sql).await?)
     }
 
     /// Also says whether these columns hold what writing `row` would put there.
@@ -210,7 +213,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         let id: Binder<'_, DB> = &|part, arguments| M::bind_id(id, part, arguments);
         let values: Binder<'_, DB> = &|column, arguments| row.bind_column(column, arguments);
         let sql = statements::lock(plan, id, filter, Some((columns, values)))?;
-        let Some(raw) = RawRow::<DB>::of(plan, DB::fetch(self, sql).await?)? else {
+        let Some(raw) = RawRow::<DB>::of(plan, DB::fetch(self.connection(), sql).await?)? else {
             return Ok(None);
         };
         let holds = DB::integer(&raw.row, raw.row.len() - 2)? != 0;

@@ -92,7 +92,7 @@ impl<DB: Dialect> Flush<'_, DB> {
 
     async fn step(&self, mut tx: Tx<'static, DB>, part: &Part<'_>) -> Result<Step> {
         let Self { write_behind, buffer, ledger } = self;
-        let mut applied = ledger.lock::<DB>(&mut tx, &buffer.name).await?;
+        let mut applied = ledger.lock::<DB>(tx.connection(), &buffer.name).await?;
         let earlier = part.rows.partition_point(|row| applied.covers(part.batch, &row.0));
         let rows = &part.rows[earlier..];
         let Some((last, _)) = rows.last() else {
@@ -101,7 +101,7 @@ impl<DB: Dialect> Flush<'_, DB> {
 
         let sets: Vec<&[u8]> =
             rows.iter().filter(|row| time_of(row).is_some()).map(|row| &row.0[..]).collect();
-        let direct = ledger.direct_writes::<DB>(&mut tx, &buffer.name, &sets).await?;
+        let direct = ledger.direct_writes::<DB>(tx.connection(), &buffer.name, &sets).await?;
         let mut rejected = Vec::new();
         for row @ (id, write) in rows {
             if let Some(error) = &part.rejection {
@@ -113,16 +113,16 @@ impl<DB: Dialect> Flush<'_, DB> {
             }
         }
         // Only now are the rows locked against direct writes.
-        let latest = ledger.direct_writes::<DB>(&mut tx, &buffer.name, &sets).await?;
+        let latest = ledger.direct_writes::<DB>(tx.connection(), &buffer.name, &sets).await?;
         if rows.iter().any(|row| is_superseded(row, &latest) && !is_superseded(row, &direct)) {
             return tx.rollback().await.map(|()| Step::Overtaken);
         }
         if let Some(oldest) = rows.iter().filter_map(time_of).min().filter(|_| part.is_last) {
             let before = oldest.saturating_sub(MEMORY_MICROS);
-            ledger.forget_direct_writes::<DB>(&mut tx, &buffer.name, before).await?;
+            ledger.forget_direct_writes::<DB>(tx.connection(), &buffer.name, before).await?;
         }
         applied.advance(part.batch, (!part.is_last).then(|| last.clone()));
-        ledger.save::<DB>(&mut tx, &buffer.name, &applied).await?;
+        ledger.save::<DB>(tx.connection(), &buffer.name, &applied).await?;
         let committed = tx.commit().await?;
 
         write_behind.count_writes(buffer, "flushed", rows.len() - rejected.len());

@@ -94,7 +94,11 @@ impl<DB: Dialect> WriteBehind<'_, DB> {
             let found = found.await;
             connection.release(found)
         };
-        let (row, writes) = self.client.read().load_uncached(field.name, load).await?;
+        let read = self.client.read();
+        if plan.table.uncached_because.is_some() {
+            read.keep_private();
+        }
+        let (row, writes) = read.load_uncached(field.name, load).await?;
         row.map(|row| Ok(merge(field, field.take(row)?, writes))).transpose()
     }
 }

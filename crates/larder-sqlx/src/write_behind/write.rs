@@ -80,7 +80,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         let set = |row: &mut M| value(row).map(|value| *(field.get_mut)(row) = value);
         tx.try_modify::<M, _>(id, set).await?;
         if let Some((id, at)) = overtakes {
-            ledger.note_direct_write::<DB>(&mut tx, &buffer.name, id, at).await?;
+            ledger.note_direct_write::<DB>(tx.connection(), &buffer.name, id, at).await?;
         }
         tx.commit().await.map(drop)
     }
@@ -167,7 +167,7 @@ impl<DB: Dialect> WriteBehind<'_, DB> {
         let mut tx = Tx::begin(self.client, Some(Isolation::ReadCommitted)).await?;
         buffer.column.apply(&mut tx, id, write).await??;
         if let Write::Set { at, .. } = write {
-            ledger.note_direct_write::<DB>(&mut tx, &buffer.name, id, *at).await?;
+            ledger.note_direct_write::<DB>(tx.connection(), &buffer.name, id, *at).await?;
         }
         tx.commit().await.map(drop)
     }

@@ -77,6 +77,6 @@ where
     let sql =
         "UPDATE products SET price_cents = price_cents * (100 - $1) / 100, revision = revision + 1
                WHERE category_id = $2";
-    let products = DB::execute_with(&mut *tx, sql, [discount.percent.0, id]).await?;
+    let products = DB::execute_with(&mut tx, sql, [discount.percent.0, id]).await?;
     Ok((Invalidated(tx.commit().await?), Json(json!({ "products": products }))))
 }

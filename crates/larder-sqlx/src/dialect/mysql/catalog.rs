@@ -1,9 +1,9 @@
 //! Reads a table from MySQL's catalogue.
 
 use larder_core::{ErrorKind, KeyKind, Result};
-use sqlx::{MySql, MySqlConnection};
+use sqlx::{AssertSqlSafe, MySql, MySqlConnection};
 
-use crate::catalog::{Action, Catalog, CatalogColumn, ForeignKey, TableName, Unique};
+use crate::catalog::{Action, Catalog, CatalogColumn, ForeignKey, Routine, TableName, Unique};
 use crate::dialect::Driver;
 use crate::dialect::Syntax;
 
@@ -41,8 +41,8 @@ const TRIGGERS: &str = "
 SELECT TRIGGER_NAME, EVENT_MANIPULATION, ACTION_STATEMENT FROM information_schema.TRIGGERS
 WHERE EVENT_OBJECT_SCHEMA = ? AND EVENT_OBJECT_TABLE = ?";
 
-const ROUTINES: &str = "
-SELECT ROUTINE_NAME, ROUTINE_DEFINITION FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ?";
+const VIEW: &str = "
+SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
 
 pub(super) async fn describe(
     connection: &mut MySqlConnection,
@@ -103,15 +103,15 @@ pub(super) async fn describe(
 
     for [trigger, event, body] in ask(connection, TRIGGERS, &this).await? {
         if trigger.starts_with("larder_") {
+            catalog.hides_capture |= body.is_empty();
             catalog.capture_source.extend([trigger_for(&event), body]);
             catalog.capture_triggers.push(trigger);
         } else {
-            catalog.add_other_trigger(body);
+            catalog.add_other_trigger(Routine { name: trigger, body, ..Routine::default() });
         }
     }
-    if catalog.has_other_triggers {
-        let routines: Vec<[String; 2]> = ask(connection, ROUTINES, &[&schema]).await?;
-        catalog.add_called_routines(routines.into_iter().map(Into::into).collect());
+    if catalog.is_view {
+        catalog.view_definition = ask(connection, VIEW, &this).await?.pop().map(|[text]| text);
     }
     Ok(Some(catalog))
 }
@@ -139,13 +139,13 @@ pub(super) async fn check_session(connection: &mut MySqlConnection) -> Result<()
 }
 
 /// The first columns of each row, with NULL as empty text. Their types differ between servers.
-async fn ask<const N: usize>(
+pub(super) async fn ask<const N: usize>(
     connection: &mut MySqlConnection,
-    sql: &'static str,
+    sql: &str,
     arguments: &[&str],
 ) -> Result<Vec<[String; N]>> {
-    // Asked once for each table, so not worth a place among the prepared statements.
-    let query = sqlx::query(sql).persistent(false);
+    // Seldom asked, so not worth a place among the prepared statements.
+    let query = sqlx::query(AssertSqlSafe(sql)).persistent(false);
     let query = arguments.iter().fold(query, |query, &argument| query.bind(argument));
     let texts = |row: &sqlx::mysql::MySqlRow| {
         std::array::from_fn(|column| MySql::text(row, column).ok().flatten().unwrap_or_default())

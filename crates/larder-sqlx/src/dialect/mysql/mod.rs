@@ -1,6 +1,7 @@
 //! MySQL and MariaDB.
 
 mod catalog;
+mod inspect;
 mod raw;
 
 use async_trait::async_trait;

@@ -4,6 +4,7 @@ use larder_core::{KeyKind, Result};
 use sqlx::postgres::types::Oid;
 use sqlx::{PgConnection, Postgres};
 
+use super::inspect::routine;
 use crate::catalog::{
     Action, Catalog, CatalogColumn, DefaultLookup, ForeignKey, TableName, Unique, may_skip_row,
 };
@@ -77,27 +78,48 @@ JOIN pg_class c ON c.oid = coalesce(pg_partition_root(k.conrelid), k.conrelid)
 JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE k.contype = 'f' AND k.confrelid IN (SELECT oid FROM tree)";
 
-/// The table and everything below it, with the triggers that are switched on. The last column is
-/// whether one runs before each row is inserted.
+/// The table and everything below it, with their triggers. The eighth column is whether one runs before
+/// each row is inserted, and the last whether it is switched off.
 const TRIGGERS: &str = "
 WITH RECURSIVE tree(oid) AS (
     SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
 SELECT c.oid = $1, c.relispartition, n.nspname::text, c.relname::text, t.tgname::text, p.prosrc,
-       t.tgdeferrable IS TRUE, (t.tgtype & 7 = 7) IS TRUE
+       t.tgdeferrable IS TRUE, (t.tgtype & 7 = 7) IS TRUE, l.lanname::text, p.proconfig, t.tgenabled IN ('D', 'R')
 FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
-LEFT JOIN pg_trigger t ON t.tgrelid = c.oid AND NOT t.tgisinternal AND t.tgenabled IN ('O', 'A')
+LEFT JOIN pg_trigger t ON t.tgrelid = c.oid AND (NOT t.tgisinternal OR t.tgname = 'larder_capture')
 LEFT JOIN pg_proc p ON p.oid = t.tgfoid
+LEFT JOIN pg_language l ON l.oid = p.prolang
 ORDER BY 3, 4";
 
-/// Those that may write. The source of one that was given as `BEGIN ATOMIC` is empty.
-const ROUTINES: &str = "
-SELECT proname::text, CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END
-FROM pg_proc
-WHERE provolatile = 'v' AND prokind IN ('f', 'p') AND prorettype <> 'trigger'::regtype
-  AND pronamespace <> 'pg_catalog'::regnamespace";
+/// What else runs when the table or a part of it is written, and who may see its rows.
+const BEHAVIOUR: &str = "
+WITH RECURSIVE tree(oid) AS (
+    SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
+SELECT EXISTS (SELECT FROM pg_rewrite JOIN tree ON ev_class = tree.oid WHERE ev_type <> '1'),
+       ARRAY(SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = $1
+             UNION SELECT pg_get_expr(conbin, conrelid) FROM pg_constraint WHERE conrelid = $1 AND conbin IS NOT NULL
+             UNION SELECT concat(pg_get_expr(polqual, polrelid), ' ', pg_get_expr(polwithcheck, polrelid), ' true')
+                   FROM pg_policy WHERE polrelid = $1),
+       CASE relkind WHEN 'v' THEN pg_get_viewdef(c.oid) END, relrowsecurity, row_security_active(c.oid),
+       EXISTS (SELECT FROM pg_policy p JOIN pg_depend ON classid = 'pg_policy'::regclass AND objid = p.oid
+               WHERE polrelid = $1 AND refobjid <> $1 AND refclassid IN ('pg_class'::regclass, 'pg_proc'::regclass))
+FROM pg_class c WHERE c.oid = $1";
 
+type BehaviourRow = (bool, Vec<String>, Option<String>, bool, bool, bool);
 type ForeignKeyRow = (String, String, String, String, Vec<String>, Vec<String>);
-type TriggerRow = (bool, bool, String, String, Option<String>, Option<String>, bool, bool);
+type TriggerRow = (
+    bool,
+    bool,
+    String,
+    String,
+    Option<String>,
+    Option<String>,
+    bool,
+    bool,
+    Option<String>,
+    Option<Vec<String>>,
+    Option<bool>,
+);
 type ColumnRow = (String, String, String, bool, bool, String, String, Option<String>, Option<i64>);
 
 pub(super) async fn describe(
@@ -147,29 +169,64 @@ pub(super) async fn describe(
         });
     }
 
-    let triggers: Vec<TriggerRow> =
-        sqlx::query_as(TRIGGERS).bind(oid).fetch_all(&mut *connection).await?;
-    for row in triggers {
-        let (is_root, is_partition, schema, name, trigger, source, is_deferrable, on_insert) = row;
-        catalog.diverts_inserts |= on_insert && source.as_deref().is_some_and(may_skip_row);
-        catalog.has_deferred_triggers |= is_deferrable;
-        let table = TableName::new(Some(&schema), &name);
-        match trigger {
-            Some(trigger) if trigger.starts_with("larder_") => {
-                let on = trigger_on(&trigger, &table.quoted::<Postgres>());
-                catalog.capture_source.extend([on, source.filter(|_| is_root).unwrap_or_default()]);
-            }
-            Some(_) => catalog.add_other_trigger(source.unwrap_or_default()),
-            None => {}
-        }
-        if !is_root && !catalog.children.iter().any(|(known, _)| *known == table) {
-            catalog.children.push((table, is_partition));
-        }
+    for row in sqlx::query_as(TRIGGERS).bind(oid).fetch_all(&mut *connection).await? {
+        add_trigger(&mut catalog, row);
     }
-    if catalog.has_other_triggers {
-        catalog.add_called_routines(sqlx::query_as(ROUTINES).fetch_all(connection).await?);
-    }
+    (
+        catalog.has_rules,
+        catalog.expressions,
+        catalog.view_definition,
+        catalog.has_row_security,
+        catalog.row_security_applies,
+        catalog.policies_read_tables,
+    ) = sqlx::query_as::<_, BehaviourRow>(BEHAVIOUR).bind(oid).fetch_one(connection).await?;
     Ok(Some(catalog))
+}
+
+fn add_trigger(catalog: &mut Catalog, row: TriggerRow) {
+    let (
+        is_root,
+        is_partition,
+        schema,
+        name,
+        trigger,
+        source,
+        is_deferrable,
+        on_insert,
+        language,
+        settings,
+        is_off,
+    ) = row;
+    let (table, source) = (TableName::new(Some(&schema), &name), source.unwrap_or_default());
+    match (trigger, is_off == Some(true)) {
+        (Some(trigger), true) => catalog.has_disabled_capture |= trigger.starts_with("larder_"),
+        (Some(trigger), false) if trigger.starts_with("larder_") => {
+            let on = trigger_on(&trigger, &table.quoted::<Postgres>());
+            catalog.capture_source.extend([on].into_iter().chain(is_root.then_some(source)));
+        }
+        (Some(trigger), false) => {
+            catalog.diverts_inserts |= on_insert && may_skip_row(&source);
+            catalog.has_deferred_triggers |= is_deferrable;
+            // Each partition has a copy.
+            if !catalog
+                .triggers
+                .iter()
+                .any(|known| is_partition && known.name == trigger && known.body == source)
+            {
+                catalog.add_other_trigger(routine(
+                    trigger,
+                    source,
+                    &language.unwrap_or_default(),
+                    settings,
+                ));
+            }
+        }
+        (None, _) => {}
+    }
+    // The rows of one table come together.
+    if !is_root && catalog.children.last().is_none_or(|(known, _)| *known != table) {
+        catalog.children.push((table, is_partition));
+    }
 }
 
 pub(super) async fn column_names(

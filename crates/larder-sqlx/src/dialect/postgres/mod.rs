@@ -1,6 +1,7 @@
 //! Postgres.
 
 mod catalog;
+mod inspect;
 mod pooler;
 mod raw;
 
@@ -36,6 +37,7 @@ impl Syntax for Postgres {
     // Unlike FOR UPDATE, this lets others insert rows that refer to the locked one.
     const FOR_UPDATE: &'static str = " FOR NO KEY UPDATE";
     const RETURNS_OLD_ROW: bool = true;
+    const TRIGGERS_USE_SESSION_PATH: bool = true;
     const FOLDS_CASE: bool = false;
     const JSON_OBJECT: &'static str = "json_build_object";
 
@@ -127,6 +129,10 @@ impl Syntax for Postgres {
             id: Self::integer(row, 0)?,
             uncommitted: Uncommitted::Writers(writers),
         }))
+    }
+
+    fn follows_failure(error: &sqlx::Error) -> bool {
+        code(error).is_some_and(|code| code == "25P02")
     }
 
     fn refused_commit(error: &sqlx::Error) -> bool {

@@ -3,7 +3,9 @@
 use larder_core::{KeyKind, Result};
 use sqlx::{AssertSqlSafe, Row, Sqlite, SqliteConnection};
 
-use crate::catalog::{Action, Catalog, CatalogColumn, ForeignKey, TableName, Unique, may_skip_row};
+use crate::catalog::{
+    Action, Catalog, CatalogColumn, ForeignKey, Routine, TableName, Unique, may_skip_row,
+};
 use crate::dialect::Syntax;
 
 const TABLE: &str = "
@@ -66,9 +68,15 @@ pub(super) async fn describe(
         } else {
             let sql = sql.clone().unwrap_or_default();
             catalog.diverts_inserts |= may_skip_row(&sql) && Unique::mentions(&sql, "insert");
-            catalog.add_other_trigger(sql);
+            catalog.add_other_trigger(Routine {
+                name: trigger.clone(),
+                body: sql,
+                ..Routine::default()
+            });
         }
     }
+    catalog.view_definition =
+        objects.iter().find(|object| object.0 == "view").and_then(|it| it.2.clone());
     let definition = objects.iter().find(|object| object.0 == "table");
     let definition = definition.and_then(|object| object.2.as_deref()).unwrap_or_default();
     catalog.replaces_on_conflict = definition

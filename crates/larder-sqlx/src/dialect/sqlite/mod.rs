@@ -1,6 +1,7 @@
 //! SQLite.
 
 mod catalog;
+mod inspect;
 
 use async_trait::async_trait;
 use larder_core::Result;

@@ -1,0 +1,79 @@
+//! What a text may read, judged by its words alone, so that no syntax can hide a table.
+
+use sqlparser::tokenizer::Token;
+
+use crate::tokens::{Dialect, Name, distinct, is_any};
+
+/// What differs from one session to the next.
+const OF_SESSION: [&str; 6] =
+    ["current_role", "current_setting", "current_user", "session_user", "system_user", "user"];
+
+/// What may come right before the name of a table that is read, besides `,` and `(`.
+const BEFORE_TABLE: [&str; 6] = ["from", "join", "straight_join", "only", "table", "using"];
+
+/// The names in a query, a view or a routine.
+#[derive(Debug, Default)]
+pub struct Mentions {
+    /// Each name in a place where a table can stand. Only the catalogue can tell which are tables.
+    pub tables: Vec<Name>,
+    /// Each name that is called like a function.
+    pub calls: Vec<Name>,
+    /// Whether it reads the session's user or settings.
+    pub reads_session: bool,
+}
+
+impl Mentions {
+    /// Of any text.
+    pub fn of(dialect: Dialect, sql: &str) -> Self {
+        let Some(tokens) = dialect.tokens(sql) else { return Self::of_every_word(dialect, sql) };
+        let first_from = tokens.iter().position(|token| is_any(Some(token), &BEFORE_TABLE));
+        let tables = (first_from.unwrap_or(tokens.len())..tokens.len()).filter_map(|at| {
+            let before = tokens.get(at.checked_sub(1)?);
+            let may_be_table = is_any(before, &BEFORE_TABLE)
+                || matches!(before, Some(Token::Comma | Token::LParen | Token::Period));
+            dialect.name_at(&tokens, at).filter(|_| may_be_table)
+        });
+        let of_session = |at: usize| {
+            let is_column = at > 0 && tokens[at - 1] == Token::Period;
+            is_any(tokens.get(at), &OF_SESSION) && !is_column
+        };
+        Self {
+            tables: distinct(tables),
+            calls: dialect.calls(&tokens),
+            reads_session: (0..tokens.len()).any(of_session),
+        }
+    }
+
+    fn of_every_word(dialect: Dialect, sql: &str) -> Self {
+        let words = sql.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let spellings = words
+            .filter(|word| !word.is_empty())
+            .flat_map(|word| [dialect.fold(word, true), dialect.fold(word, false)]);
+        let names = distinct(spellings.map(|name| Name { schema: None, name }));
+        let reads_session = names.iter().any(|it| OF_SESSION.contains(&&*it.name.to_lowercase()));
+        Self { tables: names.clone(), calls: names, reads_session }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_table_is_mentioned_and_a_selected_column_is_not() {
+        let sql = r#"SELECT users, sum(n) FROM ONLY Orders o, "Lines" JOIN (a.b CROSS JOIN c) USING (id)
+                     WHERE EXISTS (TABLE d) AND note = 'FROM e'"#;
+        let found = Mentions::of(Dialect::Postgres, sql).tables;
+        let has = |schema: Option<&str>, name: &str| {
+            found.iter().any(|it| it.schema.as_deref() == schema && it.name == name)
+        };
+        assert!(["orders", "Lines", "c", "d"].iter().all(|name| has(None, name)));
+        assert!(has(Some("a"), "b") && !has(None, "users") && !has(None, "e"));
+    }
+
+    #[test]
+    fn a_text_that_does_not_divide_into_tokens_mentions_all_its_words() {
+        let found = Mentions::of(Dialect::MySql, "SELECT 'it's' FROM notes WHERE a = USER()");
+        assert!(found.reads_session && found.tables.iter().any(|it| it.name == "notes"));
+    }
+}
