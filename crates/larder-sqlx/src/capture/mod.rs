@@ -25,8 +25,8 @@ use crate::schema::{Schema, Table};
 
 /// The tables whose every write Larder sees, through triggers.
 ///
-/// On a captured table, raw SQL in a [`Tx`](crate::Tx) is invalidated before `commit()` returns,
-/// and SQL from anywhere else within a second. Put [`sql`](Self::sql) in a migration or call
+/// On a captured table, raw SQL in a [`Tx`](crate::Tx) invalidates only the rows that it changed,
+/// and SQL from anywhere else is seen within a second. Put [`sql`](Self::sql) in a migration or call
 /// [`install`](Self::install), and give the same list to [`DbBuilder::capture`](crate::DbBuilder::capture)
 /// so that start-up notices triggers that are missing or out of date.
 ///
@@ -154,7 +154,7 @@ impl Capture {
             if let Some(only) = DB::CAPTURES_ONLY_IN.filter(|only| table.catalog.schema != *only) {
                 return Err(ErrorKind::Setup.error(format!(
                     "{name} cannot be captured, since only triggers in `{only}` reach the outbox; \
-                     declare raw writes to it with `Tx::invalidate_table_in`"
+                     write it in a `Tx`, where `Tx::invalidate_table_in` can name it"
                 )));
             }
             if tables.iter().all(|known| known.catalog.table_name() != table.catalog.table_name()) {

@@ -15,7 +15,7 @@ use crate::node::{Client, Node};
 /// What a loader is given. It dereferences to the [`Db`].
 ///
 /// The loader's value is invalidated with every cached read that it makes. In its own task that
-/// holds for any handle; in a task that it spawns, only for a clone of this one.
+/// holds for any handle; in a task that it spawns, for one that was cloned inside the loader.
 ///
 /// ```
 /// # use larder_docs::*; run(async |db| {

@@ -79,8 +79,7 @@ macro_rules! declarations {
             self.depend(Dependency::Model(M::model()))
         }
 
-        /// Any write to a table that has no model invalidates it. Capture that table, or call
-        /// [`Tx::invalidate_table`](crate::Tx::invalidate_table) with each write.
+        /// Any write to a table that has no model invalidates it.
         pub fn depends_on_table(self, table: &str) -> $declared {
             self.depend(Dependency::Table($crate::catalog::TableName::new(None, table)))
         }
