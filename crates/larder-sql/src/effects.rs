@@ -202,6 +202,10 @@ mod tests {
     fn a_long_statement_is_understood_only_if_it_inserts_rows() {
         let rows = format!("INSERT INTO t VALUES (1){}", ", (2)".repeat(50_000));
         assert_eq!(tables(Effects::of_statements(MySql, &rows)).as_deref(), Some("t"));
+        let after = format!("WITH added AS ({rows}) UPDATE u SET n = 1");
+        let before = format!("WITH added AS (INSERT INTO u VALUES (1)) {rows}");
+        assert_eq!(tables(Effects::of_statements(Postgres, &after)).as_deref(), Some("t u"));
+        assert_eq!(tables(Effects::of_statements(Postgres, &before)).as_deref(), Some("u t"));
         for (terms, understood) in [(1_000, true), (100_000, false)] {
             let sum = format!("UPDATE t SET n = 1{}", "+1".repeat(terms));
             assert_eq!(Effects::of_statements(MySql, &sum).is_understood, understood);

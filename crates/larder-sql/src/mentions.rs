@@ -35,7 +35,13 @@ impl Mentions {
         });
         let of_session = |at: usize| {
             let is_column = at > 0 && tokens[at - 1] == Token::Period;
-            is_any(tokens.get(at), &OF_SESSION) && !is_column
+            // Only Postgres reserves the word, so elsewhere it may be a table.
+            let is_name = is_any(tokens.get(at), &["user"])
+                && dialect != Dialect::Postgres
+                && tokens.get(at + 1) != Some(&Token::LParen);
+            let is_variable = dialect == Dialect::MySql
+                && matches!(&tokens[at], Token::Word(word) if word.value.starts_with('@'));
+            is_variable || is_any(tokens.get(at), &OF_SESSION) && !is_column && !is_name
         };
         Self {
             tables: distinct(tables),
@@ -69,6 +75,18 @@ mod tests {
         };
         assert!(["orders", "Lines", "c", "d"].iter().all(|name| has(None, name)));
         assert!(has(Some("a"), "b") && !has(None, "users") && !has(None, "e"));
+    }
+
+    #[test]
+    fn the_session_is_read_by_its_functions_and_variables_and_not_by_their_namesakes() {
+        for (dialect, sql, reads_session) in [
+            (Dialect::Postgres, "SELECT 1 WHERE owner = user", true),
+            (Dialect::Postgres, r#"SELECT n.user FROM "user" n WHERE tags @> $1"#, false),
+            (Dialect::MySql, "RETURN @tenant", true),
+            (Dialect::MySql, "SELECT * FROM user WHERE mail = 'a@b'", false),
+        ] {
+            assert_eq!(Mentions::of(dialect, sql).reads_session, reads_session, "{sql}");
+        }
     }
 
     #[test]

@@ -26,7 +26,7 @@ pub struct Write {
 /// Parses the statement that the tokens begin with. Gives its writes and how many tokens it has, or
 /// `None` if it is not understood.
 pub(crate) fn parse(dialect: Dialect, tokens: &[Token]) -> Option<(Vec<Write>, usize)> {
-    let end = tokens.iter().position(|token| *token == Token::SemiColon).unwrap_or(tokens.len());
+    let end = end_of_statement(tokens);
     let is_bulk = end > MOST_TOKENS;
     let parsed = if is_bulk { first_row(&tokens[..MOST_TOKENS])? } else { &tokens[..end] };
     let mut parser = Parser::new(dialect.grammar()).with_tokens(parsed.to_vec());
@@ -34,10 +34,20 @@ pub(crate) fn parse(dialect: Dialect, tokens: &[Token]) -> Option<(Vec<Write>, u
     let length = parser.index().min(parsed.len());
     // The parser stops at what it does not know, which could still name a table or widen a condition.
     let next = parsed.get(length);
-    if !matches!(next, None | Some(Token::RParen)) && !is_any(next, &["into", "loop"]) {
+    if next.is_some() && !is_any(next, &["into", "loop"]) {
         return None;
     }
     Some((writes(dialect, &statement)?, if is_bulk { end } else { length }))
+}
+
+/// One in a WITH ends at the parenthesis that closes it.
+fn end_of_statement(tokens: &[Token]) -> usize {
+    let mut depth = 0;
+    let is_end = |token: &Token| {
+        depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+        depth < 0 || *token == Token::SemiColon
+    };
+    tokens.iter().position(is_end).unwrap_or(tokens.len())
 }
 
 /// An INSERT of many rows writes the table that its first row does.

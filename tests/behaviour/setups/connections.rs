@@ -10,7 +10,17 @@ use super::{Dial, Gauge, TABLES, gauge};
 use crate::schemas::site::{Site, by_dialect};
 use crate::shortcuts::traced;
 
-larder::cache_key! { Summary -> Option<i64> = "setups:summary"; }
+larder::cache_key! {
+    Summary -> Option<i64> = "setups:summary";
+    Count -> i64 = "setups:count";
+}
+
+#[derive(sqlx::FromRow, larder::Cached)]
+#[cache(table = "secured_notes", invalidates(Count))]
+struct Note {
+    #[cache(id)]
+    id: i64,
+}
 
 /// Every Postgres has this role, so no test need create one for the whole server.
 const SECURED: &str = "
@@ -51,7 +61,7 @@ async fn postgres_row_security_keeps_a_table_out_of_the_cache_and_says_why() {
     let (site, log) =
         (Site::<Postgres>::new(&format!("{TABLES} {indirect} {SECURED}")).await, Log::warnings());
     // The table's owner sees every row, and caches them.
-    assert_eq!(site.read(gauge).await, Some(7));
+    assert_eq!((site.read(gauge).await, summary(&site.local).await), (Some(7), Some(7)));
     for (id, n) in [(1, Some(7)), (2, None)] {
         let db = tenant(&site, id, false).await;
         assert_eq!((gauge(&db).await.unwrap(), summary(&db).await), (n, n));
@@ -90,6 +100,33 @@ async fn postgres_a_value_built_on_secured_rows_is_not_shared_with_those_who_wai
         gate.open();
     });
     assert_eq!([first, second, third].map(|it| it.unwrap().unwrap()), [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn postgres_a_key_that_a_secured_model_declares_is_not_cached() {
+    let notes = format!("{TABLES} {SECURED}").replace("gauges", "secured_notes");
+    let site = Site::<Postgres>::new(&notes).await;
+    for (id, count) in [(1, 1), (3, 0)] {
+        let loader = |cx: Cx<Postgres>| async move {
+            Ok(sqlx::query_scalar("SELECT count(*) FROM secured_notes")
+                .fetch_one(cx.pool())
+                .await?)
+        };
+        assert_eq!(*tenant(&site, id, false).await.fetch(Count, loader).await.unwrap(), count);
+    }
+}
+
+#[tokio::test]
+async fn postgres_a_query_that_reads_a_setting_itself_or_through_a_function_is_not_cached() {
+    let view = "CREATE FUNCTION tenant() RETURNS bigint STABLE RETURN current_setting('app.tenant')::bigint;
+        CREATE VIEW own AS SELECT tenant() AS id; GRANT ALL ON own TO pg_monitor";
+    let site = Site::<Postgres>::new(view).await;
+    for id in [1, 2] {
+        let db = tenant(&site, id, false).await;
+        for sql in ["SELECT id FROM own", "SELECT current_setting('app.tenant')::bigint"] {
+            assert_eq!(db.query_as::<(i64,)>(sql).ttl_only().fetch_one().await.unwrap().0, id);
+        }
+    }
 }
 
 #[tokio::test]

@@ -1,12 +1,13 @@
 //! Running nodes notice a migration, and so do nodes that start after it.
 
-use larder::{Capture, Db};
+use larder::{Capture, Db, Origin};
 use larder_tests::world::World;
-use larder_tests::{Backend, each_database, eventually};
+use larder_tests::{Backend, Gate, PATIENCE, each_database, eventually};
 use sqlx::{MySql, Postgres};
 
 use super::{Dial, On, TABLES, dial, gauge};
 use crate::schemas::site::{Site, by_dialect};
+use crate::shortcuts::traced;
 
 larder::cache_key! { Reading -> Option<i64> = "setups:reading"; }
 
@@ -148,6 +149,34 @@ async fn postgres_a_transaction_that_outlasts_the_notice_invalidates_what_it_mis
     assert_eq!(site.read(gauge).await, Some(7));
     tx.commit().await.unwrap();
     assert_eq!(site.read(gauge).await, Some(8));
+}
+
+#[tokio::test]
+async fn postgres_a_load_that_waited_its_turn_across_a_change_is_not_cached() {
+    larder::cache_key! { Turn(id: i64) -> i64 = "setups:turn:{id}"; }
+    let site = Site::<Postgres>::capturing(TABLES, &["gauges"]).await;
+    let cache = World::<Postgres>::cache_at(&site.redis.url()).max_loads(1).load_wait(PATIENCE);
+    let (db, gate) = (World::node_on(site.database.pool(2).await, cache).await, Gate::new());
+    let read = |id| {
+        let gate = gate.clone();
+        traced(db.entry(Turn(id)).depends_on::<super::Gauge>().fetch(|_| async move {
+            gate.pass().await;
+            Ok(0)
+        }))
+    };
+    let waiting = async {
+        gate.reached().await;
+        read(2).await
+    };
+    let _ = tokio::join!(read(1), waiting, async {
+        gate.reached().await;
+        site.database.execute("DROP TRIGGER larder_capture ON gauges").await;
+        let is_noticed =
+            async || db.repo::<super::Gauge>().explain(1).await.unwrap().uncached_because.is_some();
+        eventually("it is noticed", is_noticed).await;
+        gate.open();
+    });
+    assert_eq!(read(2).await.1, Origin::Load);
 }
 
 #[tokio::test]

@@ -82,6 +82,27 @@ each_database!(
 );
 
 #[tokio::test]
+async fn postgres_a_commit_of_a_process_that_lost_its_locks_waits_until_it_has_them_again() {
+    let world = World::<sqlx::Postgres>::new().await;
+    let proxy = world.database.proxy().await;
+    let reader = without_outbox(world.database.pool(2).await, Cache::builder("test")).await;
+    let pool = world.database.pool_through(&proxy, 2).await;
+    let writer = without_outbox(pool, Cache::builder("test")).await;
+    let rejoining = proxy.hold_request("is this session shared");
+    assert_eq!(proxy.cut_on("pg_try_advisory_lock"), 1);
+    eventually("the reader caches", async || traced(price(&reader, 1)).await.1 == Origin::Local)
+        .await;
+    let write = async {
+        set_price(&writer, 1, 1).await;
+        assert_eq!(price(&reader, 1).await, 1);
+    };
+    tokio::join!(write, async {
+        eventually("it has landed", async || price(&reader.bypass(), 1).await == 1).await;
+        rejoining.release();
+    });
+}
+
+#[tokio::test]
 async fn sqlite_a_process_that_is_frozen_serves_nothing_once_it_runs_again() {
     let world = World::<sqlx::Sqlite>::new().await;
     let old = without_outbox(world.database.pool(2).await, Cache::builder("test")).await;

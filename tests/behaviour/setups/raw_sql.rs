@@ -185,6 +185,14 @@ async fn postgres_names_what_no_text_tells_even_where_capture_is_evaded() {
 }
 
 #[tokio::test]
+async fn postgres_a_script_that_commits_by_itself_is_seen() {
+    let site = Site::<Postgres>::new(TABLES).await;
+    site.read(gauge).await;
+    site.commit_on(On::Connection, "BEGIN; UPDATE gauges SET n = 8; COMMIT").await;
+    assert_eq!(site.read(gauge).await, Some(8));
+}
+
+#[tokio::test]
 async fn sqlite_a_read_on_the_bare_connection_costs_no_table() {
     let site = Site::<Sqlite>::new(TABLES).await;
     let mut tx = site.writer.begin().await.unwrap();

@@ -65,6 +65,27 @@ async fn postgres_an_outside_write_that_sets_off_an_unknown_trigger_is_relayed()
 }
 
 #[tokio::test]
+async fn postgres_a_rule_that_takes_the_place_of_a_captured_write_is_seen() {
+    let rule = "CREATE RULE divert AS ON DELETE TO dials DO INSTEAD UPDATE gauges SET n = 8";
+    let site = Site::<Postgres>::capturing(&format!("{TABLES} {rule}"), &["dials"]).await;
+    site.read(gauge).await;
+    site.commit_on(super::On::Tx, "DELETE FROM dials").await;
+    assert_eq!(site.read(gauge).await, Some(8));
+}
+
+#[tokio::test]
+async fn postgres_declaring_one_row_does_not_speak_for_an_unknown_trigger() {
+    let cause = on_postgres("", "EXECUTE 'UPDATE gau' || 'ges SET n = 8'");
+    let site = Site::<Postgres>::new(&format!("{TABLES} {cause}")).await;
+    site.read(gauge).await;
+    let mut tx = site.writer.begin().await.unwrap();
+    tx.modify::<Dial>(1, |dial| dial.n = 0).await.unwrap();
+    tx.invalidate_row::<super::Gauge>(2);
+    tx.commit().await.unwrap();
+    assert_eq!(site.read(gauge).await, Some(8));
+}
+
+#[tokio::test]
 async fn mysql_every_spelling_of_a_write() {
     for (body, n) in [
         ("BEGIN DELETE FROM gauges WHERE id = 2; REPLACE gauges SET id = 1, n = 8; END", Some(8)),

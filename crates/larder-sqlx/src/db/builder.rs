@@ -76,7 +76,7 @@ impl<DB: Dialect> DbBuilder<DB> {
         self
     }
 
-    /// Says that row-level security, and views that read the session's user or settings, show the same
+    /// Says that row-level security, and queries that read the session's user or settings, show the same
     /// rows to all who use this cache's namespace, on every node. Without this they are not cached.
     pub fn single_tenant(mut self, single_tenant: bool) -> Self {
         self.single_tenant = single_tenant;

@@ -8,6 +8,7 @@ use larder_core::{CacheKey, ErrorKind, Explanation, KeyText, Result};
 
 use super::{Cx, Db};
 use crate::dialect::Dialect;
+use crate::node::Database;
 use crate::query::ValueSource;
 use crate::query::dependencies::{self, Dependency, Resolved, declarations};
 use crate::repo::downcast;
@@ -87,7 +88,8 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
                 Ok(Some(LoadedValue::new(value, |value| K::COMPARER.encode(value))))
             };
             let keyspace = keyspace_of::<K>().clone();
-            Ok(ValueSource::of_statement(keyspace, self.guards(declared), load).into_loader())
+            Ok(ValueSource::of_statement(keyspace, self.complete(declared).await?, load)
+                .into_loader())
         };
         let value = read.get_one(keyspace_of::<K>(), &text, source).await?;
         read.done();
@@ -100,7 +102,7 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
     /// What is cached for the key with these dependencies, where, and whether it counts.
     pub async fn explain(self) -> Result<Explanation> {
         let (text, declared) = self.name().await?;
-        let (keyspace, guards) = (keyspace_of::<K>().clone(), self.guards(declared));
+        let (keyspace, guards) = (keyspace_of::<K>().clone(), self.complete(declared).await?);
         let source = ValueSource::of_statement(keyspace, guards, |_| async { Ok(None) });
         self.db.client.read().explain(Arc::new(source), &text).await
     }
@@ -116,9 +118,18 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
         Ok((text, declared))
     }
 
-    fn guards(&self, mut declared: Resolved) -> Resolved {
-        declared.guards.extend([K::family().guard(), guard_of(&self.key)]);
-        declared
+    /// Adds the key's own guards, and the tables of the models that declare it.
+    async fn complete(&self, mut declared: Resolved) -> Result<Resolved> {
+        let (Database { pool, schema }, family) =
+            (&*self.db.client.node.database, K::family().guard());
+        for table in &schema.reads_of_family(pool, &family).await?.tables {
+            schema.report.note_use(table);
+            declared.uncached_because =
+                declared.uncached_because.or(table.uncached_because.clone());
+            declared.tables.push(table.clone());
+        }
+        declared.guards.extend([family, guard_of(&self.key)]);
+        Ok(declared)
     }
 
     fn depend(mut self, dependency: Dependency) -> Self {

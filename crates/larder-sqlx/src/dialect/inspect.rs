@@ -16,6 +16,9 @@ pub trait Inspect: Driver {
     /// Whether [`written_tables`](Self::written_tables) answers.
     const NAMES_WRITES: bool = false;
 
+    /// Whether a connection outside the pool might find another database, or lock the pool out.
+    const ASKS_THROUGH_POOL: bool = false;
+
     async fn session(connection: &mut Self::Connection) -> Result<Session>;
 
     /// One for each name, or `None` if it is no table or view. It takes no lock on them.
@@ -57,13 +60,13 @@ pub struct Session {
     /// Whether those are the database's usual ones.
     pub has_usual_schemas: bool,
     pub is_standby: bool,
-    /// On SQLite, whether another connection might find another database.
-    pub is_in_memory: bool,
+    /// On Postgres, names the tables whose row-level security applies to its role.
+    pub secured: String,
 }
 
 #[derive(Debug)]
 pub struct WrittenTable {
-    /// `None` if the transaction's snapshot does not show it.
+    /// `None` if the transaction's snapshot does not show it, or the transaction has ended.
     pub name: Option<TableName>,
     /// Whether rows may have changed without firing triggers, as by TRUNCATE or DDL.
     pub evades_triggers: bool,

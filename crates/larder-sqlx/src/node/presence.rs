@@ -152,7 +152,7 @@ impl<DB: Dialect> Poller<DB> {
         let Err(error) = polled else { return Some(true) };
         self.stop_caching();
         self.warn(&format!(
-            "it cannot tell whether another process uses the database ({error}); add `.redis(url)` to the cache, \
+            "it cannot tell whether another process uses the database, nor make itself known to one ({error}); add `.redis(url)` to the cache, \
              or if there never is another, set `Db::builder(..).single_process(true)`"
         ));
         (!error.is_setup()).then_some(false)

@@ -56,7 +56,7 @@ impl<DB: Dialect> Watcher<DB> {
 
     async fn look(&mut self) -> Result<()> {
         let database = self.database.clone();
-        if self.session.is_in_memory {
+        if DB::ASKS_THROUGH_POOL {
             return database.schema.refresh::<DB>(&mut *database.pool.acquire().await?).await;
         }
         // Taken out, so that a look which fails or is cancelled leaves no doubtful connection.
@@ -98,13 +98,11 @@ impl<DB: Dialect> Watcher<DB> {
     }
 
     fn apply_session(&self) {
-        let Session { schemas, has_usual_schemas, is_standby, .. } = &self.session;
-        // The same SQL, or the same loader, reads other tables on a node with other schemas.
-        self.engine.set_salt(if *has_usual_schemas {
-            0
-        } else {
-            xxh3_64(schemas.join("\0").as_bytes())
-        });
+        let Session { schemas, has_usual_schemas, is_standby, secured } = &self.session;
+        // The same SQL, or the same loader, reads other rows on a node with other schemas or policies.
+        let is_usual = *has_usual_schemas && secured.is_empty();
+        let salt = xxh3_64((schemas.join("\0") + secured).as_bytes());
+        self.engine.set_salt(if is_usual { 0 } else { salt });
         self.database.schema.set_schemas(schemas.clone());
         self.apply_standby();
         if let Some(cause) = self.engine.status().uncertainty().filter(|_| *is_standby) {

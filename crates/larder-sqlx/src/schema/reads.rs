@@ -7,6 +7,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use larder_core::Result;
+use larder_core::guard::Guard;
+use larder_core::model::Model;
 use larder_sql::{Mentions, Name};
 use sqlx::Pool;
 use xxhash_rust::xxh3::xxh3_128;
@@ -26,12 +28,42 @@ pub(crate) struct Reads {
 
 impl Schema {
     pub async fn reads<DB: Dialect>(&self, pool: &Pool<DB>, sql: &str) -> Result<Arc<Reads>> {
-        let key = xxh3_128(sql.as_bytes());
+        self.remembered(pool, sql, || Mentions::of(DB::SQL, sql)).await
+    }
+
+    /// The tables of the models that declare a family of keys, which its loaders read by their own SQL.
+    pub async fn reads_of_family<DB: Dialect>(
+        &self,
+        pool: &Pool<DB>,
+        family: &Guard,
+    ) -> Result<Arc<Reads>> {
+        let mentions = || {
+            let declares = |model: &&Model| {
+                model.invalidates.iter().any(|it| (it.family)().guard() == *family)
+            };
+            let table = |model: &Model| Name {
+                schema: model.schema.map(str::to_owned),
+                name: model.table.into(),
+            };
+            Mentions {
+                tables: Model::all().filter(declares).map(table).collect(),
+                ..Mentions::default()
+            }
+        };
+        self.remembered(pool, family.name(), mentions).await
+    }
+
+    async fn remembered<DB: Dialect>(
+        &self,
+        pool: &Pool<DB>,
+        text: &str,
+        mentions: impl FnOnce() -> Mentions,
+    ) -> Result<Arc<Reads>> {
+        let key = xxh3_128(text.as_bytes());
         match self.statements.get(&key) {
             Some(reads) if !reads.tables.iter().any(|table| table.is_outdated()) => Ok(reads),
             _ => {
-                let mentions = Mentions::of(DB::SQL, sql);
-                let reads = Arc::new(Box::pin(self.find_reads(pool, mentions)).await?);
+                let reads = Arc::new(Box::pin(self.find_reads(pool, mentions())).await?);
                 self.statements.insert(key, reads.clone());
                 Ok(reads)
             }
@@ -44,7 +76,7 @@ impl Schema {
     }
 
     async fn find_reads<DB: Dialect>(&self, pool: &Pool<DB>, mentions: Mentions) -> Result<Reads> {
-        if mentions.tables.is_empty() && mentions.calls.is_empty() {
+        if mentions.tables.is_empty() && mentions.calls.is_empty() && !mentions.reads_session {
             return Ok(Reads::default());
         }
         let mut connection = Pooled::acquire(pool).await?;
@@ -58,35 +90,43 @@ impl Schema {
         mentions: Mentions,
     ) -> Result<Reads> {
         let (mut reads, mut tables, mut calls) = (Reads::default(), HashSet::new(), HashSet::new());
-        let mut next = vec![(mentions, false)];
-        while let Some((mentions, is_indirect)) = next.pop() {
+        // Each text comes with the view or routine that it is of, unless it is the query's own.
+        let mut next: Vec<(Mentions, Option<TableName>)> = vec![(mentions, None)];
+        while let Some((mentions, owner)) = next.pop() {
+            let is_indirect = owner.is_some();
+            if mentions.reads_session && !self.is_single_tenant {
+                reads.uncached_because = Some(self.note_session_reader(owner));
+            }
             let names =
                 mentions.tables.into_iter().filter(|it| tables.insert((it.clone(), is_indirect)));
             for table in
                 self.existing::<DB>(connection, names.map(TableName::from).collect()).await?
             {
-                let definition =
-                    table.catalog.view_definition.as_ref().map(|it| Mentions::of(DB::SQL, it));
-                if let Some(cause) =
-                    self.depends_on_connection(&table, definition.as_ref(), is_indirect)
+                let (catalog, name) = (&table.catalog, table.catalog.table_name());
+                // A view or a routine may run as its owner, to whom the policies could apply.
+                if (is_indirect && catalog.has_row_security
+                    || self.report.row_security_applies(catalog))
+                    && let Some(cause) = self.row_security_cause(catalog)
                 {
-                    self.report.note_cause(table.catalog.table_name().plain(), Some(&cause));
+                    self.report.note_cause(name.plain(), Some(&cause));
                     reads.uncached_because = Some(cause);
                 }
-                next.extend(definition.map(|definition| (definition, true)));
+                next.extend(
+                    catalog.view_definition.as_ref().map(|it| (mentions_in::<DB>(it), Some(name))),
+                );
                 reads.tables.push(table);
             }
             let called =
                 Vec::from_iter(mentions.calls.into_iter().filter(|it| calls.insert(it.clone())));
             for routine in self.routines::<DB>(connection, called).await? {
-                let mut mentions = Mentions::of(DB::SQL, &routine.body);
+                let mut mentions = mentions_in::<DB>(&routine.body);
                 let in_own_path =
                     mentions.tables.iter().filter(|it| it.schema.is_none()).flat_map(|it| {
                         let schemas = routine.schemas.iter().flatten().cloned();
                         schemas.map(|schema| Name { schema, name: it.name.clone() })
                     });
                 mentions.tables.extend(Vec::from_iter(in_own_path));
-                next.push((mentions, true));
+                next.push((mentions, Some(TableName::new(None, &routine.name))));
             }
         }
         Ok(reads)
@@ -110,22 +150,24 @@ impl Schema {
         Ok(tables)
     }
 
-    /// A view or a routine may run as its owner, to whom the policies could apply.
-    fn depends_on_connection(
-        &self,
-        table: &Table,
-        definition: Option<&Mentions>,
-        is_indirect: bool,
-    ) -> Option<String> {
-        let (catalog, name) = (&table.catalog, table.catalog.table_name());
-        if definition.is_some_and(|it| it.reads_session) && !self.is_single_tenant {
-            return Some(format!(
-                "queries on {name} are not cached, since that view reads the session's user or settings; \
-                 if those are the same for every caller, set `Db::builder(..).single_tenant(true)`"
-            ));
-        }
-        let applies =
-            is_indirect && catalog.has_row_security || self.report.row_security_applies(catalog);
-        applies.then(|| self.row_security_cause(catalog)).flatten()
+    fn note_session_reader(&self, owner: Option<TableName>) -> String {
+        let subject = match &owner {
+            Some(name) => {
+                format!("queries that use {name} are not cached, since its text is hidden or")
+            }
+            None => "a query is not cached, since it".to_owned(),
+        };
+        let cause = format!(
+            "{subject} reads the session's user or settings; if those are the same for every caller, \
+             set `Db::builder(..).single_tenant(true)`"
+        );
+        self.report.note_cause(owner.map(|name| name.plain()).unwrap_or_default(), Some(&cause));
+        cause
     }
+}
+
+/// MySQL gives an empty text to a user who may not see it.
+fn mentions_in<DB: Dialect>(definition: &str) -> Mentions {
+    let mentions = Mentions::of(DB::SQL, definition);
+    Mentions { reads_session: mentions.reads_session || definition.is_empty(), ..mentions }
 }

@@ -5,10 +5,12 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-use larder_core::Result;
 use larder_core::guard::Guard;
 use larder_core::model::Model;
+use larder_core::{ErrorKind, Result};
+use tokio::time::timeout;
 
 use super::{Changes, Schema, Table};
 use crate::catalog::{TableName, Version};
@@ -16,6 +18,9 @@ use crate::dialect::Dialect;
 
 /// A transaction that outlasts more changes invalidates the namespace.
 const MOST_REMEMBERED: usize = 64;
+
+/// A migration may hold its lock for long. The other tables must not wait, so everything is invalidated then.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The changes that have altered which guards a write deletes.
 #[derive(Default)]
@@ -52,14 +57,14 @@ impl Schema {
         let found = DB::versions(connection, &names).await?;
         let found: HashMap<&TableName, Option<Version>> = names.iter().zip(found).collect();
         let now = |name: &TableName| found.get(name).and_then(Option::as_ref);
+        versions.note(&Vec::from_iter(seen.iter().filter_map(now))).await;
+        for dropped in seen.iter().filter(|name| now(name).is_none()) {
+            versions.note_dropped(dropped).await;
+        }
         for (name, table) in tables {
             if table.sources.iter().any(|(source, then)| now(source) != then.as_ref()) {
                 self.replace::<DB>(connection, &name, &table).await?;
             }
-        }
-        versions.note(&Vec::from_iter(seen.iter().filter_map(now))).await;
-        for dropped in seen.iter().filter(|name| now(name).is_none()) {
-            versions.note_dropped(dropped).await;
         }
         Ok(())
     }
@@ -85,9 +90,19 @@ impl Schema {
         name: &TableName,
         old: &Arc<Table>,
     ) -> Result<()> {
-        let new = self.describe::<DB>(connection, name).await?;
-        self.report.replace(old, new.as_ref());
+        let late =
+            |_| ErrorKind::Overloaded.error(format!("{name} is locked, or slow to describe"));
+        let described =
+            timeout(PATIENCE, self.describe::<DB>(connection, name)).await.map_err(late).flatten();
         let mut missed = Changes::default();
+        let (new, outcome) = match described {
+            Ok(new) => (new, Ok(())),
+            Err(error) => {
+                missed.add_unknown();
+                (None, Err(error))
+            }
+        };
+        self.report.replace(old, new.as_ref());
         if new.as_ref().is_none_or(|new| !new.has_same_guards(old)) {
             for table in [&**old].into_iter().chain(&new) {
                 missed.add(
@@ -111,6 +126,6 @@ impl Schema {
             // In a task, since the table is forgotten and a look that times out would not find it again.
             let _ = tokio::spawn(async move { engine.invalidate(&missed).await }).await;
         }
-        Ok(())
+        outcome
     }
 }

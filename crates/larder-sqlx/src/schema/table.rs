@@ -257,6 +257,11 @@ impl Table {
         Some(guards)
     }
 
+    /// What its triggers and rules write, on any statement.
+    pub fn guards_of_triggers(&self) -> &[Guard] {
+        &self.side_effects.of_any_write
+    }
+
     /// What a change to unknown rows invalidates. The first is the table's own wide guard.
     pub fn wide_guards(&self) -> Vec<Guard> {
         let SideEffects { cascades, of_any_write } = &self.side_effects;

@@ -4,6 +4,7 @@
 //! The guards are saved to the outbox inside the transaction, so that they outlive this process
 //! exactly if the writes do.
 
+use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
@@ -124,11 +125,8 @@ async fn save_to_outbox<DB: Dialect>(
     state.check_open(connection, node.acquire_timeout()).await?;
     named?;
     let schema = &node.database.schema;
-    if state.raw.may_have_written()
-        && Box::pin(name_raw_writes(schema, connection, start, state)).await?
-    {
-        state.invalidations.changes.add_unknown();
-    }
+    let has_unknown_sql = state.raw.may_have_written()
+        && Box::pin(name_raw_writes(schema, connection, start, state)).await?;
     let Invalidations { changes, declared, .. } = &mut state.invalidations;
     let outbox = node.relay.as_ref().map(|relay| relay.tables.outbox.as_str());
     // The rows of a stopped node may be meant for another cache, so it leaves them in place.
@@ -136,6 +134,12 @@ async fn save_to_outbox<DB: Dialect>(
     if let Some(outbox) = outbox.filter(|_| !is_stopped) {
         let captured = DB::take_captured(connection, outbox).await?;
         changes.add_records::<DB>(captured, schema, connection).await?;
+    }
+    // A declaration speaks for the application's own SQL, and not for what a trigger does.
+    if changes.has_unknown() {
+        declared.clear();
+    } else if has_unknown_sql {
+        changes.add_unknown();
     }
     let has_asked = changes.has_unknown();
     if has_asked {
@@ -150,7 +154,7 @@ async fn save_to_outbox<DB: Dialect>(
         changes.take_unknown();
     } else if changes.has_unknown() {
         // A captured row has led to this, and the relay would find the same from its outbox row.
-        Box::pin(schema.add_written::<DB>(connection, changes, declared)).await?;
+        Box::pin(schema.add_written::<DB>(connection, changes, &HashSet::new())).await?;
     }
     Ok(saved.ids)
 }

@@ -65,9 +65,6 @@ impl RawSql {
         connection: &mut DB::Connection,
         Invalidations { changes, declared, .. }: &mut Invalidations,
     ) -> Result<bool> {
-        if self.is_unknown && DB::NAMES_WRITES {
-            return Ok(false);
-        }
         let calls = self.calls.iter().cloned().collect();
         let mut is_complete =
             !self.is_unknown && schema.routines::<DB>(connection, calls).await?.is_empty();
@@ -78,6 +75,9 @@ impl RawSql {
                 if (truncates || !table.is_captured) && !declared.contains(&table.whole) {
                     schema.advise_capture(table);
                     changes.add(table.wide_guards());
+                } else {
+                    // A trigger or a rule can run though no row changes, and capture reports none.
+                    changes.add(table.guards_of_triggers().iter().cloned());
                 }
             }
         }

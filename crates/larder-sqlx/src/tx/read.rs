@@ -6,6 +6,7 @@ use super::Tx;
 use crate::dialect::Dialect;
 use crate::repo::{Keys, select};
 use crate::repo::{Stored, StoredLookup};
+use crate::schema::Plan;
 
 impl<DB: Dialect> Tx<'_, DB> {
     /// The row with this id, as the transaction sees it.
@@ -37,6 +38,7 @@ impl<DB: Dialect> Tx<'_, DB> {
             // A loader gets no stamp from this read.
             self.client.do_not_cache_loader();
             let plan = self.plan::<M>().await?;
+            self.keep_secured_rows_private(&plan);
             let found = select::<M, DB>(
                 self.connection(),
                 &plan,
@@ -58,6 +60,7 @@ impl<DB: Dialect> Tx<'_, DB> {
     pub async fn find<L: StoredLookup<DB>>(&mut self, lookup: L) -> Result<L::Found<L::Model>> {
         self.client.do_not_cache_loader();
         let (plan, key) = (self.plan::<L::Model>().await?, lookup.into_key());
+        self.keep_secured_rows_private(&plan);
         let mut found = select::<L::Model, DB>(
             self.connection(),
             &plan,
@@ -66,5 +69,12 @@ impl<DB: Dialect> Tx<'_, DB> {
         )
         .await?;
         Ok(L::found(found.pop().into_iter().flatten().map(|row| row.model).collect()))
+    }
+
+    /// The transaction may have set a role or a tenant of its own.
+    fn keep_secured_rows_private(&self, plan: &Plan) {
+        if plan.table.catalog.has_row_security {
+            self.client.read().keep_private();
+        }
     }
 }

@@ -9,6 +9,14 @@ use crate::catalog::{Routine, TableName, Version};
 use crate::dialect::inspect::AdvisoryLocks;
 use crate::dialect::{Inspect, ProcessLocks, Session, WrittenTable, outside_pool};
 
+const SESSION: &str = "
+SELECT current_schemas(false)::text[], pg_is_in_recovery(),
+       (SELECT coalesce(string_agg(oid::text, ',' ORDER BY oid), '') FROM pg_class
+        WHERE CASE WHEN relrowsecurity THEN row_security_active(oid) END)";
+
+/// Holds only in a transaction that consists of this one statement, sent as text.
+const HAS_ENDED: &str = "SELECT 1 WHERE transaction_timestamp() = statement_timestamp()";
+
 /// A catalogue row's `xmin` changes whenever the row does, and `relfilenode` with each rewrite and
 /// TRUNCATE. Foreign keys show as triggers. Objects from 16384 on are the application's.
 const VERSIONS: &str = "
@@ -80,15 +88,9 @@ impl Inspect for Postgres {
     const NAMES_WRITES: bool = true;
 
     async fn session(connection: &mut PgConnection) -> Result<Session> {
-        let session = "SELECT current_schemas(false)::text[], pg_is_in_recovery()";
-        let (schemas, is_standby): (Vec<String>, bool) =
-            sqlx::query_as(session).fetch_one(connection).await?;
-        Ok(Session {
-            has_usual_schemas: schemas == ["public"],
-            schemas,
-            is_standby,
-            is_in_memory: false,
-        })
+        let (schemas, is_standby, secured): (Vec<String>, bool, String) =
+            sqlx::query_as(SESSION).fetch_one(connection).await?;
+        Ok(Session { has_usual_schemas: schemas == ["public"], schemas, is_standby, secured })
     }
 
     async fn versions(
@@ -128,6 +130,10 @@ impl Inspect for Postgres {
     }
 
     async fn written_tables(connection: &mut PgConnection) -> Result<Vec<WrittenTable>> {
+        // After a raw COMMIT the locks are gone.
+        if !sqlx::raw_sql(HAS_ENDED).fetch_all(&mut *connection).await?.is_empty() {
+            return Ok(vec![WrittenTable { name: None, evades_triggers: true }]);
+        }
         let rows: Vec<(Option<String>, Option<String>, bool)> =
             sqlx::query_as(WRITTEN).fetch_all(connection).await?;
         let written = |(schema, name, evades_triggers): (_, Option<String>, bool)| WrittenTable {

@@ -28,13 +28,13 @@ type Object = (String, String, String, String);
 #[async_trait]
 impl Inspect for Sqlite {
     const SQL: larder_sql::Dialect = larder_sql::Dialect::Sqlite;
+    const ASKS_THROUGH_POOL: bool = true;
 
     async fn session(connection: &mut SqliteConnection) -> Result<Session> {
         let databases: Vec<(String, String)> =
             sqlx::query_as(DATABASES).fetch_all(connection).await?;
-        let is_in_memory = databases.iter().any(|(_, file)| file.is_empty());
         let schemas = databases.into_iter().map(|(name, _)| name).collect();
-        Ok(Session { schemas, has_usual_schemas: true, is_standby: false, is_in_memory })
+        Ok(Session { schemas, has_usual_schemas: true, ..Session::default() })
     }
 
     async fn versions(
