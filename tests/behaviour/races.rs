@@ -132,6 +132,7 @@ async fn late_fill_of_a_row_reaches_no_later_reader_on_any_node() {
 async fn concurrent_misses_share_one_load() {
     let world = World::<Sqlite>::new().await;
     let db = world.in_process_node().await;
+    db.entry(CategoryTotal(1)).explain().await.unwrap();
     let gate = Gate::new();
     let mut reads = pin!(join_all((0..20).map(|_| held_total(db.clone(), gate.clone()))));
     assert!(poll!(&mut reads).is_pending());
@@ -144,6 +145,8 @@ async fn concurrent_misses_share_one_load() {
 async fn loads_are_shared_while_redis_is_down() {
     let mut world = World::<Sqlite>::new().await;
     let db = world.node().await;
+    // Describes the key's table, which the reads below would otherwise wait for.
+    db.entry(CategoryTotal(1)).explain().await.unwrap();
     world.redis.kill();
     eventually("the cut is noticed", async || db.health().breaker_open).await;
     let gate = Gate::new();

@@ -215,6 +215,8 @@ async fn loads_stay_shared_and_capped_in_an_outage() {
     let mut world = World::<Sqlite>::new().await;
     world.redis.kill();
     let (node, gate) = (world.node_with(world.cache().max_loads(2)).await, Gate::new());
+    // Describes the key's table, which the reads below would otherwise wait for.
+    node.entry(CategoryTotal(1)).explain().await.unwrap();
     let read = async |key: i64| {
         let gate = gate.clone();
         let load = move |_| async move {

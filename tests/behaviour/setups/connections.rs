@@ -135,8 +135,8 @@ async fn postgres_row_security_that_is_turned_on_later_is_noticed() {
     let db = tenant(&site, 2, false).await;
     assert_eq!(summary(&db).await, Some(7));
     site.database.execute(SECURED).await;
-    eventually("it is noticed", async || summary(&db).await.is_none()).await;
-    eventually("it says why", async || !db.health().uncached_because.is_empty()).await;
+    let is_told = || !db.health().uncached_because.is_empty();
+    eventually("it is noticed", async || summary(&db).await.is_none() && is_told()).await;
 }
 
 #[tokio::test]

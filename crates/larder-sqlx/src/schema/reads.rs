@@ -60,14 +60,14 @@ impl Schema {
         mentions: impl FnOnce() -> Mentions,
     ) -> Result<Arc<Reads>> {
         let key = xxh3_128(text.as_bytes());
-        match self.statements.get(&key) {
-            Some(reads) if !reads.tables.iter().any(|table| table.is_outdated()) => Ok(reads),
-            _ => {
-                let reads = Arc::new(Box::pin(self.find_reads(pool, mentions())).await?);
-                self.statements.insert(key, reads.clone());
-                Ok(reads)
-            }
+        match self.known_reads(key) {
+            Some(reads) => Ok(reads),
+            None => Box::pin(self.find_reads(pool, key, mentions())).await,
         }
+    }
+
+    fn known_reads(&self, key: u128) -> Option<Arc<Reads>> {
+        self.statements.get(&key).filter(|reads| !reads.tables.iter().any(|it| it.is_outdated()))
     }
 
     /// After the statement has failed, perhaps for want of a table that a migration will add.
@@ -75,12 +75,26 @@ impl Schema {
         self.statements.remove(&xxh3_128(sql.as_bytes()));
     }
 
-    async fn find_reads<DB: Dialect>(&self, pool: &Pool<DB>, mentions: Mentions) -> Result<Reads> {
+    async fn find_reads<DB: Dialect>(
+        &self,
+        pool: &Pool<DB>,
+        key: u128,
+        mentions: Mentions,
+    ) -> Result<Arc<Reads>> {
+        let remember = |reads: Reads| {
+            let reads = Arc::new(reads);
+            self.statements.insert(key, reads.clone());
+            reads
+        };
         if mentions.tables.is_empty() && mentions.calls.is_empty() && !mentions.reads_session {
-            return Ok(Reads::default());
+            return Ok(remember(Reads::default()));
         }
         let mut connection = Pooled::acquire(pool).await?;
-        let reads = self.follow::<DB>(&mut connection, mentions).await;
+        let _first = self.describing.lock().await;
+        let reads = match self.known_reads(key) {
+            Some(reads) => Ok(reads),
+            None => self.follow::<DB>(&mut connection, mentions).await.map(remember),
+        };
         connection.release(reads)
     }
 
