@@ -92,14 +92,14 @@ fn long_run() {
     let rounds = faults.div_ceil(6 * 20) as usize;
     let topologies = [Topology::Single, Topology::Sentinel, Topology::Cluster { replicas: true }];
     let mut reports = Vec::new();
+    let others = [Kind::MariaDb, Kind::Sqlite].map(|kind| [(kind, true), (kind, false)]);
+    for &(kind, captured) in [(Kind::Postgres, false)].iter().chain(others.as_flattened()) {
+        let plan = Plan::long(Topology::Single, Freshness::Checked, rounds, reads / 50);
+        reports.push(keeps_the_promise(plan.on(kind, captured)));
+    }
     for topology in topologies {
         let plan = Plan::long(topology, Freshness::Checked, rounds, reads / 25);
         reports.push(keeps_the_promise(plan));
-    }
-    let others = [Kind::MariaDb, Kind::Sqlite].map(|kind| [(kind, true), (kind, false)]);
-    for &(kind, captured) in [(Kind::Postgres, false)].iter().chain(others.as_flattened()) {
-        let plan = Plan::long(Topology::Single, Freshness::Checked, 1, reads / 50);
-        reports.push(keeps_the_promise(plan.on(kind, captured)));
     }
     // Leased nodes read fastest, so they make up the count.
     for (topology, runs_left) in topologies.into_iter().zip([3, 2, 1]) {

@@ -54,11 +54,13 @@ each_database!(
             }
             let change = Change::new(ledger, versions);
             let doomed = random.u8(..8) == 0;
+            // For all its rows or none: Larder believes a transaction that names the rows of a table.
+            let declares = random.u8(..4) == 0;
             let mut written = Vec::new();
             for &(id, version) in &change.versions {
                 let item = Item::at(id, version, if doomed { DOOMED } else { change.attempt });
                 written.push(item.clone());
-                write(&mut tx, (id, version), item, node.role.captured, random).await?;
+                write(&mut tx, (id, version), item, node.role.captured, declares, random).await?;
                 if random.u8(..16) == 0 {
                     let mut savepoint = tx.savepoint().await?;
                     write_typed(
@@ -129,6 +131,7 @@ each_database!(
         (id, version): (i64, i64),
         item: Option<Item>,
         is_captured: bool,
+        declares: bool,
         random: &mut Rng,
     ) -> Result<()> {
         let sql = write_item::<DB>(id, item.as_ref());
@@ -136,18 +139,15 @@ each_database!(
             tx.delete::<Owner>(id).await?;
             return tx.insert(&Owner { id }).await.map(drop);
         }
-        match random.u8(..if is_captured { 8 } else { 48 }) {
+        match random.u8(..if is_captured { 8 } else { 24 }) {
             0 => DB::run_script(tx, &sql).await?,
             1 => drop(DB::integers_of(&mut *tx, sql).await?),
-            2 if !is_captured || random.u8(..8) == 0 => {
-                DB::run_script(tx, &sql).await?;
-                if random.bool() {
-                    tx.invalidate_model::<Item>()
-                } else {
-                    tx.invalidate_row::<Item>(id)
-                }
-            }
-            _ => write_typed(tx, id, version, item, random).await?,
+            _ => return write_typed(tx, id, version, item, random).await,
+        }
+        match random.u8(..8) {
+            _ if !declares => {}
+            0 => tx.invalidate_model::<Item>(),
+            _ => tx.invalidate_row::<Item>(id),
         }
         Ok(())
     }
