@@ -5,7 +5,7 @@ use std::pin::pin;
 use futures_util::future::join_all;
 use futures_util::poll;
 use larder::{Cache, Cx, Db, Freshness, Isolation, Origin};
-use larder_tests::world::{Product, World};
+use larder_tests::world::{CategoryTotal, Product, World};
 use larder_tests::{Gate, RedisServer, TestDatabase, each_database, eventually, in_time};
 use sqlx::{Postgres, Sqlite};
 
