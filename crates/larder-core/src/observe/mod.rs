@@ -25,7 +25,7 @@ pub enum Origin {
     Load,
 }
 
-/// What the reads inside [`observe`] did.
+/// What the reads inside [`observe`](crate::observe()) did.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
     origin: Option<Origin>,
