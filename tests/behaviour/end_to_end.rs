@@ -35,6 +35,8 @@ each_database!(
         assert_eq!(total(reader, 1).await, 11);
 
         Capture::new().model::<Product>().install(writer.pool()).await.unwrap();
+        let has_noticed = || writer.health().uncaptured_tables.is_empty();
+        eventually("the writer notices the triggers", async || has_noticed()).await;
         let mut tx = writer.begin().await.unwrap();
         let raw = DB::sql("UPDATE products SET category_id = 1 WHERE id = 3");
         sqlx::query(raw).execute(&mut *tx).await.unwrap();
