@@ -140,6 +140,7 @@ impl CatalogColumn {
 }
 
 /// Whether the text of a trigger has what keeps a statement from writing its row.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub fn may_skip_row(source: &str) -> bool {
     let bare: String = source.to_lowercase().split_whitespace().collect();
     bare.contains("returnnull") || bare.contains("raise(ignore")

@@ -84,6 +84,7 @@ pub trait ProcessLocks: Send {
 }
 
 /// Locks that the server keeps for a connection.
+#[cfg_attr(not(any(feature = "mysql", feature = "postgres")), allow(dead_code))]
 pub(super) struct AdvisoryLocks<DB: Dialect> {
     pub connection: DB::Connection,
     /// Queries in which `{}` stands for the lock's number, and which give 1 for yes.
@@ -92,6 +93,7 @@ pub(super) struct AdvisoryLocks<DB: Dialect> {
     pub is_free: &'static str,
 }
 
+#[cfg_attr(not(any(feature = "mysql", feature = "postgres")), allow(dead_code))]
 impl<DB: Dialect> AdvisoryLocks<DB> {
     async fn ask(&mut self, query: &str, lock: u8) -> Result<bool> {
         let query = Sql::new(query.replace("{}", &lock.to_string()));
