@@ -1,7 +1,7 @@
 //! Notices changes of the schema, and heals what was cached or written under the old one.
 //!
-//! A table is outdated and forgotten before anything is invalidated for it. A load or a commit that
-//! still uses it looks for that after its stamp or its COMMIT, so one of the two sees the other.
+//! A table whose guards have changed is outdated and forgotten before it is invalidated for that. A load
+//! or a commit that still uses it looks after its stamp or its COMMIT, so one of the two sees the other.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
