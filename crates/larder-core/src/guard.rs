@@ -24,14 +24,14 @@ static NAMESPACE_GUARD: LazyLock<Guard> = LazyLock::new(|| Guard::named(NAMESPAC
 /// The name of something that has a current version, within a namespace.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Guard {
-    slot: u32,
+    place: Place,
     name: Arc<str>,
 }
 
 impl Guard {
     /// A guard whose name came from the bus, the outbox or a stamp.
     pub fn named(name: &str) -> Self {
-        Self { slot: slot_of(name.as_bytes()), name: name.into() }
+        Self { place: Place::of(name.as_bytes()), name: name.into() }
     }
 
     /// The guard that every entry carries.
@@ -54,8 +54,8 @@ impl Guard {
     }
 
     #[inline]
-    pub(crate) fn slot(&self) -> u32 {
-        self.slot
+    pub(crate) fn place(&self) -> Place {
+        self.place
     }
 }
 
@@ -75,14 +75,24 @@ fn is_wide(name: &[u8]) -> bool {
     name.first().is_some_and(u8::is_ascii_uppercase)
 }
 
-pub(crate) fn slot_of(name: &[u8]) -> u32 {
-    let hash = xxh3_64(name);
-    let slot = match name {
-        _ if name == NAMESPACE.as_bytes() => 0,
-        _ if is_wide(name) => 1 + hash % (WIDE_SLOTS - 1),
-        _ => WIDE_SLOTS + hash % NARROW_SLOTS,
-    };
-    slot as u32
+/// Where the local tier counts a guard's invalidations.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub slot: u32,
+    /// 24 more bits of the name's hash, which tell apart the guards of one slot.
+    pub fingerprint: u32,
+}
+
+impl Place {
+    pub fn of(name: &[u8]) -> Self {
+        let hash = xxh3_64(name);
+        let slot = match name {
+            _ if name == NAMESPACE.as_bytes() => 0,
+            _ if is_wide(name) => 1 + hash % (WIDE_SLOTS - 1),
+            _ => WIDE_SLOTS + hash % NARROW_SLOTS,
+        };
+        Self { slot: slot as u32, fingerprint: (hash >> 40) as u32 }
+    }
 }
 
 fn escape(name: &str) -> KeyText {

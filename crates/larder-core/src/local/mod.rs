@@ -37,7 +37,11 @@ struct Slot {
 impl Slot {
     #[inline]
     fn is_hit(&self, now: Moment, counters: &Counters) -> bool {
-        now < self.refresh_at && self.stamp.matches(counters)
+        let is_valid = || match &self.stamp {
+            QuickStamp::Short(summary) if counters.match_summary(summary) => true,
+            _ => counters.match_stamp(&self.entry.stamp),
+        };
+        now < self.refresh_at && is_valid()
     }
 }
 
@@ -64,7 +68,7 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    /// The value, if its stamp still matches.
+    /// The value, if its stamp still plainly matches.
     #[inline]
     pub fn confirm(self, counters: &Counters) -> Option<Option<Value>> {
         self.stamp.matches(counters).then_some(self.value)

@@ -114,7 +114,7 @@ impl Request {
 
     fn inspect_local(&self, key: &KeyText) -> Option<Inspected> {
         let entry = self.engine.local.as_ref()?.get(self.keyspace(), key)?;
-        let has_moved = |it: &&StampedGuard| self.engine.counters.mark(&it.guard) != it.mark;
+        let has_moved = |it: &&StampedGuard| !self.engine.counters.matches(it);
         let moved = || names(entry.stamp.iter().filter(has_moved).map(|it| &it.guard));
         let own = self.source.guards().of([key]).count();
         let parts = names(entry.stamp.iter().skip(own).map(|it| &it.guard));
