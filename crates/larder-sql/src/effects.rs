@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 use crate::tokens::{Dialect, Name, is_any};
 use crate::write::{self, Write};
 
-const WRITES: [&str; 6] = ["insert", "update", "delete", "merge", "replace", "truncate"];
+pub(crate) const WRITES: [&str; 6] = ["insert", "update", "delete", "merge", "replace", "truncate"];
 
 /// The other statements that are understood outside a routine.
 const READS: [&str; 5] = ["select", "with", "values", "table", "show"];
@@ -67,12 +67,9 @@ impl Effects {
 
     fn of_tokens(dialect: Dialect, sql: &str, tokens: &[Token]) -> Self {
         let mut effects = Self { calls: dialect.calls(tokens), ..Self::default() };
-        // MySQL runs what such a comment holds.
-        let runs_comments =
-            dialect == Dialect::MySql && (sql.contains("/*!") || sql.contains("/*M!"));
         let renames = dialect == Dialect::Postgres && sql.to_lowercase().contains("search_path");
         effects.is_understood =
-            effects.scan(dialect, tokens).is_some() && !runs_comments && !renames;
+            effects.scan(dialect, tokens).is_some() && !dialect.runs_comments(sql) && !renames;
         effects
     }
 

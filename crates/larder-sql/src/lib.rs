@@ -12,6 +12,8 @@ mod write;
 
 mod effects;
 
+pub mod analysis;
+
 pub use effects::Effects;
 pub use mentions::Mentions;
 pub use tokens::{Dialect, Name};

@@ -32,9 +32,18 @@ impl Dialect {
         }
     }
 
-    /// Postgres takes a name without quotes to be in lower case.
+    /// Postgres cuts a name to 63 bytes, and takes one without quotes to be in lower case.
     pub(crate) fn fold(self, name: &str, is_quoted: bool) -> String {
-        if self == Self::Postgres && !is_quoted { name.to_ascii_lowercase() } else { name.into() }
+        if self != Self::Postgres {
+            return name.into();
+        }
+        let name = &name[..name.floor_char_boundary(63)];
+        if is_quoted { name.into() } else { name.to_ascii_lowercase() }
+    }
+
+    /// MySQL runs what some comments hold.
+    pub(crate) fn runs_comments(self, sql: &str) -> bool {
+        self == Self::MySql && (sql.contains("/*!") || sql.contains("/*M!"))
     }
 
     /// Without spaces and comments. `None` if the text does not divide into tokens.
