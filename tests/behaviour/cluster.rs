@@ -74,7 +74,7 @@ async fn an_invalidation_of_many_slots_lands_at_every_step_of_a_migration() {
             migration.finish().await;
         }
 
-        writer.invalidate(guards.clone(), b"all".into()).await.unwrap();
+        writer.invalidate(guards.clone(), b"all".into(), Vec::new()).await.unwrap();
         assert_eq!(guards_on_each(&cluster).await, [0, 0, 0], "step {step}");
         assert_eq!(reader.messages().await.len(), step + 1);
         if let Some(migration) = unfinished {
@@ -95,7 +95,7 @@ async fn a_message_waits_for_the_deletes_on_other_shards() {
     writer.mint(guards.clone(), LIFE).await.unwrap();
 
     slow.run(("CLIENT", "PAUSE", 60_000, "WRITE")).await;
-    let (outcome, ()) = tokio::join!(writer.invalidate(guards, b"all".into()), async {
+    let (outcome, ()) = tokio::join!(writer.invalidate(guards, b"all".into(), Vec::new()), async {
         eventually("one shard has deleted", async || bus.keys("*").await.is_empty()).await;
         assert!(reader.messages().await.is_empty());
         slow.run(("CLIENT", "UNPAUSE")).await;

@@ -21,7 +21,7 @@ async fn a_demoted_primary_answers_nothing_on_sockets_that_stay_open() {
     redis.run(("REPLICAOF", "127.0.0.1", gone.port())).await;
     assert_lost(client.try_token(&row(1)).await);
     assert_lost(client.probe().await);
-    assert_lost(client.invalidate(vec![row(1)], Vec::new()).await);
+    assert_lost(client.invalidate(vec![row(1)], Vec::new(), Vec::new()).await);
 }
 
 #[tokio::test]
@@ -81,7 +81,7 @@ async fn nodes_leave_the_old_primary_before_its_successor_is_promoted() {
     .await;
 
     assert!(client.cut().await.contains("replacing the primary"));
-    assert_lost(client.invalidate(vec![row(1)], Vec::new()).await);
+    assert_lost(client.invalidate(vec![row(1)], Vec::new(), Vec::new()).await);
     assert!(Client::fault(&to).await.to_string().contains("replacing the primary"));
     assert_eq!(group.servers[0].info("role").await.unwrap(), "master");
 }

@@ -107,11 +107,16 @@ impl Store for Gated<Arc<dyn Store>> {
         self.0.fill(fill).await
     }
 
-    async fn invalidate(&self, guards: Vec<Guard>, message: Vec<u8>) -> Result<(), Fault> {
+    async fn invalidate(
+        &self,
+        guards: Vec<Guard>,
+        message: Vec<u8>,
+        read: Vec<Guard>,
+    ) -> Result<Vec<Option<Token>>, Fault> {
         if let Some(gate) = self.1.before_invalidate.take() {
             gate.pass().await;
         }
-        self.0.invalidate(guards, message).await
+        self.0.invalidate(guards, message, read).await
     }
 
     fn timeout(&self) -> Duration {

@@ -73,6 +73,6 @@ async fn no_call_is_trusted_once_the_commands_have_moved_away_from_the_bus() {
     idle().await;
     assert_lost(prober.probe().await);
     assert_lost(reader.try_token(&row(1)).await);
-    assert_lost(writer.invalidate(vec![row(1)], Vec::new()).await);
+    assert_lost(writer.invalidate(vec![row(1)], Vec::new(), Vec::new()).await);
     assert!(prober.cut().await.contains("another Redis server"));
 }

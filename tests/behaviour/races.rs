@@ -196,7 +196,7 @@ async fn price_list(db: Db<Sqlite>, gate: Gate) -> Vec<i64> {
 
 #[tokio::test]
 async fn evicted_metadata_any_key_may_go_at_any_step_of_a_late_fill() {
-    const MOST_KEYS: usize = 15;
+    const MOST_KEYS: usize = 16;
     let world = World::<Sqlite>::new().await;
     let pool = world.database.pool(2).await;
     let nodes = [

@@ -111,7 +111,7 @@ async fn a_hundred_thousand_keys_keep_their_order() {
     assert!(
         found.tokens.into_iter().eq((0..100_000).map(|id| (id % 40 == 0).then(|| tokens[id / 40])))
     );
-    client.invalidate(all, b"all".into()).await.unwrap();
+    client.invalidate(all, b"all".into(), Vec::new()).await.unwrap();
     assert!(redis.keys("*:g1:*").await.is_empty());
     assert_eq!(client.messages().await, ["all"]);
 }
@@ -189,7 +189,7 @@ async fn every_call_to_a_stalled_redis_ends() {
         client.read(Vec::new(), vec![row(2)]).map(|it| it.map(drop)).boxed(),
         client.mint(vec![row(1)], LIFE).map(|it| it.map(drop)).boxed(),
         client.fill(fill("a", 1)),
-        client.invalidate(vec![row(1)], Vec::new()),
+        Box::pin(async { client.invalidate(vec![row(1)], Vec::new(), Vec::new()).await.map(drop) }),
         client.probe(),
         Client::try_with(&to, timeout, true).map(|it| it.map(drop)).boxed(),
     ];

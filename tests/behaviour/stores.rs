@@ -120,7 +120,7 @@ impl Client {
     }
 
     pub async fn delete(&self, guard: &Guard) {
-        self.invalidate(vec![guard.clone()], guard.name().into()).await.unwrap();
+        self.invalidate(vec![guard.clone()], guard.name().into(), Vec::new()).await.unwrap();
     }
 
     /// The messages on the bus so far, as a probe proves them.

@@ -23,7 +23,7 @@ use crate::loads::{LoadLimiter, RefreshBackoff, SingleFlight};
 use crate::local::{Counters, Local};
 use crate::observe::{Stats, StatsByLabel};
 use crate::remote::{Disabled, Drain, PROBERS, Remote, Session, Status};
-use crate::store::{Connector, Fault, Names};
+use crate::store::{Connector, Fault, Names, Token};
 
 /// When a commit whose outcome is unknown is invalidated again, counted from the time before. A
 /// database that has still not decided after the last is taken never to.
@@ -127,27 +127,41 @@ impl Engine {
     /// Invalidates the guards on every node. False if Redis did not acknowledge that, in which
     /// case nothing more is done about them.
     pub async fn try_invalidate(&self, guards: &[Guard]) -> bool {
-        let delivered = match &self.remote {
-            Some(remote) if !guards.is_empty() => remote.deliver(guards).await,
-            _ => true,
-        };
-        // Only after the delete, or a reader could take a new mark and then an old token.
-        guards.iter().for_each(|guard| self.counters.bump(guard));
-        if delivered && !guards.is_empty() {
-            metrics::counter!("larder_invalidated_guards_total", "namespace" => self.label.clone())
-                .increment(guards.len() as u64);
-        }
-        delivered
+        self.deliver(guards, &[]).await.is_some()
     }
 
     /// Invalidates the guards on every node. False if that is deferred: they are then pending
     /// here until Redis acknowledges it.
     pub async fn invalidate(&self, guards: &[Guard]) -> bool {
-        let delivered = self.try_invalidate(guards).await;
-        if let Some(remote) = self.remote.as_ref().filter(|_| !delivered) {
+        self.invalidate_and_read(guards, &[]).await.is_some()
+    }
+
+    /// Like [`invalidate`](Self::invalidate), and in the same round trip gets the tokens of `read`, if
+    /// there is a Redis. `None` if it is deferred.
+    pub async fn invalidate_and_read(
+        &self,
+        guards: &[Guard],
+        read: &[Guard],
+    ) -> Option<Vec<Option<Token>>> {
+        let tokens = self.deliver(guards, read).await;
+        if let (Some(remote), None) = (&self.remote, &tokens) {
             remote.defer(guards);
         }
-        delivered
+        tokens
+    }
+
+    async fn deliver(&self, guards: &[Guard], read: &[Guard]) -> Option<Vec<Option<Token>>> {
+        let tokens = match &self.remote {
+            Some(remote) if !guards.is_empty() => remote.deliver(guards, read).await,
+            _ => Some(Vec::new()),
+        };
+        // Only after the delete, or a reader could take a new mark and then an old token.
+        guards.iter().for_each(|guard| self.counters.bump(guard));
+        if tokens.is_some() && !guards.is_empty() {
+            metrics::counter!("larder_invalidated_guards_total", "namespace" => self.label.clone())
+                .increment(guards.len() as u64);
+        }
+        tokens
     }
 
     /// Whether each guard has a token in Redis. `None` if Redis cannot be asked.
@@ -157,11 +171,10 @@ impl Engine {
         Some(found.tokens.iter().map(Option::is_some).collect())
     }
 
-    /// Gives each guard a token that lasts this long, if Redis takes it.
-    pub async fn mint(&self, guards: Vec<Guard>, life: Duration) {
-        if let Some(session) = self.session() {
-            self.check(&session, session.store.mint(guards, life).await);
-        }
+    /// The token of each guard. One that has none gets one that lasts this long, if Redis takes it.
+    pub async fn mint(&self, guards: Vec<Guard>, life: Duration) -> Option<Vec<Token>> {
+        let session = self.session()?;
+        self.check(&session, session.store.mint(guards, life).await)
     }
 
     /// Lets the in-process cache serve until then. What it holds is invalidated if it could not serve

@@ -39,8 +39,14 @@ impl Guard {
         NAMESPACE_GUARD.clone()
     }
 
-    pub(crate) fn family(template: &str) -> Self {
+    /// The guard of all the keys of a template.
+    pub fn family(template: &str) -> Self {
         Self::named(&["F", escape(template).as_str()].concat())
+    }
+
+    /// Carried by the queries that call a function of the application's, and deleted when its text changes.
+    pub fn function(name: &str, version: u64) -> Self {
+        Self::named(&format!("f{}:{version:016x}", escape(name).as_str()))
     }
 
     /// Printable ASCII without spaces, braces or wildcards.
@@ -108,7 +114,8 @@ pub struct GuardsByKey {
 }
 
 impl GuardsByKey {
-    pub(crate) fn of_family(template: &str) -> Self {
+    /// The guards of the keys of a template.
+    pub fn of_family(template: &str) -> Self {
         Self { prefix: ["k", escape(template).as_str()].concat().into(), order: None }
     }
 
@@ -130,41 +137,62 @@ impl GuardsByKey {
 }
 
 /// Names the guards of one table, from the catalogue's spelling of it and of its columns.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TableGuards {
-    table: KeyText,
+    /// As it is spelled in names, with the colon before it.
+    table: Arc<str>,
 }
 
 impl TableGuards {
     /// The guards of `schema.table`.
     pub fn new(schema: &str, table: &str) -> Self {
-        Self { table: escape(&format!("{schema}.{table}")) }
+        Self::spelled(escape(&format!("{schema}.{table}")).joined_parts())
+    }
+
+    /// Undoes [`spelling`](Self::spelling).
+    pub fn spelled(table: &str) -> Self {
+        Self { table: [":", table].concat().into() }
+    }
+
+    /// The table's part of a name.
+    pub fn spelling(&self) -> &str {
+        &self.table[1..]
+    }
+
+    /// The table whose [`any_change`](Self::any_change) this is, if it is one.
+    pub fn changed_by(guard: &Guard) -> Option<Self> {
+        guard.name().strip_prefix("c:").map(Self::spelled)
+    }
+
+    /// No entry carries it. It is deleted after an addition to the table's record, which tells writers.
+    pub fn keys(&self) -> Guard {
+        Guard::named(&["K", &self.table].concat())
     }
 
     /// The wide guard, which every entry that came from the table carries.
     pub fn whole(&self) -> Guard {
-        Guard::named(&["T", self.table.as_str()].concat())
+        Guard::named(&["T", &self.table].concat())
     }
 
     /// The wide guard of what is looked up by an index. It is deleted when a row is invalidated
     /// by id alone, since the values that it held are then unknown.
     pub fn lookups(&self) -> Guard {
-        Guard::named(&["I", self.table.as_str()].concat())
+        Guard::named(&["I", &self.table].concat())
     }
 
     /// Deleted when the table's definition changes. Every query that mentions the table carries it.
     pub fn definition(&self) -> Guard {
-        Guard::named(&["S", self.table.as_str()].concat())
+        Guard::named(&["S", &self.table].concat())
     }
 
     /// No entry carries it. It exists once a node has invalidated the table for this version of it.
     pub fn version(&self, version: u64) -> Guard {
-        Guard::named(&format!("v{}:{version:016x}", self.table.as_str()))
+        Guard::named(&format!("v{}:{version:016x}", self.table))
     }
 
     /// Deleted by every write to the table.
     pub fn any_change(&self) -> Guard {
-        Guard::named(&["c", self.table.as_str()].concat())
+        Guard::named(&["c", &self.table].concat())
     }
 
     /// Deleted by every write to a row that holds the value, before or after.
@@ -187,7 +215,7 @@ impl TableGuards {
         order.sort_by_key(|&at| columns[at]);
         let sorted: Vec<&str> = order.iter().map(|&at| columns[at]).collect();
         GuardsByKey {
-            prefix: [kind, self.table.as_str(), escape(&sorted.join(".")).as_str()].concat().into(),
+            prefix: [kind, &self.table, escape(&sorted.join(".")).as_str()].concat().into(),
             order: (!order.is_sorted()).then(|| order.into()),
         }
     }

@@ -5,6 +5,7 @@
 
 mod cache_key;
 mod cached;
+mod checked_query;
 mod errors;
 mod key_part;
 mod policy;
@@ -120,4 +121,36 @@ pub fn derive_key_part(input: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn cache_key(input: TokenStream) -> TokenStream {
     cache_key::declare(input.into()).into()
+}
+
+/// Like `sqlx::query_as!`, with its check at compile time, and cached like `Db::query_as`.
+///
+/// It takes what sqlx's macro takes, and needs `DATABASE_URL` or sqlx's offline data as that does. The
+/// struct needs no `FromRow`, but `Serialize` and `Deserialize`.
+///
+/// ```ignore
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Price {
+///     sku: String,
+///     price_cents: i64,
+/// }
+///
+/// let prices = larder::query_as!(Price, "SELECT sku, price_cents FROM products WHERE category_id = $1", 7_i64)
+///     .fetch_all(&db)
+///     .await?;
+/// ```
+#[proc_macro]
+pub fn query_as(input: TokenStream) -> TokenStream {
+    let checked_query::WithRecord(record, statement) = parse_macro_input!(input);
+    checked_query::expand(Some(&record), &statement).into()
+}
+
+/// Like `sqlx::query_scalar!`, and cached. See [`query_as!`].
+///
+/// ```ignore
+/// let count = larder::query_scalar!(r#"SELECT count(*) AS "count!" FROM products"#).fetch_one(&db).await?;
+/// ```
+#[proc_macro]
+pub fn query_scalar(input: TokenStream) -> TokenStream {
+    checked_query::expand(None, &parse_macro_input!(input)).into()
 }

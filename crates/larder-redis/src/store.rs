@@ -220,6 +220,28 @@ impl RedisStore {
         locks.chunks(self.router.keys_per_command()).map(script).collect()
     }
 
+    async fn try_invalidate(
+        &self,
+        guards: &[Guard],
+        message: &[u8],
+        read: &[Guard],
+    ) -> Outcome<Vec<Option<Token>>> {
+        let key = |guard| self.keys().guard(Guard::name(guard));
+        let mut commands = Vec::from_iter(read.iter().map(|it| command_on("GET", &[key(it)])));
+        commands.extend(self.router.commands_on("DEL", &Vec::from_iter(guards.iter().map(key))));
+        let publish = vec![self.router.publish(self.keys().channel().as_bytes(), message)];
+        let since = Instant::now();
+        // Delete-then-publish: a node that heard first would fetch the old entry again, and keep it.
+        let replies = self.invalidations.run_in_order(commands, publish).await?;
+        let (found, done) = replies.split_at_checked(read.len()).ok_or_else(fault::unexpected)?;
+        all_accepted(done)?;
+        let mut tokens = Vec::with_capacity(found.len());
+        for Reply { value, source } in found {
+            tokens.push(source.token(value, since).await?);
+        }
+        Ok(tokens)
+    }
+
     async fn try_fill(&self, fill: Fill) -> Outcome<()> {
         let mut unlocks = self.on_locks(&fill.unlock, |locks| unlock(locks, fill.owner));
         let abandon = |locks: &[Key<'_>]| pass_on(locks, fill.owner, ABANDONED, ABANDONED_FOR);
@@ -275,13 +297,13 @@ impl Store for RedisStore {
         self.try_fill(fill).await.map_err(fault::refused_or_lost)
     }
 
-    async fn invalidate(&self, guards: Vec<Guard>, message: Vec<u8>) -> Outcome<()> {
-        let keys: Vec<_> = guards.iter().map(|guard| self.keys().guard(guard.name())).collect();
-        let deletes = self.router.commands_on("DEL", &keys);
-        let publish = vec![self.router.publish(self.keys().channel().as_bytes(), &message)];
-        // Delete-then-publish: a node that heard first would fetch the old entry again, and keep it.
-        let replies = self.invalidations.run_in_order(deletes, publish).await;
-        replies.and_then(|replies| all_accepted(&replies)).map_err(fault::lost)
+    async fn invalidate(
+        &self,
+        guards: Vec<Guard>,
+        message: Vec<u8>,
+        read: Vec<Guard>,
+    ) -> Outcome<Vec<Option<Token>>> {
+        self.try_invalidate(&guards, &message, &read).await.map_err(fault::lost)
     }
 
     fn timeout(&self) -> Duration {

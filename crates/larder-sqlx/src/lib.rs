@@ -33,11 +33,11 @@ pub mod testing;
 
 pub use cache::{Cache, CacheBuilder};
 pub use capture::Capture;
-pub use db::{Cx, Db, DbBuilder, Entry, Health};
+pub use db::{CheckedQuery, Cx, Db, DbBuilder, Entry, Health};
 pub use dialect::{Dialect, Isolation, Sent};
 pub use node::{Audit, Committed, Mismatch};
-pub use outbox::migrate;
-pub use query::{Declared, Query, Undeclared};
+pub use outbox::{migrate, upgrade};
+pub use query::{Checked, Declared, Query, Rows, Scalars, Undeclared};
 pub use repo::{Bind, Repo, Stored, StoredLookup};
 pub use tx::Tx;
 pub use write_behind::{BufferedField, Register, RejectedWrite, Unsupported, dialects};

@@ -33,7 +33,7 @@
 //! |---|---|
 //! | Describe a table, or name a value | [`Cached`](macro@Cached), [`cache_key!`] |
 //! | Set up | [`Cache::builder`], [`migrate`], [`Db::new`] |
-//! | Read | [`Db::repo`], [`Db::fetch`], [`Db::query_as`] |
+//! | Read | [`Db::repo`], [`Db::query_as`], [`query_as!`], [`Db::fetch`] |
 //! | Write | [`Tx`], [`Capture`], [`Db::flush`] |
 //! | Tune | [`Policy`], [`Freshness`] |
 //! | Watch and test | [`observe`], [`Db::health`], [`Repo::explain`], [`Audit`], [`testing`] |
@@ -58,18 +58,18 @@
 
 pub use larder_core::{
     AsKey, CacheKey, Cached, CachedCopy, CachedRepository, EarlyRefresh, Error, Explanation,
-    Freshness, Key, KeyPart, KeyText, Lookup, Observed, Origin, Policy, Result, Stats, Tag,
-    Validity, async_trait, observe,
+    Freshness, Key, KeyPart, KeyText, Lookup, Observed, Origin, Policy, Result, Stats,
+    TableExplanation, Tag, Validity, async_trait, observe,
 };
-pub use larder_macros::{Cached, KeyPart, cache_key};
+pub use larder_macros::{Cached, KeyPart, cache_key, query_as, query_scalar};
 pub use larder_sqlx::{
     Audit, Cache, CacheBuilder, Capture, Committed, Cx, Db, DbBuilder, Dialect, Entry, Health,
-    Isolation, Mismatch, RejectedWrite, Repo, Stored, StoredLookup, Tx, migrate, testing,
+    Isolation, Mismatch, RejectedWrite, Repo, Stored, StoredLookup, Tx, migrate, testing, upgrade,
 };
 
-/// What [`Db::query_as`] returns.
+/// What [`Db::query_as`] and [`query_as!`] return.
 pub mod query {
-    pub use larder_sqlx::{Declared, Query, Undeclared};
+    pub use larder_sqlx::{Checked, CheckedQuery, Declared, Query, Rows, Scalars, Undeclared};
 }
 
 /// What the macros expand to. It changes without notice.

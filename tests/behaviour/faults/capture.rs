@@ -150,8 +150,8 @@ each_database!(
         scene.check(&Tagged, Via::Outside, "INSERT INTO product_tags VALUES (2, 7)").await;
         scene.check(&Tagged, Via::Outside, "DELETE FROM product_tags WHERE product_id = 1").await;
 
-        // Another program may have a model of the table, whose guards this one cannot name.
-        assert!(committed.unwrap().guards().any(|name| name.starts_with("T:")));
+        // The record would name the keys of any other program's model of the table.
+        assert!(!crate::schemas::site::swept(&committed.unwrap(), "product_tags"));
     }
 );
 

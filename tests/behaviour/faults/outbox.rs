@@ -274,13 +274,10 @@ async fn a_commit_that_is_deferred_after_its_node_has_recovered_is_pending_in_bo
     let world = World::<Sqlite>::new().await;
     let proxy = world.redis.proxy().await;
     let (node, stops) = gated_node(world.database.pool(2).await, proxy.redis_url()).await;
+    Shop.warm(&node).await;
     let first_try = stops.before_invalidate.arm();
-    let (committed, second_try) = tokio::join!(
-        async {
-            Shop.warm(&node).await;
-            node.set_price(1, 1).await.unwrap()
-        },
-        async {
+    let (committed, second_try) =
+        tokio::join!(async { node.set_price(1, 1).await.unwrap() }, async {
             first_try.reached().await;
             let connections = proxy.connections();
             proxy.cut();
@@ -290,8 +287,7 @@ async fn a_commit_that_is_deferred_after_its_node_has_recovered_is_pending_in_bo
             let second_try = stops.before_invalidate.arm();
             first_try.open();
             second_try
-        }
-    );
+        });
     second_try.reached().await;
     assert!(committed.is_deferred() && node.health().caching);
     Shop.assert_fresh(&node).await;

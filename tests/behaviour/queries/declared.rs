@@ -1,4 +1,4 @@
-//! Queries cached under their SQL and arguments.
+//! Queries that say what they depend on.
 
 use std::time::Duration;
 
@@ -60,14 +60,16 @@ each_database!(
     }
 
     #[tokio::test]
-    async fn a_query_on_a_row_follows_that_row_alone() {
+    async fn a_query_on_a_row_follows_that_row_and_what_its_sql_reads() {
         let world = World::<DB>::new().await;
         let (writer, reader) = (world.node().await, world.node().await);
         let first =
-            async || prices(&reader, 1).depends_on_row::<Product>(1).fetch_one().await.unwrap().0;
+            async || prices(&reader, 1).depends_on_row::<Product>(3).fetch_one().await.unwrap().0;
         assert_eq!(first().await, 100);
-        set_price(&writer, 2, 2).await;
+        set_price(&writer, 4, 4).await;
         assert_eq!((first().await, reader.stats().loads), (100, 1));
+        set_price(&writer, 3, 3).await;
+        assert_eq!((first().await, reader.stats().loads), (100, 2));
         set_price(&writer, 1, 1).await;
         assert_eq!(first().await, 1);
     }
@@ -99,13 +101,15 @@ each_database!(
         let tagged = async |name: &str| all(prices(&reader, 1).tag(Campaign(name.into()))).await[0];
         let untagged = async || all(prices(&reader, 1).ttl_only()).await[0];
         assert_eq!([tagged("a").await, tagged("b").await, untagged().await], [100; 3]);
-        set_price(&writer, 1, 1).await;
+        world.database.execute("UPDATE products SET price = 1 WHERE id = 1").await;
         writer.invalidate(Campaign("a".into())).await.unwrap();
         assert_eq!([tagged("a").await, tagged("b").await, untagged().await], [1, 100, 100]);
         writer.invalidate_family::<Campaign>().await.unwrap();
         assert_eq!([tagged("b").await, untagged().await], [1, 100]);
+        set_price(&writer, 1, 2).await;
+        assert_eq!([tagged("b").await, untagged().await], [2, 100]);
         advance_clock(&reader, Duration::from_secs(301));
-        assert_eq!(untagged().await, 1);
+        assert_eq!(untagged().await, 2);
     }
 
     #[tokio::test]

@@ -27,7 +27,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::measure::Measure;
-pub use self::query::{RawRows, encode_query};
+pub use self::query::encode_query;
 pub use self::raw::Raw;
 pub use self::value::{Comparer, Traits, WithoutTraits};
 

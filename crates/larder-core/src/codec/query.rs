@@ -15,33 +15,21 @@ use super::{Encoded, Raw};
 const CURE: &str = "serialize every field as the database holds it, and select no column that \
                     the type does not keep";
 
-/// The rows that the database sent.
-pub trait RawRows {
-    /// How many columns a row has.
-    fn width(&self, row: usize) -> usize;
-
-    /// The value of one.
-    fn column(&self, row: usize, column: usize) -> Raw;
-}
-
 /// Encodes `value`, which consists of `rows`, decoded from `raw`.
 pub fn encode_query<V: Serialize + DeserializeOwned, T: Serialize>(
     value: &V,
     rows: &[T],
-    raw: &dyn RawRows,
+    raw: &[Vec<Raw>],
 ) -> Encoded {
-    let survives = |(at, row): (usize, &T)| {
+    let survives = |(row, raw): (&T, &Vec<Raw>)| {
         let Some(coverage) = Coverage::of(row) else { return false };
-        let width = raw.width(at);
         match coverage.hidden {
             _ if coverage.is_complete() => true,
             Hidden::Yes => false,
-            _ => Coverage::scalars_of(row).is_some_and(|scalars| {
-                accounts_for(scalars, (0..width).map(|column| raw.column(at, column)))
-            }),
+            _ => Coverage::scalars_of(row).is_some_and(|scalars| accounts_for(scalars, raw)),
         }
     };
-    if !rows.iter().enumerate().all(survives) {
+    if rows.len() != raw.len() || !rows.iter().zip(raw).all(survives) {
         return Err(format!("its `Serialize` may change or leave out a column; {CURE}"));
     }
     round_trip(value).map(|(bytes, _)| bytes)
@@ -51,10 +39,10 @@ pub fn encode_query<V: Serialize + DeserializeOwned, T: Serialize>(
 /// lossless type, which may spell it differently. A plain field that matches none was not selected,
 /// unless a column is of an unknown type. Each that hand-written code made must be one from the
 /// database.
-fn accounts_for(mut exposed: Vec<Scalar>, columns: impl Iterator<Item = Raw>) -> bool {
+fn accounts_for(mut exposed: Vec<Scalar>, columns: &[Raw]) -> bool {
     let hashes: HashSet<u64> = exposed.iter().map(|scalar| scalar.hash).collect();
     let mut sent = Vec::new();
-    columns.for_each(|column| column.scalars(&|hash| hashes.contains(&hash), &mut sent));
+    columns.iter().for_each(|column| column.scalars(&|hash| hashes.contains(&hash), &mut sent));
     let mut unmatched: HashMap<Option<u64>, usize> = HashMap::new();
     sent.into_iter().for_each(|scalar| *unmatched.entry(scalar).or_default() += 1);
 

@@ -11,6 +11,7 @@ const MOST_BYTES_SPELLED: usize = 4096;
 
 /// The value of one column in one row.
 #[allow(missing_debug_implementations, reason = "it holds a cached value")]
+#[derive(Hash)]
 pub enum Raw {
     /// SQL's NULL.
     Null,

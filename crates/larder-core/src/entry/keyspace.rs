@@ -42,6 +42,11 @@ impl Keyspace {
         Self::new::<T>(label, shape, policy, Codec::of_value::<T>())
     }
 
+    /// What statistics and metrics call it.
+    pub fn label(&self) -> &'static str {
+        self.label
+    }
+
     pub(crate) fn uncached<T: 'static>(label: &'static str) -> Self {
         Self { is_cached: false, ..Self::new::<T>(label, label, Policy::new(), Codec::NONE) }
     }

@@ -3,12 +3,14 @@
 use std::fmt;
 use std::time::Duration;
 
-/// What is cached for one row or key, where, and whether it counts. Its `Display` is for people.
+/// What is cached for one row, key or query, where, and whether it counts. Its `Display` is for people.
 ///
 /// It holds no cached value, but its names hold the key.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Explanation {
+    /// What statistics and metrics call its model, index, family of keys or query.
+    pub name: &'static str,
     /// The entry's name in the namespace.
     pub entry: String,
     /// False while reads go to the database whatever is cached.
@@ -21,6 +23,27 @@ pub struct Explanation {
     pub redis: Option<CachedCopy>,
     /// The names of the guards that every copy carries.
     pub guards: Vec<String>,
+    /// For a query, what invalidates it: one for each use of a table.
+    pub tables: Vec<TableExplanation>,
+}
+
+/// Which writes to one table invalidate a query.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableExplanation {
+    /// As `schema.table`.
+    pub table: String,
+    /// In plain words.
+    pub invalidated_by: String,
+    /// What would let fewer writes invalidate it, if Larder knows of something.
+    pub advice: Option<String>,
+}
+
+impl TableExplanation {
+    #[doc(hidden)]
+    pub fn new(table: String, invalidated_by: String, advice: Option<String>) -> Self {
+        Self { table, invalidated_by, advice }
+    }
 }
 
 /// One tier's copy of an entry.
@@ -56,6 +79,7 @@ pub enum Validity {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "name:   {}", self.name)?;
         match &self.uncached_because {
             Some(cause) => writeln!(f, "entry:  {} (not cached: {cause})", self.entry)?,
             None if self.caching => writeln!(f, "entry:  {}", self.entry)?,
@@ -67,7 +91,12 @@ impl fmt::Display for Explanation {
                 None => writeln!(f, "{tier} nothing")?,
             }
         }
-        write!(f, "guards: {}", self.guards.join(" "))
+        write!(f, "guards: {}", self.guards.join(" "))?;
+        for TableExplanation { table, invalidated_by, advice } in &self.tables {
+            write!(f, "\ntable:  {table}: {invalidated_by}")?;
+            advice.iter().try_for_each(|advice| write!(f, "; for more hits, {advice}"))?;
+        }
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub use self::explanation::{CachedCopy, Explanation, Validity};
+pub use self::explanation::{CachedCopy, Explanation, TableExplanation, Validity};
 pub use self::stats::Stats;
 pub(crate) use self::stats::{Event, StatCounters, StatsByLabel};
 

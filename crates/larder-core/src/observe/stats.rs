@@ -44,6 +44,8 @@ pub struct Stats {
     pub failed_loads: u64,
     /// Those that renewed an entry in the background.
     pub background_loads: u64,
+    /// Those of a query that an invalidation caused, and that found what this node had loaded before.
+    pub unchanged_reloads: u64,
     /// Values that were too large to cache, or stayed out of Redis because serde might alter them.
     pub uncacheable: u64,
 }
@@ -81,6 +83,7 @@ pub(crate) enum Event {
     Load,
     FailedLoad,
     BackgroundLoad,
+    UnchangedReload,
     Uncacheable,
 }
 
@@ -91,7 +94,7 @@ struct Stripe {
     redis_hits: AtomicU64,
 }
 
-/// The counts of one model, index or key family.
+/// The counts of one model, index, key family or query.
 #[derive(Default)]
 pub(crate) struct StatCounters {
     stripes: [Stripe; STRIPES],
@@ -137,11 +140,12 @@ impl StatCounters {
         stats.loads += count(Event::Load);
         stats.failed_loads += count(Event::FailedLoad);
         stats.background_loads += count(Event::BackgroundLoad);
+        stats.unchanged_reloads += count(Event::UnchangedReload);
         stats.uncacheable += count(Event::Uncacheable);
     }
 }
 
-/// Labels are names in the program's source, which bounds their number.
+/// Labels are names in the program's source, or the limited names of queries, which bounds their number.
 #[derive(Default)]
 pub(crate) struct StatsByLabel(ShardedLock<ByLabel>);
 

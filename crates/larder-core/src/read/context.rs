@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 use std::{fmt, iter, mem, panic};
 
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::request::Request;
+use super::stamp::{Minted, stamp};
 use super::{Mode, Source};
 use crate::clock::Moment;
 use crate::codec::LoadedValue;
@@ -82,6 +84,7 @@ pub struct LoadContext {
     /// One for a load that no loader asked for.
     depth: usize,
     key: EntryKey,
+    guard_life: Duration,
     /// Passed on to the reads inside: a refreshed page is built from refreshed rows.
     pub(super) mode: Mode,
     /// In a background refresh, parts that expire before this are refreshed too.
@@ -100,13 +103,34 @@ pub(super) struct Dependencies {
     pub is_uncacheable: bool,
     /// Whether the value may depend on who asked, so that it is not even shared with those who wait.
     pub is_private: bool,
+    /// Whether the source has found the same value as at its last load of the key.
+    pub is_unchanged: bool,
     /// Guards that showed two tokens.
     pub disputed: Vec<Guard>,
     finished: bool,
 }
 
+impl Dependencies {
+    fn add(&mut self, stamp: &[StampedGuard]) {
+        self.is_uncacheable |= self.parts.len() > MOST_PARTS;
+        if self.is_uncacheable {
+            return;
+        }
+        for stamped in stamp {
+            let first = self.parts.entry(stamped.guard.clone()).or_insert_with(|| stamped.clone());
+            if first.token != stamped.token {
+                self.is_uncacheable = true;
+                self.disputed.push(stamped.guard.clone());
+            } else {
+                // Either mark may be the one that an invalidation has passed.
+                first.mark = first.mark.min(stamped.mark);
+            }
+        }
+    }
+}
+
 impl LoadContext {
-    pub(super) fn new(request: &Request, key: &KeyText) -> Self {
+    pub(super) fn new(request: &Request, key: &KeyText, is_stamped: bool) -> Self {
         Self {
             engine: Arc::downgrade(&request.engine),
             parent: request.parent.clone(),
@@ -115,7 +139,9 @@ impl LoadContext {
             mode: request.mode,
             must_outlive: request.must_outlive,
             permit: Semaphore::new(1),
-            dependencies: Mutex::default(),
+            guard_life: request.guard_life(),
+            dependencies: Dependencies { is_uncacheable: !is_stamped, ..Dependencies::default() }
+                .into(),
         }
     }
 
@@ -143,6 +169,27 @@ impl LoadContext {
     /// Keeps the value out of the cache, and every value that is built from it.
     pub fn do_not_cache(&self) {
         self.dependencies.lock().is_uncacheable = true;
+    }
+
+    /// Whether the value may still be cached.
+    pub fn is_cacheable(&self) -> bool {
+        !self.dependencies.lock().is_uncacheable
+    }
+
+    /// Says that the load has found the same value as the last one.
+    pub fn note_unchanged(&self) {
+        self.dependencies.lock().is_unchanged = true;
+    }
+
+    /// Adds guards that could not be named before the load began. Stamp-first: what they cover must
+    /// be read after this has returned.
+    pub async fn stamp(&self, guards: Vec<Guard>) {
+        let Some(engine) = self.engine.upgrade().filter(|_| self.is_cacheable()) else { return };
+        let minted = Minted::new(&engine, guards.clone(), guards.len(), self.guard_life).await;
+        match minted.and_then(|minted| minted.versions(0)) {
+            Some(versions) => self.dependencies.lock().add(&stamp(guards, &versions)),
+            None => self.do_not_cache(),
+        }
     }
 
     /// Keeps the value from every other reader, and every value that is built from it.
@@ -176,25 +223,11 @@ impl LoadContext {
     pub(super) fn depend_on(&self, entry: &Entry, stale: bool) {
         let mut dependencies = self.dependencies.lock();
         dependencies.has_stale_parts |= stale || entry.has_stale_parts;
-        dependencies.is_uncacheable |=
-            entry.stamp.is_empty() || dependencies.parts.len() > MOST_PARTS;
-        if dependencies.is_uncacheable {
-            return;
-        }
+        dependencies.is_uncacheable |= entry.stamp.is_empty();
+        dependencies.add(&entry.stamp);
         let expires = entry.life.expires;
         dependencies.earliest_expiry =
             Some(dependencies.earliest_expiry.map_or(expires, |other| other.min(expires)));
-        for stamped in &entry.stamp {
-            let first =
-                dependencies.parts.entry(stamped.guard.clone()).or_insert_with(|| stamped.clone());
-            if first.token != stamped.token {
-                dependencies.is_uncacheable = true;
-                dependencies.disputed.push(stamped.guard.clone());
-            } else {
-                // Either mark may be the one that an invalidation has passed.
-                first.mark = first.mark.min(stamped.mark);
-            }
-        }
     }
 
     pub(super) fn finish(&self) -> Dependencies {

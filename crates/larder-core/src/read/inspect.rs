@@ -46,6 +46,8 @@ impl Read<'_> {
             .map(|inspected| inspected.map(|inspected| inspected.copy));
         let cause = request.source.uncached_because().or(self.engine.status.uncertainty());
         Ok(Explanation {
+            name: request.keyspace().label,
+            tables: Vec::new(),
             entry: request.entry_name(key),
             caching: self.engine.status.is_enabled() && cause.is_none(),
             uncached_because: cause.map(str::to_owned),
@@ -74,7 +76,7 @@ impl Read<'_> {
             return Ok(AuditOutcome::Inconclusive);
         }
         let mut loaded =
-            request.source.load(vec![0], Arc::new(LoadContext::new(&request, key))).await?;
+            request.source.load(vec![0], Arc::new(LoadContext::new(&request, key, false))).await?;
         let truth = loaded.pop().flatten().map(|fetched| fetched.value);
         let content = |value: &Option<Value>| {
             value.as_ref().map(|value| codec::canonical(&(request.keyspace().codec.encode)(value)?))
@@ -141,7 +143,8 @@ impl Request {
         let versions = marks.versions(0, |at| *found.tokens.get(at)?);
         let parts: Vec<Guard> = parsed.parts.iter().map(|(name, _)| Guard::named(name)).collect();
         let mut invalidated_by = None;
-        if self.validate(&session, &parsed, versions.as_ref()).await.is_none() {
+        let of_parts = self.validate(&session, &parsed, versions.as_ref()).await;
+        if of_parts.is_none() {
             let own = self.source.guards().of([key]).zip(&found.tokens);
             let own = own.filter(|(_, token)| token.is_none()).map(|(guard, _)| guard);
             let now = engine.check(&session, session.store.read(Names::of_guards(&parts)).await)?;
@@ -152,7 +155,8 @@ impl Request {
         }
         let copy =
             self.describe(parsed.header.life, invalidated_by, value.is_none(), names(&parts));
-        let stamp = versions.map(|versions| self.stamp_of(key, &versions)).unwrap_or_default();
+        let mut stamp = versions.map(|versions| self.stamp_of(key, &versions)).unwrap_or_default();
+        stamp.extend(of_parts.into_iter().flatten());
         Some(Inspected { copy, value, stamp })
     }
 

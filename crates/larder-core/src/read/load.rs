@@ -13,7 +13,7 @@ use super::Mode;
 use super::context::LoadContext;
 use super::held_locks::Locks;
 use super::request::{Request, Wanted};
-use super::stamp::Versions;
+use super::stamp::{Minted, Versions};
 use crate::entry::Entry;
 use crate::error::{ErrorKind, Result};
 use crate::loads::Leader;
@@ -80,24 +80,16 @@ impl Request {
         }
         let guards =
             Vec::from_iter(self.source.guards().of(loads.iter().map(|load| &load.wanted.key)));
-        let marks = self.mark(guards.iter().map(|guard| guard.name().as_bytes()));
-        let (session, tokens) = if engine.uses_redis() {
-            let session = engine.session()?;
-            let life = self.policy.ttl + self.policy.stale_window() + engine.settings.load_wait;
-            let minted = session.store.mint(guards, life).await;
-            let tokens = engine.check(&session, minted)?;
-            (Some(session), tokens)
-        } else {
-            (None, vec![0; guards.len()])
-        };
+        let shared = self.source.guards().shared().count();
+        let minted = Minted::new(engine, guards, shared, self.guard_life()).await?;
         // Asked after the stamp: a source is outdated before its guards are deleted for that.
         if self.source.is_outdated() {
             return None;
         }
         for (position, load) in loads.iter_mut().enumerate() {
-            load.versions = marks.versions(position, |at| tokens.get(at).copied());
+            load.versions = minted.versions(position);
         }
-        session
+        minted.session
     }
 
     /// Another load may have ended between this reader's miss and its own load.
@@ -147,7 +139,7 @@ impl Request {
     async fn run_source(&self, loads: &mut [KeyLoad], fill: &mut Fill) -> Result<Vec<Arc<Entry>>> {
         let Some(first) = loads.first() else { return Ok(Vec::new()) };
         self.count_load(loads);
-        let context = Arc::new(LoadContext::new(self, &first.wanted.key));
+        let context = Arc::new(LoadContext::new(self, &first.wanted.key, first.versions.is_some()));
         let (started, now) = (std::time::Instant::now(), self.engine.clock.real.now());
         loads.iter().flat_map(|load| &load.leader).for_each(|leader| leader.loads_after(now));
         let positions = loads.iter().map(|load| load.wanted.at).collect();
@@ -161,6 +153,10 @@ impl Request {
         let values = values.inspect_err(|_| self.count(Event::FailedLoad))?;
         if values.len() != loads.len() {
             return Err(ErrorKind::Other.error("a load gave the wrong number of answers"));
+        }
+        if dependencies.is_unchanged && loads[0].wanted.miss == Some(Event::Invalidated) {
+            self.count(Event::UnchangedReload);
+            self.source.note_unchanged_reload();
         }
         let load_time = started.elapsed();
         let labels = [("namespace", self.engine.label()), ("cache", self.keyspace().label.into())];

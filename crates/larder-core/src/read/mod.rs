@@ -100,10 +100,13 @@ pub trait Source: Send + Sync + 'static {
         None
     }
 
-    /// Whether the schema has changed since its guards were chosen, so that they may not do.
+    /// Whether its guards may not do, as when the schema has changed since they were chosen.
     fn is_outdated(&self) -> bool {
         false
     }
+
+    /// Follows a load that an invalidation caused, and that has [found](LoadContext::note_unchanged) nothing new.
+    fn note_unchanged_reload(&self) {}
 
     /// Lets concurrent reads of single keys share one lookup in Redis.
     fn merged_lookups(&self) -> Option<&MergedLookups> {
@@ -272,6 +275,11 @@ impl<'a> Read<'a> {
     /// Says that its answer may depend on who asked, so that a loader's value is not shared.
     pub fn keep_private(&self) {
         self.loader.iter().for_each(|loader| loader.keep_private());
+    }
+
+    /// The loader that it is a part of.
+    pub fn loader(&self) -> Option<&LoadContext> {
+        self.loader.as_deref()
     }
 
     /// How this read uses the cache.

@@ -3,12 +3,18 @@
 //! Mark-first: a counter that was marked after its token was read could already count a later
 //! invalidation, and the local copy of the old value would then match for good.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
 use super::request::Request;
+use crate::engine::Engine;
 use crate::entry::{Mark, Stamp, StampedGuard, Token};
+use crate::guard::Guard;
 use crate::key::KeyText;
 use crate::local::Counters;
+use crate::remote::Session;
 
 /// A stamp without the names of its guards, which cost an allocation to spell.
 pub(super) type Versions = SmallVec<[(Mark, Token); 4]>;
@@ -44,14 +50,54 @@ impl Marks {
     }
 }
 
+/// The marks and tokens of guards that were stamped together.
+pub(super) struct Minted {
+    /// That gave the tokens. `None` without Redis.
+    pub session: Option<Arc<Session>>,
+    marks: Marks,
+    tokens: Vec<Token>,
+}
+
+impl Minted {
+    /// The first `shared` guards belong to all the keys. `None` if Redis gave no tokens.
+    pub async fn new(
+        engine: &Engine,
+        guards: Vec<Guard>,
+        shared: usize,
+        life: Duration,
+    ) -> Option<Self> {
+        let names = guards.iter().map(|guard| guard.name().as_bytes());
+        let marks = Marks::new(&engine.counters, names, shared);
+        if !engine.uses_redis() {
+            return Some(Self { session: None, marks, tokens: vec![0; guards.len()] });
+        }
+        let session = engine.session()?;
+        let tokens = engine.check(&session, session.store.mint(guards, life).await)?;
+        Some(Self { session: Some(session), marks, tokens })
+    }
+
+    pub fn versions(&self, position: usize) -> Option<Versions> {
+        self.marks.versions(position, |at| self.tokens.get(at).copied())
+    }
+}
+
+pub(super) fn stamp(guards: impl IntoIterator<Item = Guard>, versions: &Versions) -> Stamp {
+    let stamped = |(guard, &(mark, token))| StampedGuard { guard, mark, token };
+    guards.into_iter().zip(versions).map(stamped).collect()
+}
+
 impl Request {
+    /// How long a guard must last that is minted for a load.
+    pub fn guard_life(&self) -> Duration {
+        self.policy.ttl + self.policy.stale_window() + self.engine.settings.load_wait
+    }
+
     /// Marks guards that are listed as the source's [`of`](crate::guard::Guards::of) lists them.
     pub fn mark<'n>(&self, guards: impl Iterator<Item = &'n [u8]>) -> Marks {
         Marks::new(&self.engine.counters, guards, self.source.guards().shared().count())
     }
 
     pub fn stamp_of(&self, key: &KeyText, versions: &Versions) -> Stamp {
-        let guards = self.source.guards().of([key]).zip(versions);
-        guards.map(|(guard, &(mark, token))| StampedGuard { guard, mark, token }).collect()
+        stamp(self.source.guards().of([key]), versions)
     }
 }

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use super::request::Request;
-use super::stamp::{Marks, Versions};
+use super::stamp::{Marks, Versions, stamp};
 use crate::clock::nanos;
 use crate::codec::Value;
 use crate::entry::format::{self, Now, Parsed};
-use crate::entry::{Entry, Stamp, StampedGuard, digest};
+use crate::entry::{Entry, Stamp, digest};
 use crate::guard::Guard;
 use crate::key::KeyText;
 use crate::observe::Event;
@@ -52,8 +52,7 @@ impl Request {
         let tokens = self.engine.check(session, session.store.read(names).await)?.tokens;
         let versions =
             marks.versions(0, |at| tokens.get(at)?.filter(|&token| token == parsed.parts[at].1))?;
-        let stamped = |(guard, (mark, token))| StampedGuard { guard, mark, token };
-        Some(guards.into_iter().zip(versions).map(stamped).collect())
+        Some(stamp(guards, &versions))
     }
 
     /// Decodes a copy if it is valid, and keeps it locally. The error is why it is a miss.

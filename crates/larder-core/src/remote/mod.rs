@@ -27,7 +27,7 @@ use crate::config::EngineSettings;
 use crate::error::Result;
 use crate::guard::Guard;
 use crate::local::Counters;
-use crate::store::{Connector, Fault, Store};
+use crate::store::{Connector, Fault, Store, Token};
 
 /// Invalidates whatever the outbox holds. It runs before a node uses Redis again.
 pub type Drain = Box<dyn Fn() -> BoxFuture<'static, Result<()>> + Send + Sync>;
@@ -109,8 +109,8 @@ impl Remote {
     }
 
     /// For the calls that the cache cannot do without: even a refusal opens the breaker.
-    fn require(&self, session: &Session, result: Result<(), Fault>) -> bool {
-        result.inspect_err(|fault| self.open_breaker(&session.lost, &fault.to_string())).is_ok()
+    fn require<T>(&self, session: &Session, result: Result<T, Fault>) -> Option<T> {
+        result.inspect_err(|fault| self.open_breaker(&session.lost, &fault.to_string())).ok()
     }
 
     /// Ends the session that has this flag. A late fault of an earlier one changes nothing.
@@ -129,11 +129,12 @@ impl Remote {
         self.trouble.notify_one();
     }
 
-    /// Deletes the guards and publishes their names. False if that was not acknowledged.
-    pub async fn deliver(&self, guards: &[Guard]) -> bool {
-        let Some(session) = self.session() else { return false };
-        let result = session.store.invalidate(guards.to_vec(), bus::message(guards)).await;
-        self.require(&session, result)
+    /// Deletes the guards, publishes their names, and gives the tokens of those in `read`. `None` if
+    /// that was not acknowledged.
+    pub async fn deliver(&self, guards: &[Guard], read: &[Guard]) -> Option<Vec<Option<Token>>> {
+        let session = self.session()?;
+        let sent = session.store.invalidate(guards.to_vec(), bus::message(guards), read.to_vec());
+        self.require(&session, sent.await)
     }
 
     /// Keeps the guards pending until the recovery task has delivered them.

@@ -101,7 +101,7 @@ impl Remote {
     /// False if Redis did not acknowledge them.
     async fn deliver_pending(&self) -> bool {
         let (guards, round) = self.pending.list();
-        let delivered = guards.is_empty() || self.deliver(&guards).await;
+        let delivered = guards.is_empty() || self.deliver(&guards, &[]).await.is_some();
         if delivered {
             self.pending.acknowledge(round, &self.counters);
         }

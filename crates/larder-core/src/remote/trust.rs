@@ -180,7 +180,7 @@ impl Remote {
         let Some(session) = self.session() else { return false };
         let result = session.store.probe().await;
         // An answer that follows an unsubscription proves nothing.
-        if !self.require(&session, result) || session.is_lost() {
+        if self.require(&session, result).is_none() || session.is_lost() {
             return false;
         }
         trust.until.fetch_max(sent + trust.length, SeqCst);

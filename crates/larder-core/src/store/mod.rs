@@ -128,8 +128,14 @@ pub trait Store: Send + Sync + 'static {
     /// Stores entries, extends guards and releases locks. Locks are released even if storing is refused.
     async fn fill(&self, fill: Fill) -> Result<(), Fault>;
 
-    /// Deletes the guards, then publishes `message` on the bus. Returns once both are acknowledged.
-    async fn invalidate(&self, guards: Vec<Guard>, message: Vec<u8>) -> Result<(), Fault>;
+    /// Deletes the guards, then publishes `message` on the bus. Returns once both are acknowledged,
+    /// with the token of each guard in `read`.
+    async fn invalidate(
+        &self,
+        guards: Vec<Guard>,
+        message: Vec<u8>,
+        read: Vec<Guard>,
+    ) -> Result<Vec<Option<Token>>, Fault>;
 
     /// Returns once every message published before the call has reached the listener.
     async fn probe(&self) -> Result<(), Fault>;

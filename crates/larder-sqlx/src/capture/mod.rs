@@ -21,7 +21,7 @@ use sqlx::Pool;
 use crate::catalog::{Catalog, TableName};
 use crate::dialect::Dialect;
 use crate::outbox::{Tables, run_setup};
-use crate::schema::{Schema, Table};
+use crate::schema::{KeyRecord, Schema, Table};
 
 /// The tables whose every write Larder sees, through triggers.
 ///
@@ -94,13 +94,13 @@ impl Capture {
     /// # Ok(()) });
     /// ```
     pub async fn sql<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<String> {
-        script(pool, &self.describe(&Schema::without_cache(), pool).await?).await
+        script(pool, &self.describe(&schema_of(pool).await?, pool).await?).await
     }
 
     /// Creates the triggers that are missing or out of date. Safe to call on every start.
     pub async fn install<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<()> {
-        let mut outdated = self.describe(&Schema::without_cache(), pool).await?;
-        outdated.retain(|table| table.triggers.is_imprecise || table.triggers.fault.is_some());
+        let mut outdated = self.describe(&schema_of(pool).await?, pool).await?;
+        outdated.retain(|table| table.has_old_triggers || table.triggers.fault.is_some());
         if outdated.is_empty() {
             return Ok(());
         }
@@ -111,7 +111,7 @@ impl Capture {
         }
         let fix =
             "a table that had this name before may still hold them; drop its `larder_` triggers";
-        self.require(&Schema::without_cache(), pool, fix).await
+        self.require(&schema_of(pool).await?, pool, fix).await
     }
 
     pub(crate) async fn verify<DB: Dialect>(&self, schema: &Schema, pool: &Pool<DB>) -> Result<()> {
@@ -171,6 +171,20 @@ impl Capture {
     }
 }
 
+/// Triggers report the keys of other programs too, if this user may read the record.
+async fn schema_of<DB: Dialect>(pool: &Pool<DB>) -> Result<Schema> {
+    let connection = &mut *pool.acquire().await?;
+    let recorded = async {
+        let tables = Tables::find::<DB>(connection).await.ok()??;
+        let record = KeyRecord::open::<DB>(connection, &tables.meta).await.ok()?;
+        if !tables.owner::<DB>(connection).await.ok()?.awaits_upgrade() {
+            record.set_followed();
+        }
+        Some(record)
+    };
+    Ok(Schema::without_cache(recorded.await.unwrap_or_else(|| KeyRecord::in_memory(true))))
+}
+
 /// Those that can be cached.
 async fn tables_of<DB: Dialect>(
     schema: &Schema,
@@ -203,7 +217,7 @@ async fn script<DB: Dialect>(pool: &Pool<DB>, tables: &[Arc<Table>]) -> Result<S
     let outbox = Tables::require::<DB>(&mut *pool.acquire().await?).await?.outbox;
     Ok(tables
         .iter()
-        .map(|table| DB::create_triggers(table.watched(), &outbox))
+        .map(|table| DB::create_triggers(table.to_capture(), &outbox))
         .collect::<Vec<_>>()
         .join("\n"))
 }

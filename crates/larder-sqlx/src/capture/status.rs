@@ -31,6 +31,14 @@ fn signed_families(catalog: &Catalog) -> impl Iterator<Item = Guard> {
     names.into_iter().map(Guard::named)
 }
 
+fn names_dropped_column<DB: Syntax>(catalog: &Catalog) -> bool {
+    let columns = Vec::from_iter(catalog.columns.iter().map(|column| DB::quote(&column.name)));
+    let mut after_new =
+        catalog.capture_source.iter().flat_map(|source| source.split("NEW.").skip(1));
+    after_new
+        .any(|rest| rest.starts_with(['"', '`']) && !columns.iter().any(|it| rest.starts_with(it)))
+}
+
 /// A name for the table's triggers that needs no quotes and fits every database's limit.
 pub(super) fn object_name(catalog: &Catalog) -> String {
     let legible = catalog.name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(24);
@@ -84,6 +92,8 @@ impl Expected {
         let mut precise = table.columns.iter().filter_map(in_full).chain(self.if_precise);
         TriggerStatus {
             sees_every_write,
+            names_dropped_column: names_dropped_column::<DB>(catalog),
+            lacks_column: unreported.is_some(),
             fault: fault.map(|fault| format!("the capture triggers are {fault}")),
             is_imprecise: precise.any(|text| !catalog.capture_has(&text)),
             foreign_families,

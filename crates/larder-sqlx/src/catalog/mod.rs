@@ -4,6 +4,7 @@ mod name;
 
 use larder_core::KeyKind;
 use larder_core::guard::TableGuards;
+use larder_sql::analysis::{Column, Kind, Relation};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::name::TableName;
@@ -41,6 +42,27 @@ pub struct Routine {
     pub schemas: Option<Vec<Option<String>>>,
 }
 
+/// A function or an operator, on Postgres.
+#[derive(Debug)]
+pub struct Function {
+    pub name: String,
+    pub body: FunctionBody,
+}
+
+#[derive(Debug)]
+pub enum FunctionBody {
+    BuiltIn {
+        is_immutable: bool,
+    },
+    /// In C, or of an extension.
+    Native {
+        is_immutable: bool,
+    },
+    /// The SELECTs that make up its result.
+    Sql(Vec<String>),
+    Unknown,
+}
+
 #[derive(Debug, Default)]
 pub struct Catalog {
     pub schema: String,
@@ -57,9 +79,17 @@ pub struct Catalog {
     pub uniques: Vec<Unique>,
     /// The foreign keys that point here.
     pub foreign_keys: Vec<ForeignKey>,
-    /// A trigger of the application's may change a row after RETURNING has read it.
-    pub has_other_triggers: bool,
-    /// Whether one of them may store a new row by itself, so that the INSERT returns none.
+    /// The first column of each index, and the columns of its own foreign keys.
+    pub indexed: Vec<String>,
+    /// On MySQL, whether the user may have been granted only some columns, and sees no others.
+    pub may_hide_columns: bool,
+    /// On MariaDB, the expressions of its virtual columns, which may read the clock.
+    pub computed_on_read: Vec<String>,
+    /// On Postgres, whether it is a materialized view.
+    pub is_materialized: bool,
+    /// What it is, if the server itself changes its rows, or another does.
+    pub written_elsewhere: Option<&'static str>,
+    /// Whether a trigger of the application's may store a new row by itself, so that the INSERT returns none.
     pub diverts_inserts: bool,
     /// On Postgres, whether one of them may wait for COMMIT.
     pub has_deferred_triggers: bool,
@@ -103,6 +133,8 @@ pub struct CatalogColumn {
     pub type_name: String,
     /// `Opaque` unless two values are equal exactly when they are spelled the same.
     pub kind: KeyKind,
+    /// Whether the role may not read it.
+    pub is_hidden: bool,
     /// Follows a bound value that would otherwise not be compared as the column's type.
     pub cast: String,
     /// On Postgres, the type as a cast names it.
@@ -130,12 +162,34 @@ impl CatalogColumn {
             name,
             type_name,
             kind,
+            is_hidden: false,
             cast,
             declared_type,
             may_round,
             virtual_expression,
             default_lookup,
         }
+    }
+
+    pub fn exact_kind(&self) -> Option<Kind> {
+        match self.kind {
+            KeyKind::Integer => Some(Kind::Integer),
+            KeyKind::Text => Some(Kind::Text),
+            KeyKind::Bytes => Some(Kind::Bytes),
+            KeyKind::Opaque => None,
+        }
+    }
+
+    pub fn can_be_guarded(&self) -> bool {
+        self.kind != KeyKind::Opaque && !self.is_hidden
+    }
+
+    /// By the names that Postgres and SQLite give those types.
+    fn is_time_or_number(&self) -> bool {
+        let name = self.type_name.to_lowercase();
+        let starts = ["date", "time", "float", "double", "real", "numeric"];
+        self.kind == KeyKind::Integer
+            || self.kind == KeyKind::Opaque && starts.iter().any(|start| name.starts_with(start))
     }
 }
 
@@ -204,9 +258,40 @@ impl Catalog {
         Self { schema, name, folds_case, ..Self::default() }
     }
 
-    pub fn add_other_trigger(&mut self, trigger: Routine) {
-        self.has_other_triggers = true;
-        self.triggers.push(trigger);
+    /// A trigger of the application's may change a row after RETURNING has read it.
+    pub fn has_other_triggers(&self) -> bool {
+        !self.triggers.is_empty()
+    }
+
+    /// Whether it is a table or a materialized view, whose writes delete its guards.
+    pub fn holds_rows(&self) -> bool {
+        self.view_definition.is_none() && self.unfollowed().is_none()
+    }
+
+    /// What it is, if no guard tells when its rows change.
+    pub fn unfollowed(&self) -> Option<&'static str> {
+        let is_known = !self.is_view || self.is_materialized || self.view_definition.is_some();
+        self.written_elsewhere
+            .or((!is_known).then_some("a foreign or virtual table"))
+            .or(self.engine_without_transactions.as_ref().map(|_| "a table without transactions"))
+            .or(self.table_name().is_bookkeeping().then_some("a table of Larder's or sqlx's"))
+    }
+
+    pub fn is_unique(&self, column: usize) -> bool {
+        self.uniques.iter().any(|unique| {
+            unique.predicate.is_none()
+                && matches!(&unique.columns[..], [only] if self.find(only) == Some(column))
+        })
+    }
+
+    pub fn relation(&self) -> Relation {
+        let columns = self.columns.iter().map(|column| Column {
+            name: column.name.clone(),
+            kind: column.exact_kind(),
+            is_time_or_number: column.is_time_or_number(),
+            is_time_of_day: column.type_name == "time",
+        });
+        Relation { schema: self.schema.clone(), columns: columns.collect() }
     }
 
     /// Whether a trigger skips updates that change nothing, and none skips any other.

@@ -11,9 +11,9 @@ use super::Db;
 use crate::capture::Capture;
 use crate::dialect::Dialect;
 use crate::node::{Audit, Auditor, Client, Database, Node, Presence, Watcher};
-use crate::outbox::{Relay, Tables};
+use crate::outbox::{Owner, Relay, Tables};
 use crate::repo::Stored;
-use crate::schema::Schema;
+use crate::schema::{KeyRecord, Schema};
 use crate::write_behind::{self, OnRejected, RejectedWrite, WriteBehind};
 
 /// Sets up a [`Db`]. See [`Db::builder`].
@@ -123,8 +123,9 @@ impl<DB: Dialect> DbBuilder<DB> {
         let engine = self.cache.engine.clone();
         DB::check_pool(&self.pool).await?;
         let tables = self.tables().await?;
+        let record = self.record().await?;
         let auditor = self.audit.map(Auditor::new).transpose()?;
-        let schema = Arc::new(Schema::new(&engine, tables.is_some(), self.single_tenant));
+        let schema = Arc::new(Schema::new(&engine, record, tables.is_some(), self.single_tenant));
         let database = Arc::new(Database { pool: self.pool.clone(), schema: schema.clone() });
         let watcher = Watcher::new(database.clone(), engine.clone()).await?;
         self.capture.verify(&schema, &self.pool).await?;
@@ -136,11 +137,16 @@ impl<DB: Dialect> DbBuilder<DB> {
             let owner = tables
                 .claim::<DB>(&mut *self.pool.acquire().await?, &engine, self.take_over)
                 .await?;
+            if owner.is_upgraded {
+                schema.record.set_followed();
+                schema.follow_record();
+            }
             relay = Some(
                 Relay::start(tables, owner, engine.clone(), schema.clone(), self.pool.clone())
                     .await?,
             );
         }
+        schema.record_models(&self.pool).await?;
         let presence = match engine.uses_redis() || self.single_process {
             true => None,
             false => Presence::join(&self.pool, &engine).await,
@@ -156,12 +162,39 @@ impl<DB: Dialect> DbBuilder<DB> {
             engine,
             relay,
             auditor,
+            queries: Arc::default(),
             _running: self.cache,
         }));
         client.start_auditor();
         WriteBehind::of(&client)?.start_flushers();
         super::metrics::start(&client);
         Ok(Db { client })
+    }
+
+    async fn record(&self) -> Result<KeyRecord> {
+        let engine = &self.cache.engine;
+        if !engine.uses_redis() {
+            return Ok(KeyRecord::in_memory(true));
+        }
+        let connection = &mut *self.pool.acquire().await?;
+        // A node that does without the outbox still writes what other nodes read.
+        let Some(tables) = Tables::find::<DB>(connection).await? else {
+            return Ok(KeyRecord::in_memory(false));
+        };
+        let owner = match tables.owner::<DB>(connection).await {
+            Err(error) if self.outbox == Some(false) => {
+                tracing::warn!(%error, "cannot read `larder_meta`, so each write invalidates its whole table; grant SELECT on it");
+                let record = KeyRecord::in_memory(false);
+                record.set_unreadable();
+                return Ok(record);
+            }
+            owner => owner?,
+        };
+        let record = KeyRecord::open::<DB>(connection, &tables.meta).await?;
+        if owner == Owner::of(engine) {
+            record.set_followed();
+        }
+        Ok(record)
     }
 
     async fn tables(&self) -> Result<Option<Tables>> {

@@ -17,6 +17,19 @@ use crate::node::{Client, Node};
 /// The loader's value is invalidated with every cached read that it makes. In its own task that
 /// holds for any handle; in a task that it spawns, for one that was cloned inside the loader.
 ///
+/// `&cx` is an sqlx `Executor` for reads. Any write to a table that such a statement uses invalidates the
+/// value, and a statement that could not be cached as a query keeps it out of the cache.
+///
+/// ```
+/// # use larder_docs::*; run(async |db| {
+/// larder::cache_key! { Count -> i64 = "products:count"; }
+///
+/// let count = db.fetch(Count, |cx| async move {
+///     Ok(sqlx::query_scalar("SELECT count(*) FROM products").fetch_one(&cx).await?)
+/// }).await?;
+/// # Ok(()) });
+/// ```
+///
 /// ```
 /// # use larder_docs::*; run(async |db| {
 /// larder::cache_key! { Session -> String = "partner:session"; }

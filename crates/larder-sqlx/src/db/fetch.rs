@@ -8,7 +8,6 @@ use larder_core::{CacheKey, ErrorKind, Explanation, KeyText, Result};
 
 use super::{Cx, Db};
 use crate::dialect::Dialect;
-use crate::node::Database;
 use crate::query::ValueSource;
 use crate::query::dependencies::{self, Dependency, Resolved, declarations};
 use crate::repo::downcast;
@@ -16,9 +15,9 @@ use crate::repo::downcast;
 impl<DB: Dialect> Db<DB> {
     /// The value under a key. On a miss `loader` computes it, once for all who are waiting.
     ///
-    /// The value is invalidated with the key, and with every cached read that the loader makes.
-    /// For the loader's own SQL, name the key in a model's `invalidates(..)`, or declare what it
-    /// reads through [`entry`](Self::entry). An error is not cached.
+    /// The value is invalidated with the key, with every cached read that the loader makes, and with
+    /// the tables of the SQL that it runs on `&cx`. For SQL on `cx.pool()`, name the key in a model's
+    /// `invalidates(..)`, or declare what it reads through [`entry`](Self::entry). An error is not cached.
     ///
     /// The loader owns what it captures, since early refresh may run it after this call returns.
     ///
@@ -88,8 +87,7 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
                 Ok(Some(LoadedValue::new(value, |value| K::COMPARER.encode(value))))
             };
             let keyspace = keyspace_of::<K>().clone();
-            Ok(ValueSource::of_statement(keyspace, self.complete(declared).await?, load)
-                .into_loader())
+            Ok(ValueSource::new(keyspace, self.complete(declared).await?, load))
         };
         let value = read.get_one(keyspace_of::<K>(), &text, source).await?;
         read.done();
@@ -103,7 +101,7 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
     pub async fn explain(self) -> Result<Explanation> {
         let (text, declared) = self.name().await?;
         let (keyspace, guards) = (keyspace_of::<K>().clone(), self.complete(declared).await?);
-        let source = ValueSource::of_statement(keyspace, guards, |_| async { Ok(None) });
+        let source = ValueSource::new(keyspace, guards, |_| async { Ok(None) });
         self.db.client.read().explain(Arc::new(source), &text).await
     }
 
@@ -120,15 +118,9 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
 
     /// Adds the key's own guards, and the tables of the models that declare it.
     async fn complete(&self, mut declared: Resolved) -> Result<Resolved> {
-        let (Database { pool, schema }, family) =
-            (&*self.db.client.node.database, K::family().guard());
-        for table in &schema.reads_of_family(pool, &family).await?.tables {
-            schema.report.note_use(table);
-            declared.uncached_because =
-                declared.uncached_because.or(table.uncached_because.clone());
-            declared.tables.push(table.clone());
-        }
-        declared.guards.extend([family, guard_of(&self.key)]);
+        declared.families.push(K::family().guard());
+        declared.complete(&self.db.client.node.database).await?;
+        declared.guards.extend([K::family().guard(), guard_of(&self.key)]);
         Ok(declared)
     }
 

@@ -16,7 +16,7 @@ const EXPORT_EVERY: Duration = Duration::from_millis(500);
 /// A metric, the label that tells its series apart, and the count.
 type Series = (&'static str, Option<(&'static str, &'static str)>, u64);
 
-fn series(stats: &Stats) -> [Series; 15] {
+fn series(stats: &Stats) -> [Series; 16] {
     let hits = |tier, count| ("larder_hits_total", Some(("tier", tier)), count);
     let misses = |reason, count| ("larder_misses_total", Some(("reason", reason)), count);
     [
@@ -34,6 +34,7 @@ fn series(stats: &Stats) -> [Series; 15] {
         ("larder_loads_total", None, stats.loads),
         ("larder_failed_loads_total", None, stats.failed_loads),
         ("larder_background_loads_total", None, stats.background_loads),
+        ("larder_unchanged_reloads_total", None, stats.unchanged_reloads),
         ("larder_uncacheable_total", None, stats.uncacheable),
     ]
 }

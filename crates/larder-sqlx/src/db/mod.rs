@@ -1,11 +1,14 @@
 //! The handle that applications keep. It puts the other modules together, and none of them needs it.
 
 mod builder;
+mod checked;
 mod cx;
 mod fetch;
 mod health;
+mod loader_sql;
 mod metrics;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -14,13 +17,14 @@ use larder_core::{Cached, Disabled, ErrorKind, Policy, Result, Stats, Tag};
 use sqlx::{Pool, SqlSafeStr};
 
 pub use self::builder::DbBuilder;
+pub use self::checked::CheckedQuery;
 pub use self::cx::Cx;
 pub use self::fetch::Entry;
 pub use self::health::Health;
 use crate::cache::Cache;
 use crate::dialect::{Dialect, Isolation};
 use crate::node::{Client, Committed, Invalidations, Node};
-use crate::query::Query;
+use crate::query::{Bound, Query, Rows, Scalars, Undeclared};
 use crate::repo::{Repo, Stored};
 use crate::tx::Tx;
 use crate::write_behind::WriteBehind;
@@ -71,21 +75,37 @@ impl<DB: Dialect> Db<DB> {
         Repo::new(self.client.clone()).into()
     }
 
-    /// A query whose result is cached under its SQL and arguments.
+    /// A SELECT whose result is cached under its SQL and arguments, until a write could have changed it.
     ///
-    /// Before it can be fetched it must say what it depends on, or that it relies on its TTL alone.
-    /// Its rows travel through Redis by their own `Serialize` and `Deserialize`, and stay in
+    /// Larder tells that from the SQL. If it cannot, as when the query reads the clock, the query runs
+    /// each time and [`Query::explain`] says why. A statement that writes is refused.
+    ///
+    /// The rows travel through Redis by their own `Serialize` and `Deserialize`, and stay in
     /// this process if those might alter them.
     ///
     /// ```
     /// # use larder_docs::*; run(async |db| {
-    /// let cheap = db.query_as::<(String,)>("SELECT sku FROM products WHERE price_cents < $1");
-    /// let skus = cheap.bind(1000_i64).depends_on::<Product>().fetch_all().await?;
-    /// assert_eq!(skus[0].0, "TEA-2");
+    /// let listed = db.query_as::<(String, i64)>("SELECT sku, price_cents FROM products WHERE category_id = $1");
+    /// assert_eq!(listed.bind(7).fetch_all().await?.len(), 2);
     /// # Ok(()) });
     /// ```
+    #[inline]
+    #[track_caller]
     pub fn query_as<T>(&self, sql: impl SqlSafeStr) -> Query<'_, T, DB> {
-        Query::new(&self.client, sql.into_sql_str().as_str())
+        Query::new(&self.client, Bound::new(sql.into_sql_str()), Rows)
+    }
+
+    /// Like [`query_as`](Self::query_as), for the first column of each row.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// assert_eq!(*db.query_scalar::<i64>("SELECT count(*) FROM products").fetch_one().await?, 2);
+    /// # Ok(()) });
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn query_scalar<T>(&self, sql: impl SqlSafeStr) -> Query<'_, T, DB, Undeclared, Scalars> {
+        Query::new(&self.client, Bound::new(sql.into_sql_str()), Scalars)
     }
 
     /// Begins a transaction at the database's default isolation level. [`Tx`] has an example.
@@ -231,6 +251,18 @@ impl<DB: Dialect> Db<DB> {
     /// ```
     pub fn stats(&self) -> Stats {
         self.client.node.engine.stats()
+    }
+
+    /// The same for each model, index, family of keys and query, by its [name](larder_core::Explanation::name).
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// db.repo::<Product>().get(1).await?;
+    /// assert_eq!(db.stats_by_name()["Product"].misses(), 1);
+    /// # Ok(()) });
+    /// ```
+    pub fn stats_by_name(&self) -> BTreeMap<&'static str, Stats> {
+        self.client.node.engine.stats_by_label().into_iter().collect()
     }
 
     /// Writes to the database what waits in the write-behind buffers, whichever node put it there.

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use larder_core::{ErrorKind, Result};
+use larder_core::{Error, ErrorKind, Result};
 use sqlx::pool::PoolConnection;
 use sqlx::{Pool, Transaction};
 use tokio::runtime::Handle;
@@ -71,10 +71,14 @@ type Shared<DB> = Arc<Mutex<Transaction<'static, DB>>>;
 struct CheckOnDrop<DB: Dialect>(Option<(Shared<DB>, Pool<DB>)>);
 
 impl<DB: Dialect> OpenTransaction<DB> {
-    pub async fn new(transaction: Transaction<'static, DB>, pool: &Pool<DB>) -> Self {
-        let transaction = Arc::new(Mutex::new(transaction));
+    pub async fn begin(pool: &Pool<DB>, statement: &'static str) -> Result<Self> {
+        let own_pool = pool.clone();
+        // In a task, since a BEGIN that is dropped halfway can leave a pooled connection inside a
+        // transaction, whose snapshot later loads would cache.
+        let begun = tokio::spawn(async move { Box::pin(own_pool.begin_with(statement)).await });
+        let transaction = Arc::new(Mutex::new(begun.await.map_err(Error::other)??));
         let check = DB::DROP_BREAKS_CONNECTION.then(|| (transaction.clone(), pool.clone()));
-        Self { transaction: transaction.lock_owned().await, check: CheckOnDrop(check) }
+        Ok(Self { transaction: transaction.lock_owned().await, check: CheckOnDrop(check) })
     }
 
     pub async fn rollback(mut self) -> Result<()> {
@@ -126,4 +130,14 @@ pub(crate) async fn outside_pool<DB: Dialect>(pool: &Pool<DB>) -> Result<DB::Con
     let options = pool.options().clone().min_connections(0).max_connections(1);
     let own = options.connect_lazy_with((*pool.connect_options()).clone());
     Ok(own.acquire().await?.detach())
+}
+
+/// Gives up on a database that takes longer.
+pub(crate) async fn in_time<T>(
+    limit: Duration,
+    step: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let late =
+        |_| ErrorKind::Overloaded.error(format!("the database did not answer within {limit:?}"));
+    tokio::time::timeout(limit, step).await.map_err(late)?
 }

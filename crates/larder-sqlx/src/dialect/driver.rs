@@ -16,7 +16,7 @@ pub type Steps<'e, DB> =
 
 /// Calls into sqlx whose bounds generic code would otherwise have to repeat.
 #[async_trait]
-pub trait Driver: Database {
+pub trait Driver: Database<Arguments: Clone + Sync> {
     async fn fetch(connection: &mut Self::Connection, sql: Sql<Self>) -> Result<Vec<Self::Row>>;
 
     async fn fetch_first(

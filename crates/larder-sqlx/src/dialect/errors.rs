@@ -45,6 +45,13 @@ pub(crate) fn without_values(error: &Error) -> String {
     }
 }
 
+/// By the codes of Postgres and MySQL. SQLite has none for it.
+pub(crate) fn is_unknown_column(error: &Error) -> bool {
+    let code =
+        error.downcast_ref().and_then(sqlx::Error::as_database_error).and_then(|it| it.code());
+    code.is_some_and(|code| code == "42703" || code == "42S22")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,7 +6,7 @@ use larder_sql::Name;
 use sqlx::Pool;
 
 use super::{Dialect, Driver, Sql};
-use crate::catalog::{Routine, TableName, Version};
+use crate::catalog::{Function, Routine, TableName, Version};
 
 /// The questions, in one database's SQL.
 #[async_trait]
@@ -35,6 +35,14 @@ pub trait Inspect: Driver {
 
     /// The application's routines that these names could mean.
     async fn routines(_connection: &mut Self::Connection, _names: &[Name]) -> Result<Vec<Routine>> {
+        Ok(Vec::new())
+    }
+
+    /// The functions and operators of these names, where the catalogue tells what they do.
+    async fn functions(
+        _connection: &mut Self::Connection,
+        _names: &[String],
+    ) -> Result<Vec<Function>> {
         Ok(Vec::new())
     }
 

@@ -3,6 +3,7 @@
 //! Code above this module is generic over [`Dialect`] and names no database. Every name in SQL is
 //! quoted and every value is bound.
 
+mod argument;
 mod connection;
 mod driver;
 mod errors;
@@ -21,14 +22,17 @@ mod triggers;
 use async_trait::async_trait;
 use larder_core::Result;
 use larder_core::codec::Raw;
+use larder_sql::analysis::Scalar;
 use sqlx::error::{BoxDynError, DatabaseError};
 use sqlx::{Database, Pool};
 
-pub(crate) use self::connection::{OpenTransaction, Pooled, outside_pool};
+pub use self::argument::Argument;
+pub(crate) use self::argument::Reading;
+pub(crate) use self::connection::{OpenTransaction, Pooled, in_time, outside_pool};
 use self::driver::driver;
 pub use self::driver::{Driver, Executed};
 use self::errors::is_of_bad_data_class;
-pub(crate) use self::errors::without_values;
+pub(crate) use self::errors::{is_unknown_column, without_values};
 pub use self::image::{Change, Image, Watched};
 pub use self::inspect::{Inspect, ProcessLocks, Session, WrittenTable};
 use self::outbox::OutboxEnd;
@@ -96,6 +100,12 @@ pub trait Syntax: Driver {
     /// Whether a trigger looks for a name where the session does, and not beside its table.
     const TRIGGERS_USE_SESSION_PATH: bool = false;
 
+    /// Whether a view looks for a name beside itself, and the catalogue leaves it unqualified.
+    const VIEWS_USE_OWN_SCHEMA: bool = false;
+
+    /// Begins a transaction whose statements all see what had been committed at the first.
+    const BEGIN_SNAPSHOT: &'static str;
+
     /// Whether names of columns that differ in case alone are the same.
     const FOLDS_CASE: bool;
 
@@ -129,6 +139,24 @@ pub trait Syntax: Driver {
 
     /// The content of a buffer that one value was encoded to.
     fn buffered(buffer: Self::ArgumentBuffer) -> Vec<u8>;
+
+    /// What has been encoded so far, where sqlx shows it.
+    fn bytes_in(buffer: &Self::ArgumentBuffer) -> Option<&[u8]>;
+
+    /// The value of an argument of the type with this name, from what was [`buffered`](Self::buffered).
+    fn argument(type_name: &str, sent: &[u8]) -> Option<Argument>;
+
+    /// Binds a value of the column's kind, to be compared with it.
+    fn add_scalar(
+        arguments: &mut Self::Arguments,
+        value: &Scalar,
+        column: &CatalogColumn,
+    ) -> Result<(), BoxDynError>;
+
+    /// SQL for whether a value of a column is of another kind than the column.
+    fn is_of_other_kind(_value: &str, _column: &CatalogColumn) -> String {
+        "1 = 0".into()
+    }
 
     /// A column of a row, as the database sent it.
     fn raw(row: &Self::Row, column: usize) -> Raw;

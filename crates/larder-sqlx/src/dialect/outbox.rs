@@ -2,12 +2,12 @@
 //!
 //! | `table_name` | `payload` | Meaning |
 //! |---|---|---|
-//! | NULL | guard names, one a line | what a commit declared |
+//! | NULL | guard names and versions of the record, one a line | what a commit declared |
 //! | a table | `{"old": image, "new": image}` | a captured row; either image may be absent or null |
 //! | a table | NULL | any of its rows may have changed |
 
 use larder_core::Result;
-use larder_core::guard::Guard;
+use larder_core::guard::{Guard, TableGuards};
 
 use super::{Change, Driver, Sql};
 use crate::catalog::TableName;
@@ -20,9 +20,28 @@ pub(crate) const IDS_PER_STATEMENT: usize = 512;
 /// What [`Record::from_row`] reads.
 pub(crate) const RECORD_COLUMNS: &str = "format, table_schema, table_name, payload";
 
+/// The version of a table's record that a commit followed. Release 0.1 takes its line for a guard.
+#[derive(Debug)]
+pub struct Written {
+    pub table: TableGuards,
+    pub version: u64,
+}
+
+impl Written {
+    fn line(&self) -> String {
+        format!("w:{}:{:x}", self.table.spelling(), self.version)
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let (table, version) = line.strip_prefix("w:")?.split_once(':')?;
+        let version = u64::from_str_radix(version, 16).ok()?;
+        Some(Self { table: TableGuards::spelled(table), version })
+    }
+}
+
 #[derive(Debug)]
 pub enum Record {
-    Guards(Vec<Guard>),
+    Guards(Vec<Guard>, Vec<Written>),
     /// A change with no image stands for the whole table.
     Captured(TableName, Change),
     /// From a later release: it could mean anything.
@@ -37,7 +56,10 @@ impl Record {
         payload: Option<String>,
     ) -> Self {
         match (format, table, payload) {
-            (FORMAT, None, Some(names)) => Self::Guards(names.lines().map(Guard::named).collect()),
+            (FORMAT, None, Some(lines)) => Self::Guards(
+                lines.lines().filter(|line| !line.starts_with("w:")).map(Guard::named).collect(),
+                lines.lines().filter_map(Written::parse).collect(),
+            ),
             (FORMAT, Some(name), payload) => {
                 let change = payload.and_then(|payload| serde_json::from_str(&payload).ok());
                 Self::Captured(TableName { schema, name }, change.unwrap_or_default())
@@ -73,8 +95,10 @@ pub enum Uncommitted {
     From(Option<i64>),
 }
 
-pub(crate) fn guards_payload(guards: &[Guard]) -> String {
-    guards.iter().map(Guard::name).collect::<Vec<_>>().join("\n")
+pub(crate) fn guards_payload(guards: &[Guard], written: &[Written]) -> String {
+    let written = Vec::from_iter(written.iter().map(Written::line));
+    Vec::from_iter(guards.iter().map(Guard::name).chain(written.iter().map(String::as_str)))
+        .join("\n")
 }
 
 pub(crate) fn insert_guards<DB: Driver>(outbox: &str, payload: &str) -> Result<Sql<DB>> {

@@ -76,6 +76,14 @@ pub struct QueryParts<DB: Database> {
     pub persistent: bool,
 }
 
+impl<DB: Database> QueryParts<DB> {
+    pub fn of<'q>(mut query: impl Execute<'q, DB>) -> Self {
+        let (arguments, persistent) = (query.take_arguments(), query.persistent());
+        let statement = query.statement().cloned();
+        Self { sql: query.sql(), statement, arguments, persistent }
+    }
+}
+
 impl<DB: Database> Execute<'_, DB> for QueryParts<DB> {
     fn sql(self) -> SqlStr {
         self.sql

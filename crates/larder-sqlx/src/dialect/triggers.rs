@@ -49,6 +49,10 @@ pub struct TriggerStatus {
     pub sees_every_write: bool,
     /// What is wrong with them, if anything.
     pub fault: Option<String>,
+    /// Whether they leave out a column that was asked about.
+    pub lacks_column: bool,
+    /// Whether they report a column that the table has lost, so that writes fail.
+    pub names_dropped_column: bool,
     /// Whether, as release 0.1 wrote them, they can hide which rows or keys a write changed.
     pub is_imprecise: bool,
     /// The key families that only the program which generated them declares.

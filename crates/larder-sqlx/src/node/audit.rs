@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use larder_core::read::{AuditOutcome, Source};
-use larder_core::{Cached, ErrorKind, KeyText, Result};
+use larder_core::{ErrorKind, KeyText, Result};
 use tokio::sync::Semaphore;
 
 use super::{Client, Invalidations};
@@ -27,8 +27,8 @@ const MOST_PER_SECOND: u32 = 1_000;
 /// While this many comparisons are unfinished, samples are dropped.
 const MOST_AT_ONCE: usize = 32;
 
-/// Compares a sample of cached rows and index values with the database, to find writes that
-/// Larder does not see. A mismatch is logged and counted, and its table is invalidated.
+/// Compares a sample of cached rows, index values and queries with the database, to find writes that
+/// Larder does not see. A mismatch is logged and counted, and its tables are invalidated.
 ///
 /// Give it to [`DbBuilder::audit`](crate::DbBuilder::audit).
 ///
@@ -47,9 +47,9 @@ pub struct Audit {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Mismatch {
-    /// The model or index, such as `Product` or `Product.by_sku`.
+    /// The model, index or query, such as `Product`, `Product.by_sku` or `query.5c1e0d27`.
     pub cache: &'static str,
-    /// The id or indexed value, as it is spelled in guard names.
+    /// The id, the indexed value or the arguments, as they are spelled in the entry's name.
     pub key: String,
 }
 
@@ -129,11 +129,13 @@ impl<DB: Dialect> Client<DB> {
         self.node.auditor.as_ref().is_some_and(|auditor| count_down(auditor) == Ok(1))
     }
 
-    pub fn audit<M: Cached>(
+    /// `repair` names the tables of the source.
+    pub fn audit(
         &self,
         cache: &'static str,
         key: KeyText,
         source: BoxFuture<'static, Result<Arc<dyn Source>>>,
+        repair: impl FnOnce(&mut Invalidations) + Send + 'static,
     ) {
         let room = self
             .node
@@ -144,7 +146,7 @@ impl<DB: Dialect> Client<DB> {
         let client = Self::new(self.node.clone());
         self.node.engine.spawn_service(async move {
             let _room = room;
-            if let Err(error) = client.compare::<M>(cache, &key, source).await {
+            if let Err(error) = client.compare(cache, &key, source, repair).await {
                 tracing::debug!(
                     cache,
                     error = without_values(&error),
@@ -154,11 +156,12 @@ impl<DB: Dialect> Client<DB> {
         });
     }
 
-    async fn compare<M: Cached>(
+    async fn compare(
         &self,
         cache: &'static str,
         key: &KeyText,
         source: BoxFuture<'static, Result<Arc<dyn Source>>>,
+        repair: impl FnOnce(&mut Invalidations),
     ) -> Result<()> {
         let Some(auditor) = &self.node.auditor else { return Ok(()) };
         let outcome = self.read().audit(source.await?, key, GRACE).await?;
@@ -171,7 +174,7 @@ impl<DB: Dialect> Client<DB> {
             auditor.mismatches.fetch_add(1, Relaxed);
             metrics::counter!("larder_audit_mismatches_total", "namespace" => self.node.engine.label(), "cache" => cache).increment(1);
             // Whatever changed this row unseen has probably changed others.
-            self.invalidate_now(Invalidations::add_model::<M>).await?;
+            self.invalidate_now(repair).await?;
             if let Some(report) = &auditor.settings.on_mismatch {
                 report(Mismatch { cache, key: key.joined_parts().to_owned() });
             }

@@ -2,17 +2,21 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use larder_core::guard::Guard;
+use larder_core::guard::{Guard, TableGuards};
 use larder_core::model::Model;
 use larder_core::model::family::guard_of;
 use larder_core::{AsKey, Cached, ErrorKind, KeyText, Result, Tag};
 
-use super::{Client, Node};
+use super::{Client, Database, Node};
 use crate::catalog::TableName;
-use crate::dialect::Dialect;
-use crate::dialect::outbox::{guards_payload, insert_guards};
+use crate::dialect::outbox::insert_guards;
+use crate::dialect::{Dialect, Pooled, in_time};
 use crate::schema::{Changes, MOST_ROWS, Plan, Schema, Table};
+
+/// The commit has succeeded by then, and must not wait long for a connection.
+const RECORD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a commit did to the cache.
 #[derive(Clone, Debug, Default)]
@@ -95,7 +99,10 @@ impl Invalidations {
                 .is_none()
         });
         tables.retain(|name| {
-            schema.known_table(name).map(|table| add_whole(changes, declared, &table)).is_none()
+            // A query may have described a view or a partition, whose guards no entry carries.
+            let table =
+                schema.known_table(name).and_then(|it| schema.require_table(name, Some(it)).ok());
+            table.map(|table| add_whole(changes, declared, &table)).is_none()
         });
         rows.is_empty() && tables.is_empty()
     }
@@ -154,6 +161,48 @@ impl<DB: Dialect> Node<DB> {
         })?
     }
 
+    /// Invalidates what has been committed, for every key in the record. False if that is deferred.
+    pub async fn invalidate(&self, changes: &mut Changes) -> bool {
+        let (engine, schema, guards) = (&self.engine, &self.database.schema, changes.guards());
+        let tables = schema.record.tables_to_compare(&guards);
+        let keys = Vec::from_iter(tables.iter().map(TableGuards::keys));
+        let tokens = engine.invalidate_and_read(&guards, &keys).await;
+        let is_checked = match &tokens {
+            Some(tokens) => schema.record.has_stamps(&tables, tokens),
+            // The outbox row says which record it followed.
+            None => self.relay.is_some() || tables.is_empty(),
+        };
+        let mut missed = Vec::new();
+        if !is_checked && let Err(error) = Box::pin(self.restamp(tables)).await {
+            tracing::warn!(%error, "cannot read the record of keys; invalidating everything");
+            missed.push(Guard::namespace());
+        }
+        missed.extend(schema.record.missed(changes));
+        if missed.is_empty() {
+            return tokens.is_some();
+        }
+        schema.follow_record();
+        changes.add(missed.iter().cloned());
+        engine.invalidate(&missed).await && tokens.is_some()
+    }
+
+    async fn restamp(&self, tables: Vec<TableGuards>) -> Result<()> {
+        let Database { pool, schema } = &*self.database;
+        let through_pool = async {
+            let mut connection = Pooled::acquire(pool).await?;
+            let read = schema.record.read::<DB>(&mut connection).await;
+            connection.release(read)
+        };
+        let read = async {
+            match &self.relay {
+                Some(relay) if in_time(RECORD_TIMEOUT, relay.read_record()).await.is_ok() => Ok(()),
+                _ => in_time(RECORD_TIMEOUT, through_pool).await,
+            }
+        };
+        // Those who wait for a turn must not each add their own wait to it.
+        in_time(3 * RECORD_TIMEOUT, schema.record.restamp(tables, &self.engine, read)).await
+    }
+
     /// Follows the invalidation of these guards. Once it returns, no node serves what they covered.
     pub async fn settle(&self, guards: Vec<Guard>, delivered: bool) -> Committed {
         if delivered && !guards.is_empty() {
@@ -180,13 +229,15 @@ impl<DB: Dialect> Client<DB> {
                 let mut connection = node.database.pool.acquire().await?;
                 invalidations.name_guards::<DB>(&node.database.schema, &mut connection).await?;
             }
-            let guards = invalidations.changes.guards();
-            let delivered = node.engine.invalidate(&guards).await;
-            if let Some(relay) = node.relay.as_ref().filter(|_| !delivered) {
-                let row = insert_guards(&relay.tables.outbox, &guards_payload(&guards))?;
+            let changes = &mut invalidations.changes;
+            let payload = node.database.schema.record.payload(changes);
+            let delivered = node.invalidate(changes).await;
+            if let Some((relay, payload)) = node.relay.as_ref().zip(payload).filter(|_| !delivered)
+            {
+                let row = insert_guards(&relay.tables.outbox, &payload)?;
                 DB::execute(&mut *node.database.pool.acquire().await?, row).await?;
             }
-            Ok(node.settle(guards, delivered).await)
+            Ok(node.settle(changes.guards(), delivered).await)
         };
         self.node.run_to_end(invalidate).await
     }

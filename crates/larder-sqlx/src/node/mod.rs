@@ -5,6 +5,7 @@
 mod audit;
 mod invalidate;
 mod presence;
+mod queries;
 mod watch;
 
 use std::any::Any;
@@ -21,6 +22,7 @@ pub use self::audit::{Audit, Mismatch};
 pub use self::invalidate::Committed;
 pub(crate) use self::invalidate::Invalidations;
 pub(crate) use self::presence::Presence;
+pub(crate) use self::queries::{Queries, Shape};
 pub(crate) use self::watch::Watcher;
 use crate::dialect::Dialect;
 use crate::outbox::Relay;
@@ -40,6 +42,7 @@ pub(crate) struct Node<DB: Dialect> {
     /// `None` with Redis, or if there can be no other process.
     pub presence: Option<Presence>,
     pub auditor: Option<Auditor>,
+    pub queries: Arc<Queries>,
     /// The state of write-behind. It is built on transactions, so its type cannot be named here.
     pub write_behind: Box<dyn Any + Send + Sync>,
     pub _running: Running,

@@ -12,7 +12,7 @@ use larder_core::{Disabled, Engine, ErrorKind, Result};
 use sqlx::Pool;
 use tokio::sync::{Notify, watch};
 
-use crate::dialect::{Dialect, ProcessLocks};
+use crate::dialect::{Dialect, ProcessLocks, in_time};
 
 const SEATS: [u8; 2] = [0, 1];
 const CACHING: u8 = 2;
@@ -115,7 +115,7 @@ impl<DB: Dialect> Poller<DB> {
         let mut member = match member {
             Some(member) => member,
             None => {
-                let locks = in_time(DB::process_locks(&self.pool)).await?;
+                let locks = in_time(LEASE, DB::process_locks(&self.pool)).await?;
                 Member::new(
                     locks.ok_or_else(|| ErrorKind::Setup.error("the database is in memory"))?,
                 )
@@ -133,10 +133,10 @@ impl<DB: Dialect> Poller<DB> {
     async fn take_turn(&mut self, member: &mut Member) -> Result<()> {
         member.make_known().await?;
         let asked = Instant::now();
-        if !in_time(member.is_alone()).await? {
+        if !in_time(LEASE, member.is_alone()).await? {
             self.stop_caching();
             self.warn(self.engine.status().uncertainty().unwrap_or_default());
-            return in_time(member.release_caching()).await;
+            return in_time(LEASE, member.release_caching()).await;
         }
         if self.is_first || asked >= *self.alone_since.get_or_insert(Instant::now()) + QUIET {
             self.alone_since = self.alone_since.or(asked.checked_sub(QUIET));
@@ -187,7 +187,7 @@ impl Member {
         let mut seated = None;
         let began = Instant::now();
         loop {
-            in_time(self.take_locks()).await?;
+            in_time(LEASE, self.take_locks()).await?;
             seated = seated.or(self.seat.map(|_| Instant::now()));
             if self.is_known || self.holds_caching || seated.unwrap_or(began).elapsed() > LEASE {
                 self.is_known = self.seat.is_some();
@@ -221,9 +221,4 @@ impl Member {
         }
         Ok(())
     }
-}
-
-async fn in_time<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| ErrorKind::Overloaded.error(format!("no answer within {LEASE:?}"));
-    tokio::time::timeout(LEASE, step).await.map_err(late)?
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use larder_core::guard::Guard;
-use larder_core::{Disabled, Engine, ErrorKind, Result};
+use larder_core::{Disabled, Engine, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Database;
-use crate::dialect::{Dialect, Pooled, Session, outside_pool};
+use crate::dialect::{Dialect, Pooled, Session, in_time, outside_pool};
 
 /// Two looks fit in the promised five seconds.
 const PERIOD: Duration = Duration::from_secs(2);
@@ -44,8 +44,7 @@ impl<DB: Dialect> Watcher<DB> {
         while pool.close_event().do_until(tokio::time::sleep(PERIOD)).await.is_ok()
             && !self.engine.status().has(Disabled::Stopped)
         {
-            let late = |_| ErrorKind::Overloaded.error(format!("no answer within {TIMEOUT:?}"));
-            let looked = tokio::time::timeout(TIMEOUT, self.look()).await.map_err(late).flatten();
+            let looked = in_time(TIMEOUT, self.look()).await;
             if let (Err(error), false) = (&looked, is_failing) {
                 tracing::warn!(%error, "cannot look for changes of the schema; it keeps trying");
             }

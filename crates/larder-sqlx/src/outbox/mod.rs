@@ -11,5 +11,5 @@ mod tables;
 mod tracker;
 
 pub(crate) use self::relay::Relay;
-pub use self::tables::migrate;
-pub(crate) use self::tables::{Tables, run_setup};
+pub(crate) use self::tables::{Owner, Tables, run_setup};
+pub use self::tables::{migrate, upgrade};

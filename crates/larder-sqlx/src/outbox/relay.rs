@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 use sqlx::Pool;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::Tables;
 use super::cursor::Cursor;
 use super::scan::PAGE;
 use super::tracker::{Rows, Tracker};
+use super::{Owner, Tables};
 use crate::dialect::Dialect;
 use crate::dialect::outbox::{IDS_PER_STATEMENT, RECORD_COLUMNS, Record, insert_guards, with_ids};
-use crate::dialect::outside_pool;
+use crate::dialect::{in_time, outside_pool};
 use crate::schema::Changes;
 use crate::schema::Schema;
 
@@ -38,7 +38,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Relay<DB: Dialect> {
     pub tables: Tables,
-    owner: String,
+    owner: Owner,
     engine: Arc<Engine>,
     schema: Arc<Schema>,
     pool: Pool<DB>,
@@ -53,13 +53,14 @@ enum Job {
     Remove,
     Poll { check_owner: bool },
     Drain,
+    ReadRecord,
 }
 
 impl<DB: Dialect> Relay<DB> {
     /// Drains the outbox, then follows it in the background.
     pub async fn start(
         tables: Tables,
-        owner: String,
+        owner: Owner,
         engine: Arc<Engine>,
         schema: Arc<Schema>,
         pool: Pool<DB>,
@@ -92,6 +93,11 @@ impl<DB: Dialect> Relay<DB> {
 
     pub async fn remove_finished(&self) -> Result<()> {
         if self.tracker.lock().has_finished_rows() { self.run(Job::Remove).await } else { Ok(()) }
+    }
+
+    /// Reads the record for a commit, which a busy pool could hold up.
+    pub async fn read_record(&self) -> Result<()> {
+        self.run(Job::ReadRecord).await
     }
 
     async fn follow(self: Arc<Self>) {
@@ -151,14 +157,12 @@ impl<DB: Dialect> Relay<DB> {
                 Job::Remove => self.remove(&mut connection).await?,
                 Job::Poll { check_owner } => self.poll(&mut connection, check_owner).await?,
                 Job::Drain => self.drain(&mut connection).await?,
+                Job::ReadRecord => self.schema.record.read::<DB>(&mut connection).await?,
             }
             *slot = Some(connection);
             Ok(())
         };
-        let late = |_| {
-            ErrorKind::Overloaded.error(format!("the outbox did not answer within {TIMEOUT:?}"))
-        };
-        tokio::time::timeout(TIMEOUT, attempt).await.map_err(late)?
+        in_time(TIMEOUT, attempt).await
     }
 
     pub(super) async fn connect(&self) -> Result<DB::Connection> {
@@ -211,11 +215,22 @@ impl<DB: Dialect> Relay<DB> {
         let asked = Instant::now();
         let owner = self.tables.owner::<DB>(connection).await?;
         self.cursor.lock().note_round_trip(asked.elapsed());
-        if owner != self.owner {
-            tracing::error!(%owner, "another cache has taken this database over; this node no longer caches");
+        let record = &self.schema.record;
+        // Only release 0.1 undoes an upgrade, when it takes the database over.
+        let is_undone = record.is_shared() && record.is_followed() && !owner.is_upgraded;
+        if owner.cache != self.owner.cache || is_undone {
+            tracing::error!(
+                owner = owner.cache,
+                "another cache has taken this database over; this node no longer caches"
+            );
             self.engine.status().set(Disabled::Stopped);
+            return Ok(false);
         }
-        Ok(owner == self.owner)
+        if owner.is_upgraded && !record.is_followed() {
+            record.set_followed();
+            self.schema.follow_record();
+        }
+        Ok(true)
     }
 
     async fn guards_in(&self, connection: &mut DB::Connection, ids: &[i64]) -> Result<Vec<Guard>> {
@@ -234,6 +249,12 @@ impl<DB: Dialect> Relay<DB> {
             // If this fails, the namespace stands in.
             let _ =
                 self.schema.add_uncaptured::<DB>(connection, &mut changes, &HashSet::new()).await;
+        }
+        // The rows have committed, so this read of the record is late enough.
+        if !ids.is_empty() {
+            self.schema.record.read::<DB>(connection).await?;
+            self.schema.follow_record();
+            changes.add(self.schema.record.missed(&changes));
         }
         Ok(changes.guards())
     }

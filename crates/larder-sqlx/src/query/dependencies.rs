@@ -8,8 +8,8 @@ use larder_core::{KeyText, Result};
 
 use crate::catalog::TableName;
 use crate::dialect::Dialect;
-use crate::node::Client;
-use crate::schema::Table;
+use crate::node::{Client, Database};
+use crate::schema::{Schema, Statement, Table};
 
 #[derive(Debug)]
 pub(crate) enum Dependency {
@@ -17,53 +17,101 @@ pub(crate) enum Dependency {
     Table(TableName),
     /// The rows under a value of the id (`None`) or of an index.
     Rows(&'static Model, Option<usize>, KeyText),
-    Guards([Guard; 2]),
+    Tag {
+        family: Guard,
+        key: Guard,
+    },
 }
 
 /// What the declarations come to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Resolved {
     /// Sorted, so that the order of the declarations does not matter.
     pub guards: Vec<Guard>,
-    pub tables: Vec<Arc<Table>>,
-    pub uncached_because: Option<String>,
+    /// Those whose every write counts.
+    tables: Vec<Arc<Table>>,
+    /// Those whose writes count by the keys of their models.
+    keyed: Vec<Arc<Table>>,
+    /// What reads all of each view.
+    views: Vec<Arc<Statement>>,
+    /// Of the keys and tags, which a model may declare.
+    pub families: Vec<Guard>,
+}
+
+impl Resolved {
+    pub fn uncached_because(&self) -> Option<&str> {
+        let of_tables = self.tables.iter().filter_map(|table| table.uncached_because());
+        let of_keys = self.keyed.iter().filter_map(|table| table.keys_uncached_because());
+        let of_views = self.views.iter().filter_map(|view| view.reads.uncached_because.as_deref());
+        of_tables.chain(of_keys).chain(of_views).next()
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.tables.iter().any(|table| table.is_outdated())
+            || self.keyed.iter().any(|table| !table.has_reliable_keys())
+            || self.views.iter().any(|view| view.is_outdated())
+    }
+
+    /// Adds the tables of the models that declare its keys and tags, which only a load needs.
+    pub async fn complete<DB: Dialect>(
+        &mut self,
+        Database { pool, schema }: &Database<DB>,
+    ) -> Result<()> {
+        for family in &self.families {
+            self.keyed.extend_from_slice(&schema.reads_of_family(pool, family).await?.tables);
+        }
+        for table in &self.keyed {
+            schema.report.note_use(table);
+            schema.rely_on_models(pool, table).await;
+        }
+        Ok(())
+    }
+
+    fn add_table(&mut self, table: &Arc<Table>, schema: &Schema) {
+        schema.report.note_use(table);
+        self.guards.push(table.any_change.clone());
+        self.tables.push(table.clone());
+    }
 }
 
 pub(crate) async fn resolve<DB: Dialect>(
     client: &Client<DB>,
     dependencies: &[Dependency],
 ) -> Result<Resolved> {
-    let (schema, pool) = (&client.node.database.schema, &client.node.database.pool);
-    let (mut guards, mut tables) = (Vec::new(), Vec::new());
+    let (Database { pool, schema }, mut resolved) = (&*client.node.database, Resolved::default());
     for dependency in dependencies {
         match dependency {
             Dependency::Model(model) => {
-                let table = schema.plan(pool, model).await?.table.clone();
-                guards.push(table.any_change.clone());
-                tables.push(table);
+                resolved.add_table(&schema.plan(pool, model).await?.table, schema)
             }
-            Dependency::Table(name) => {
-                let table = schema.table(pool, name).await?;
-                schema.report.note_use(&table);
-                guards.push(table.any_change.clone());
-                tables.push(table);
-            }
+            Dependency::Table(name) => match schema.relation(pool, name).await? {
+                Some(view) if view.catalog.is_view && view.catalog.unfollowed().is_none() => {
+                    let all = format!("SELECT * FROM {}", view.catalog.table_name().quoted::<DB>());
+                    let view = schema.statement(pool, &all).await?;
+                    view.tables().for_each(|table| resolved.add_table(table, schema));
+                    resolved.guards.extend(view.definitions());
+                    resolved.views.push(view);
+                }
+                found => resolved.add_table(&schema.require_table(name, found)?, schema),
+            },
             Dependency::Rows(model, index, key) => {
                 let plan = schema.plan(pool, model).await?;
                 let Guards { common, by_key } =
                     &index.map_or(&plan.by_id, |index| &plan.indexes[index]).content_guards;
-                guards.extend(
+                resolved.guards.extend(
                     common.iter().cloned().chain(by_key.iter().map(|by_key| by_key.guard(key))),
                 );
-                tables.push(plan.table.clone());
+                resolved.keyed.push(plan.table.clone());
             }
-            Dependency::Guards(given) => guards.extend_from_slice(given),
+            Dependency::Tag { family, key } => {
+                resolved.guards.extend([family.clone(), key.clone()]);
+                resolved.families.push(family.clone());
+            }
         }
     }
-    guards.sort_by(|a, b| a.name().cmp(b.name()));
-    guards.dedup();
-    let uncached_because = tables.iter().find_map(|table| table.uncached_because.clone());
-    Ok(Resolved { guards, tables, uncached_because })
+    resolved.guards.sort_by(|a, b| a.name().cmp(b.name()));
+    resolved.guards.dedup();
+    Ok(resolved)
 }
 
 /// Appends the guards to an entry's key: callers that declare different things share no entry.
@@ -79,7 +127,8 @@ macro_rules! declarations {
             self.depend(Dependency::Model(M::model()))
         }
 
-        /// Any write to a table that has no model invalidates it.
+        /// Any write to this table invalidates it. A view stands for the tables behind it, and a
+        /// materialized view is written by `REFRESH`.
         pub fn depends_on_table(self, table: &str) -> $declared {
             self.depend(Dependency::Table($crate::catalog::TableName::new(None, table)))
         }
@@ -114,10 +163,10 @@ macro_rules! declarations {
 
         /// Invalidating this tag or key invalidates it.
         pub fn tag<G: larder_core::Tag>(self, tag: G) -> $declared {
-            self.depend(Dependency::Guards([
-                G::family().guard(),
-                larder_core::model::family::guard_of(&tag),
-            ]))
+            self.depend(Dependency::Tag {
+                family: G::family().guard(),
+                key: larder_core::model::family::guard_of(&tag),
+            })
         }
     };
 }

@@ -1,165 +1,113 @@
-//! Cached values other than rows: queries, and what they share with named keys.
+//! Cached queries, and what they share with named keys.
 //!
-//! An entry's guards are named before its load, since a guard that is read afterwards could have
-//! been deleted in between. They are part of its name, so callers that declare different things
-//! share no entry.
+//! A query's guards are inferred from its SQL and arguments (`bounds`), and from the values that its joins
+//! lead to (`witnesses`). Those that it declares are part of its name, so callers that declare different
+//! things share no entry.
 
+mod arguments;
+mod bounds;
+mod decode;
 pub(crate) mod dependencies;
+mod explain;
+mod select;
 mod source;
+mod witnesses;
 
-use std::any::type_name;
-use std::future::{Pending, pending};
+use std::any::{TypeId, type_name};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::{fmt, slice};
 
-use futures_util::future::BoxFuture;
-use larder_core::codec::{LoadedValue, Raw, RawRows, encode_query};
-use larder_core::{KeyPart, KeyText, Keyspace, Policy, Result};
+use larder_core::codec::{LoadedValue, Value, encode_query};
+use larder_core::read::Source;
+use larder_core::{Explanation, KeyText, Keyspace, Policy, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::{Arguments, Encode, FromRow, Row, Type};
+use sqlx::{Encode, Type};
 
-use self::dependencies::{Dependency, declarations};
+pub(crate) use self::arguments::Bound;
+use self::decode::Decoder;
+pub use self::decode::{Checked, Decoded, Fetched, Rows, Scalars};
+use self::dependencies::{Dependency, Resolved, declarations};
+use self::select::{Call, SelectSource};
 pub(crate) use self::source::ValueSource;
-use crate::dialect::{Dialect, Pooled, Sql};
-use crate::node::Client;
+use crate::dialect::Dialect;
+use crate::node::{Client, Shape};
 use crate::repo::downcast;
 
 /// A cached query. See [`Db::query_as`](crate::Db::query_as).
 ///
+/// It needs no declaration. One that has a `depends_on*` or a [`tag`](Self::tag) is cached even if Larder
+/// cannot tell what else may change its result, and is invalidated by that as well as by its tables.
+///
 /// ```
 /// # use larder_docs::*; run(async |db| {
-/// let price = db.query_as::<(i64,)>("SELECT price_cents FROM products WHERE id = $1").bind(2_i64);
-/// assert_eq!(*price.depends_on_row::<Product>(2).fetch_one().await?, (800,));
+/// let pick = db.query_scalar::<String>("SELECT sku FROM products ORDER BY random()");
+/// let of_the_day = pick.depends_on::<Product>().fetch_one().await?;
 /// # Ok(()) });
 /// ```
 #[must_use]
-pub struct Query<'db, T, DB: Dialect, State = Undeclared> {
+pub struct Query<'db, T, DB: Dialect, State = Undeclared, D = Rows> {
     client: &'db Client<DB>,
-    sql: Result<Sql<DB>>,
-    key: KeyText,
-    dependencies: Vec<Dependency>,
+    bound: Bound<DB>,
+    /// `None` until it declares something, if only `ttl_only`.
+    dependencies: Option<Vec<Dependency>>,
+    decoder: D,
     state: PhantomData<fn() -> (T, State)>,
 }
 
-/// The state of a [`Query`] that has not said what invalidates it.
+/// The state of a [`Query`] that leaves it to Larder what invalidates it.
 #[derive(Debug)]
 pub enum Undeclared {}
 
-/// The state of a [`Query`] that can be fetched.
+/// The state of a [`Query`] that has said what invalidates it.
 #[derive(Debug)]
 pub enum Declared {}
 
-#[diagnostic::on_unimplemented(
-    message = "this query does not say what invalidates it",
-    note = "add `.depends_on::<Model>()`, another `depends_on_*` or `.tag(..)`; or `.ttl_only()` to accept stale results"
-)]
-pub trait IsDeclared {}
-
-/// These cannot be called. An `async fn` with such a bound would report it three times.
-#[doc(hidden)]
-impl<T, DB: Dialect> Query<'_, T, DB, Undeclared> {
-    pub fn fetch_all(self) -> Pending<Result<Arc<Vec<T>>>>
-    where
-        Self: IsDeclared,
-    {
-        pending()
-    }
-
-    pub fn fetch_optional(self) -> Pending<Result<Option<Arc<T>>>>
-    where
-        Self: IsDeclared,
-    {
-        pending()
-    }
-
-    pub fn fetch_one(self) -> Pending<Result<Arc<T>>>
-    where
-        Self: IsDeclared,
-    {
-        pending()
+impl<'db, T, DB: Dialect, D> Query<'db, T, DB, Undeclared, D> {
+    #[inline]
+    pub(crate) fn new(client: &'db Client<DB>, bound: Bound<DB>, decoder: D) -> Self {
+        Self { client, bound, dependencies: None, decoder, state: PhantomData }
     }
 }
 
-/// Reads a query's rows into one value.
-type Collect<DB> = for<'c> fn(
-    &'c mut <DB as sqlx::Database>::Connection,
-    Sql<DB>,
-) -> BoxFuture<'c, Result<Option<LoadedValue>>>;
-
-struct Rows<DB: Dialect>(Vec<DB::Row>);
-
-impl<DB: Dialect> RawRows for Rows<DB> {
-    fn width(&self, row: usize) -> usize {
-        self.0[row].len()
-    }
-
-    fn column(&self, row: usize, column: usize) -> Raw {
-        DB::raw(&self.0[row], column)
-    }
-}
-
-impl<'db, T, DB: Dialect> Query<'db, T, DB> {
-    pub(crate) fn new(client: &'db Client<DB>, sql: &str) -> Self {
-        let key = KeyText::spelled(|out| out.text(sql));
-        Self { client, sql: Ok(Sql::new(sql)), key, dependencies: Vec::new(), state: PhantomData }
-    }
-}
-
-impl<'db, T, DB: Dialect, State> Query<'db, T, DB, State> {
+impl<'db, T, DB: Dialect, State, D> Query<'db, T, DB, State, D> {
     /// Binds the next argument.
-    pub fn bind<'q, A: Encode<'q, DB> + Type<DB> + KeyPart>(mut self, argument: A) -> Self {
-        // `1` and `"1"` are spelled alike.
-        self.key.text(type_name::<A>());
-        argument.spell(&mut self.key);
-        if let Ok(sql) = &mut self.sql
-            && let Err(error) = sql.arguments.add(argument)
-        {
-            self.sql = Err(sqlx::Error::Encode(error).into());
-        }
+    #[inline]
+    pub fn bind<'q, A: Encode<'q, DB> + Type<DB>>(mut self, argument: A) -> Self {
+        self.bound.bind(argument);
         self
     }
 
-    declarations!(Query<'db, T, DB, Declared>);
+    declarations!(Query<'db, T, DB, Declared, D>);
 
     /// No write invalidates it, so its result can be as old as its TTL.
     ///
     /// ```
     /// # use larder_docs::*; run(async |db| {
-    /// let now = db.query_as::<(String,)>("SELECT datetime()").ttl_only().fetch_one().await?;
+    /// let now = db.query_scalar::<String>("SELECT datetime()").ttl_only().fetch_one().await?;
     /// # Ok(()) });
     /// ```
-    pub fn ttl_only(self) -> Query<'db, T, DB, Declared> {
-        Query {
-            client: self.client,
-            sql: self.sql,
-            key: self.key,
-            dependencies: self.dependencies,
-            state: PhantomData,
-        }
+    pub fn ttl_only(self) -> Query<'db, T, DB, Declared, D> {
+        let Self { client, bound, dependencies, decoder, .. } = self;
+        let dependencies = dependencies.or(Some(Vec::new()));
+        Query { client, bound, dependencies, decoder, state: PhantomData }
     }
 
-    fn depend(mut self, dependency: Dependency) -> Query<'db, T, DB, Declared> {
-        self.dependencies.push(dependency);
+    fn depend(mut self, dependency: Dependency) -> Query<'db, T, DB, Declared, D> {
+        self.dependencies.get_or_insert_default().push(dependency);
         self.ttl_only()
     }
 }
 
-impl<T, DB: Dialect> Query<'_, T, DB, Declared>
+impl<T, DB: Dialect, State, D: Decoder<T, DB>> Query<'_, T, DB, State, D>
 where
-    T: for<'r> FromRow<'r, DB::Row> + Serialize + DeserializeOwned + Send + Sync + 'static,
+    T: Serialize + DeserializeOwned + Send + Sync + 'static,
 {
     /// All the rows.
-    pub async fn fetch_all(self) -> Result<Arc<Vec<T>>> {
-        let all: Collect<DB> = |connection, sql| {
-            Box::pin(async move {
-                let raw = Rows::<DB>(DB::fetch(connection, sql).await?);
-                let rows = raw.0.iter().map(T::from_row).collect::<Result<Vec<T>, _>>()?;
-                Ok(Some(LoadedValue::new(rows, move |rows| encode_query(rows, rows, &raw))))
-            })
-        };
-        Ok(self.fetch::<Vec<T>>("all", all).await?.unwrap_or_default())
+    #[inline]
+    pub async fn fetch_all(mut self) -> Result<Arc<Vec<T>>> {
+        Ok(downcast(self.fetch(false).await?).unwrap_or_default())
     }
 
     /// The first row, if there is one.
@@ -167,62 +115,125 @@ where
     /// ```
     /// # use larder_docs::*; run(async |db| {
     /// let free = db.query_as::<(i64,)>("SELECT id FROM products WHERE price_cents = 0");
-    /// assert!(free.depends_on::<Product>().fetch_optional().await?.is_none());
+    /// assert!(free.fetch_optional().await?.is_none());
     /// # Ok(()) });
     /// ```
-    pub async fn fetch_optional(self) -> Result<Option<Arc<T>>> {
-        let first: Collect<DB> = |connection, sql| {
-            Box::pin(async move {
-                let Some(raw) = DB::fetch_first(connection, sql).await? else { return Ok(None) };
-                let (row, raw) = (T::from_row(&raw)?, Rows::<DB>(vec![raw]));
-                Ok(Some(LoadedValue::new(row, move |row| {
-                    encode_query(row, slice::from_ref(row), &raw)
-                })))
-            })
-        };
-        self.fetch::<T>("first", first).await
+    #[inline]
+    pub async fn fetch_optional(mut self) -> Result<Option<Arc<T>>> {
+        Ok(downcast(self.fetch(true).await?))
     }
 
     /// The first row, or an error for which `is_not_found` is true.
-    pub async fn fetch_one(self) -> Result<Arc<T>> {
-        Ok(self.fetch_optional().await?.ok_or(sqlx::Error::RowNotFound)?)
+    #[inline]
+    pub async fn fetch_one(mut self) -> Result<Arc<T>> {
+        downcast(self.fetch(true).await?).ok_or_else(|| sqlx::Error::RowNotFound.into())
     }
 
-    async fn fetch<V>(mut self, shape: &str, collect: Collect<DB>) -> Result<Option<Arc<V>>>
-    where
-        V: Serialize + DeserializeOwned + Send + Sync + 'static,
-    {
+    /// What invalidates its result for each table, or why it is not cached, and what is cached now.
+    /// It does not run the query.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let priced = db.query_scalar::<String>("SELECT sku FROM products WHERE price_cents = $1");
+    /// let explanation = priced.bind(800).explain().await?;
+    /// assert_eq!(explanation.tables[0].invalidated_by, "any write");
+    /// assert_eq!(explanation.tables[0].advice.as_deref(), Some("index `products.price_cents`"));
+    /// # Ok(()) });
+    /// ```
+    pub async fn explain(mut self) -> Result<Explanation> {
+        self.bound.check()?;
+        let declared = self.declare().await?;
+        let of_all = self.explain_as(false, declared.clone()).await?;
+        let has_copy = |it: &Explanation| it.local.is_some() || it.redis.is_some();
+        let of_first = self.explain_as(true, declared).await?;
+        Ok(if has_copy(&of_first) && !has_copy(&of_all) { of_first } else { of_all })
+    }
+
+    #[inline]
+    async fn fetch(&mut self, is_first_row: bool) -> Result<Option<Value>> {
         let read = self.client.read();
-        let sql = self.sql?;
-        let mut declared = dependencies::resolve(self.client, &self.dependencies).await?;
-        dependencies::spell(&declared.guards, &mut self.key);
-        let key = KeyText::spelled(|out| out.text(self.key.as_str()));
-        let keyspace = Keyspace::of_values::<V>("query", shape, Policy::new());
-        let source = || async {
-            let database = self.client.node.database.clone();
-            let reads = database.schema.reads(&database.pool, &sql.text).await?;
-            declared.guards.extend(reads.tables.iter().map(|it| it.catalog.guards().definition()));
-            declared.tables.extend_from_slice(&reads.tables);
-            declared.uncached_because =
-                declared.uncached_because.or(reads.uncached_because.clone());
-            Ok(ValueSource::of_statement(keyspace.clone(), declared, move |_| async move {
-                let (mut connection, text) =
-                    (Pooled::acquire(&database.pool).await?, sql.text.clone());
-                let loaded = collect(&mut connection, sql).await;
-                if loaded.is_err() {
-                    database.schema.forget_reads(&text);
-                }
-                connection.release(loaded)
-            }))
+        self.bound.check()?;
+        let declared = match self.dependencies {
+            Some(_) => Box::pin(self.declare()).await?,
+            None => None,
         };
-        let value = read.get_one(&keyspace, &key, source).await?;
+        if self.client.audit_is_due() {
+            Box::pin(self.audit(is_first_row, declared.clone())).await;
+        }
+        let keyspace = self.keyspace(is_first_row);
+        let source = || SelectSource::new(self.client, self.call(is_first_row, declared));
+        let value = read.get_one(&keyspace, &self.bound.key, source).await?;
         read.done();
-        Ok(downcast(value))
+        Ok(value)
+    }
+
+    /// Adds the declared guards to the entry's name.
+    async fn declare(&mut self) -> Result<Option<Resolved>> {
+        let Some(dependencies) = &self.dependencies else { return Ok(None) };
+        let declared = dependencies::resolve(self.client, dependencies).await?;
+        dependencies::spell(&declared.guards, &mut self.bound.key);
+        Ok(Some(declared))
+    }
+
+    #[inline]
+    fn keyspace(&self, is_first_row: bool) -> Keyspace {
+        let is_declared = self.dependencies.is_some();
+        let shape = Shape { types: TypeId::of::<(T, D)>(), is_first_row, is_declared };
+        self.client.node.queries.keyspace(shape, self.bound.sql.as_str(), |name, sql| {
+            let shape = format!("{} {is_first_row} {is_declared} {sql}", type_name::<D>());
+            let of_values =
+                if is_first_row { Keyspace::of_values::<T> } else { Keyspace::of_values::<Vec<T>> };
+            of_values(name, &shape, Policy::new())
+        })
+    }
+
+    fn call(&self, is_first_row: bool, declared: Option<Resolved>) -> Call<DB> {
+        let decoder = self.decoder;
+        Call {
+            keyspace: self.keyspace(is_first_row),
+            bound: self.bound.clone(),
+            declared,
+            is_first_row,
+            collect: Box::new(move |rows, raw| {
+                Box::pin(async move {
+                    let mut rows = decoder.decode(rows).await?;
+                    if !is_first_row {
+                        return Ok(Some(LoadedValue::new(rows, move |all| {
+                            encode_query(all, all, &raw)
+                        })));
+                    }
+                    let encode = move |row: &T| encode_query(row, slice::from_ref(row), &raw);
+                    Ok(rows.pop().map(|row| LoadedValue::new(row, encode)))
+                })
+            }),
+        }
+    }
+
+    async fn explain_as(
+        &self,
+        is_first_row: bool,
+        declared: Option<Resolved>,
+    ) -> Result<Explanation> {
+        let source = SelectSource::new(self.client, self.call(is_first_row, declared)).await?;
+        let tables = source.explain_tables(&self.client.node.database.schema);
+        let mut explanation = self.client.read().explain(Arc::new(source), &self.bound.key).await?;
+        explanation.tables = tables;
+        Ok(explanation)
+    }
+
+    async fn audit(&self, is_first_row: bool, declared: Option<Resolved>) {
+        let source = SelectSource::new(self.client, self.call(is_first_row, declared)).await;
+        let Some(source) = source.ok().filter(SelectSource::is_inferred) else { return };
+        let tables =
+            Vec::from_iter(source.statement.tables().flat_map(|table| table.wide_guards()));
+        let (name, key) = (source.keyspace().label(), source.key().clone());
+        let source = Box::pin(async { Ok(Arc::new(source) as Arc<dyn Source>) });
+        self.client.audit(name, key, source, |repair| repair.changes.add(tables));
     }
 }
 
-impl<T, DB: Dialect, State> fmt::Debug for Query<'_, T, DB, State> {
+impl<T, DB: Dialect, State, D> fmt::Debug for Query<'_, T, DB, State, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Query").field("sql", &self.sql).finish_non_exhaustive()
+        f.debug_struct("Query").field("sql", &self.bound.sql.as_str()).finish_non_exhaustive()
     }
 }

@@ -1,4 +1,4 @@
-//! The source of one value that a closure computes.
+//! The source of one value that a loader of the application's computes.
 
 use std::sync::Arc;
 
@@ -10,7 +10,6 @@ use larder_core::{ErrorKind, Keyspace, Result};
 use parking_lot::Mutex;
 
 use super::dependencies::Resolved;
-use crate::schema::Table;
 
 type Outcome = Result<Option<LoadedValue>>;
 type Load = Box<dyn FnOnce(Arc<LoadContext>) -> BoxFuture<'static, Outcome> + Send>;
@@ -18,34 +17,19 @@ type Load = Box<dyn FnOnce(Arc<LoadContext>) -> BoxFuture<'static, Outcome> + Se
 pub(crate) struct ValueSource {
     keyspace: Keyspace,
     guards: Guards,
-    tables: Vec<Arc<Table>>,
-    uncached_because: Option<String>,
+    declared: Resolved,
     load: Mutex<Option<Load>>,
-    is_loader: bool,
 }
 
 impl ValueSource {
-    /// For a closure that only runs a statement of Larder's.
-    pub fn of_statement<F: Future<Output = Outcome> + Send + 'static>(
+    pub fn new<F: Future<Output = Outcome> + Send + 'static>(
         keyspace: Keyspace,
-        Resolved { guards, tables, uncached_because }: Resolved,
+        declared: Resolved,
         load: impl FnOnce(Arc<LoadContext>) -> F + Send + 'static,
     ) -> Self {
         let load: Load = Box::new(|context| Box::pin(load(context)));
-        let guards = Guards { common: guards.into(), by_key: None };
-        Self {
-            keyspace,
-            guards,
-            tables,
-            uncached_because,
-            load: Mutex::new(Some(load)),
-            is_loader: false,
-        }
-    }
-
-    /// Says that the closure runs the application's code.
-    pub fn into_loader(self) -> Self {
-        Self { is_loader: true, ..self }
+        let guards = Guards { common: declared.guards.as_slice().into(), by_key: None };
+        Self { keyspace, guards, declared, load: Mutex::new(Some(load)) }
     }
 }
 
@@ -59,15 +43,15 @@ impl Source for ValueSource {
     }
 
     fn is_loader(&self) -> bool {
-        self.is_loader
+        true
     }
 
     fn uncached_because(&self) -> Option<&str> {
-        self.uncached_because.as_deref()
+        self.declared.uncached_because()
     }
 
     fn is_outdated(&self) -> bool {
-        self.tables.iter().any(|table| table.is_outdated())
+        self.declared.is_outdated()
     }
 
     fn load(

@@ -35,7 +35,7 @@ pub(super) async fn load<M: Stored<DB>, DB: Dialect>(
     // Each load must first ask whether a migration has added a missing column.
     let lacks_columns = plan.lacking_columns().next().is_some();
     // Under row-level security, each reader needs a connection that was handed to it.
-    let is_private = plan.table.uncached_because.is_some();
+    let is_private = plan.table.uncached_because().is_some();
     if !is_busy || is_private || !is_listable || lacks_columns || ids.len() > HEAVY {
         return None;
     }

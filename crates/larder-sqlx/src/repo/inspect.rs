@@ -8,6 +8,7 @@ use larder_core::{AsKey, Explanation, KeyText, Result};
 use super::Repo;
 use super::{Stored, StoredLookup};
 use crate::dialect::Dialect;
+use crate::node::Invalidations;
 
 impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     /// What is cached for a row, where, and whether it counts. It loads and changes nothing.
@@ -47,24 +48,26 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     pub(super) fn audit_row(&self, id: Option<&M::Id>) {
         let Some(id) = id.cloned() else { return };
         let repo = self.clone();
-        self.client.audit::<M>(
+        self.client.audit(
             M::model().name,
             KeyText::of(&id),
             Box::pin(
                 async move { Ok(Arc::new(repo.row_source(vec![id]).await?) as Arc<dyn Source>) },
             ),
+            Invalidations::add_model::<M>,
         );
     }
 
     pub(super) fn audit_index<L: StoredLookup<DB, Model = M>>(&self, key: Option<&L::Key>) {
         let Some(key) = key.cloned() else { return };
         let repo = self.clone();
-        self.client.audit::<M>(
+        self.client.audit(
             M::model().indexes[L::INDEX].name,
             KeyText::of(&key),
             Box::pin(async move {
                 Ok(Arc::new(repo.index_source::<L>(vec![key]).await?) as Arc<dyn Source>)
             }),
+            Invalidations::add_model::<M>,
         );
     }
 }

@@ -103,7 +103,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
 
     async fn table(&self) -> Result<ModelTable<DB>> {
         let database = self.client.node.database.clone();
-        let plan = database.schema.plan(&database.pool, M::model()).await?;
+        let plan = database.schema.plan_to_read(&database.pool, M::model()).await?;
         Ok(ModelTable { database, plan })
     }
 

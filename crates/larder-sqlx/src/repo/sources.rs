@@ -59,11 +59,11 @@ impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
     }
 
     fn uncached_because(&self) -> Option<&str> {
-        self.table.plan.table.uncached_because.as_deref()
+        self.table.plan.table.keys_uncached_because()
     }
 
     fn is_outdated(&self) -> bool {
-        self.table.plan.table.is_outdated()
+        !self.table.plan.table.has_reliable_keys()
     }
 
     fn merged_lookups(&self) -> Option<&MergedLookups> {
@@ -115,11 +115,11 @@ impl<L: StoredLookup<DB>, DB: Dialect> Source for IndexSource<L, DB> {
     }
 
     fn uncached_because(&self) -> Option<&str> {
-        self.table.plan.table.uncached_because.as_deref()
+        self.table.plan.table.keys_uncached_because()
     }
 
     fn is_outdated(&self) -> bool {
-        self.table.plan.table.is_outdated()
+        !self.table.plan.table.has_reliable_keys()
     }
 
     fn merged_lookups(&self) -> Option<&MergedLookups> {

@@ -3,13 +3,14 @@
 //! It is bounded by growing coarser. A guard is never dropped unless a wider one stands in for it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use larder_core::Result;
-use larder_core::guard::Guard;
+use larder_core::guard::{Guard, TableGuards};
 
+use super::keys::TableKeys;
 use super::{Schema, Table};
-use crate::dialect::outbox::Record;
+use crate::dialect::outbox::{Record, Written};
 use crate::dialect::{Change, Dialect};
 
 /// Past this many rows of a table or keys of a family, its wide guard stands in for the rest.
@@ -26,8 +27,19 @@ pub(super) fn unknown_tables() -> Guard {
 
 static UNKNOWN_TABLES: LazyLock<Guard> = LazyLock::new(|| Guard::named("?"));
 
+/// Which keys the guards of a table's rows were named for.
+#[derive(Clone, PartialEq)]
+pub(super) enum Followed {
+    Keys(Arc<TableKeys>),
+    /// Those of this version of the record.
+    Version(u64),
+    /// Those of its writer's models, as in release 0.1.
+    OwnModels,
+}
+
 #[derive(Default)]
 pub(crate) struct Changes {
+    followed: HashMap<TableGuards, Vec<Followed>>,
     guards: HashSet<Guard>,
     /// How many rows or keys have been counted under each wide guard.
     counts: HashMap<Guard, usize>,
@@ -40,11 +52,8 @@ impl Changes {
             self.guards.extend(guards);
         }
         if self.guards.len() > MOST_GUARDS {
-            *self = Self {
-                guards: [Guard::namespace()].into(),
-                counts: HashMap::new(),
-                everything: true,
-            };
+            *self =
+                Self { guards: [Guard::namespace()].into(), everything: true, ..Self::default() };
         }
     }
 
@@ -54,6 +63,7 @@ impl Changes {
 
     /// Adds the guards of one row, or the table's wide ones if those are unknown or too many.
     pub fn add_within(&mut self, table: &Table, of_row: impl FnOnce() -> Option<Vec<Guard>>) {
+        self.follow(&table.guards, Followed::Keys(table.keys.clone()));
         match self.count(&table.whole) {
             ..=MOST_ROWS => self.add(of_row().unwrap_or_else(|| table.wide_guards())),
             count if count == MOST_ROWS + 1 => self.add(table.wide_guards()),
@@ -74,11 +84,11 @@ impl Changes {
     ) -> Result<()> {
         for record in records {
             match record {
-                Record::Guards(guards) => self.add(guards),
+                Record::Guards(guards, written) => self.add_saved(guards, &written),
                 Record::Unknown => self.add([Guard::namespace()]),
                 Record::Captured(name, change) => {
                     match Box::pin(schema.find_table::<DB>(connection, &name)).await? {
-                        Some(table) => self.add_captured(&table, &change),
+                        Some(table) => self.add_captured(&table, &change, schema),
                         None => self.add(name.wide_guards()),
                     }
                 }
@@ -87,10 +97,19 @@ impl Changes {
         Ok(())
     }
 
-    /// Any node may come upon the row. One that has no model of the table cannot name the guards
-    /// that other programs read through, but they carry the table's or are named in its triggers.
-    fn add_captured(&mut self, table: &Table, change: &Change) {
+    fn add_saved(&mut self, guards: Vec<Guard>, written: &[Written]) {
+        for table in guards.iter().filter_map(TableGuards::changed_by) {
+            let version = written.iter().find(|it| it.table == table).map(|it| it.version);
+            self.follow(&table, version.map_or(Followed::OwnModels, Followed::Version));
+        }
+        self.add(guards);
+    }
+
+    /// Any node may come upon the row. Without the record, one that has no model of the table cannot name
+    /// the guards that other programs read through, but they carry the table's or are named in its triggers.
+    fn add_captured(&mut self, table: &Table, change: &Change, schema: &Schema) {
         if !self.counts.contains_key(&table.whole)
+            && !schema.record.is_followed()
             && table.catalog.table_name().models().next().is_none()
         {
             self.add([table.whole.clone()]);
@@ -100,13 +119,16 @@ impl Changes {
 
     /// For a savepoint: none of the guards, but it counts on towards the same limits.
     pub fn branch(&self) -> Self {
-        Self { guards: HashSet::new(), counts: self.counts.clone(), everything: self.everything }
+        Self { counts: self.counts.clone(), everything: self.everything, ..Self::default() }
     }
 
     /// Takes over what was added to a [`branch`](Self::branch).
     pub fn merge(&mut self, branch: Self) {
         self.counts = branch.counts;
         self.add(branch.guards);
+        for (table, followed) in branch.followed {
+            followed.into_iter().for_each(|followed| self.follow(&table, followed));
+        }
     }
 
     pub fn add_unknown(&mut self) {
@@ -125,6 +147,26 @@ impl Changes {
     pub fn guards(&self) -> Vec<Guard> {
         let known = self.guards.iter().filter(|guard| **guard != *UNKNOWN_TABLES).cloned();
         known.chain(self.has_unknown().then(Guard::namespace)).collect()
+    }
+
+    pub(super) fn has(&self, guard: &Guard) -> bool {
+        self.guards.contains(guard)
+    }
+
+    /// Those that have been written.
+    pub(super) fn tables(&self) -> impl Iterator<Item = TableGuards> {
+        self.guards.iter().filter_map(TableGuards::changed_by)
+    }
+
+    pub(super) fn followed(&self, table: &TableGuards) -> impl Iterator<Item = &Followed> {
+        self.followed.get(table).into_iter().flatten()
+    }
+
+    fn follow(&mut self, table: &TableGuards, followed: Followed) {
+        let all = self.followed.entry(table.clone()).or_default();
+        if !all.contains(&followed) {
+            all.push(followed);
+        }
     }
 
     fn count(&mut self, wide: &Guard) -> usize {

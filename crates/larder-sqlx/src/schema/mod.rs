@@ -5,10 +5,15 @@
 
 mod cascade;
 mod changes;
+mod functions;
+mod keys;
 mod plan;
 mod reads;
+mod record;
 mod refresh;
+mod rely;
 mod report;
+mod statement;
 mod table;
 mod triggers;
 mod unknown;
@@ -18,28 +23,38 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::sync::ShardedLock;
+use larder_core::guard::Guard;
 use larder_core::model::Model;
 use larder_core::{Engine, ErrorKind, Result};
 use larder_sql::Name;
 use parking_lot::{Mutex, RwLock};
 use quick_cache::sync::Cache;
 use sqlx::Pool;
+use tokio::time::Instant;
 
 pub(crate) use self::changes::{Changes, MOST_ROWS};
+use self::functions::Overloads;
 pub(crate) use self::plan::{Access, Plan};
-use self::reads::{MOST_STATEMENTS, Reads};
+use self::reads::Reads;
+pub(crate) use self::record::{KeyRecord, insert_rows};
 use self::refresh::History;
 use self::report::Report;
+pub(crate) use self::statement::Statement;
 pub(crate) use self::table::Table;
 use self::versions::Versions;
 use crate::catalog::{Catalog, TableName, Version};
 use crate::dialect::{Dialect, Pooled};
 
-/// Bounded by the tables in the database and the models in the program.
+/// Past this many, the statements that are used least are analysed again.
+const MOST_STATEMENTS: usize = 10_000;
+
+/// Bounded by the tables and functions in the database, and the models and keys in the program.
 pub(crate) struct Schema {
     /// `None` for one that only describes tables, and serves no cache.
-    engine: Option<Arc<Engine>>,
     versions: Option<Versions>,
+    pub record: KeyRecord,
+    /// When to try again to add to the record. Its lock makes readers take turns.
+    next_announcement: tokio::sync::Mutex<Option<Instant>>,
     /// Whether what triggers report reaches this cache.
     follows_capture: bool,
     is_single_tenant: bool,
@@ -48,10 +63,14 @@ pub(crate) struct Schema {
     schemas: RwLock<Vec<String>>,
     history: RwLock<History>,
     /// By the hash of their SQL.
-    statements: Cache<u128, Arc<Reads>>,
+    statements: Cache<u128, Arc<Statement>>,
+    families: RwLock<HashMap<Guard, Arc<Reads>>>,
+    functions: Mutex<HashMap<String, Arc<Overloads>>>,
     /// Names that were no routine of the application's at the last look.
     built_in: Mutex<HashSet<Name>>,
     tables: RwLock<HashMap<TableName, Arc<Table>>>,
+    /// Forgotten for the record's sake, and still to be compared with the catalogue.
+    retired: Mutex<HashMap<TableName, Arc<Table>>>,
     /// By the address of the model's description.
     plans: ShardedLock<HashMap<usize, Arc<Plan>, foldhash::fast::RandomState>>,
     /// Keeps a cold start from describing one table many times. Whoever already holds a
@@ -60,15 +79,23 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
-    pub fn new(engine: &Arc<Engine>, follows_capture: bool, is_single_tenant: bool) -> Self {
-        let (engine, versions) = (Some(engine.clone()), Some(Versions::new(engine.clone())));
-        Self { engine, versions, follows_capture, is_single_tenant, ..Self::without_cache() }
+    pub fn new(
+        engine: &Arc<Engine>,
+        record: KeyRecord,
+        follows_capture: bool,
+        is_single_tenant: bool,
+    ) -> Self {
+        let versions = Some(Versions::new(engine.clone()));
+        Self { versions, follows_capture, is_single_tenant, ..Self::without_cache(record) }
     }
 
-    pub fn without_cache() -> Self {
+    pub fn without_cache(record: KeyRecord) -> Self {
         Self {
-            engine: None,
             versions: None,
+            record,
+            next_announcement: tokio::sync::Mutex::default(),
+            families: RwLock::default(),
+            functions: Mutex::default(),
             follows_capture: false,
             is_single_tenant: false,
             report: Report::default(),
@@ -77,6 +104,7 @@ impl Schema {
             statements: Cache::new(MOST_STATEMENTS),
             built_in: Mutex::default(),
             tables: RwLock::default(),
+            retired: Mutex::default(),
             plans: ShardedLock::default(),
             describing: tokio::sync::Mutex::default(),
         }
@@ -97,6 +125,17 @@ impl Schema {
             None => self
                 .make_plan::<DB>(Box::pin(self.table(pool, &TableName::of(model))).await?, model),
         }
+    }
+
+    /// Like [`plan`](Self::plan), for a read that may be cached.
+    pub async fn plan_to_read<DB: Dialect>(
+        &self,
+        pool: &Pool<DB>,
+        model: &'static Model,
+    ) -> Result<Arc<Plan>> {
+        let plan = self.plan(pool, model).await?;
+        self.rely_on_models(pool, &plan.table).await;
+        Ok(plan)
     }
 
     pub async fn plan_on<DB: Dialect>(
@@ -141,13 +180,22 @@ impl Schema {
         pool: &Pool<DB>,
         name: &TableName,
     ) -> Result<Arc<Table>> {
+        self.require_table(name, self.relation(pool, name).await?)
+    }
+
+    /// A table, a view, or whatever else has that name.
+    pub async fn relation<DB: Dialect>(
+        &self,
+        pool: &Pool<DB>,
+        name: &TableName,
+    ) -> Result<Option<Arc<Table>>> {
         if let Some(table) = self.known_table(name) {
-            return Ok(table);
+            return Ok(Some(table));
         }
         // Taken with a connection in hand, so that a database which is down fails all at once.
         let mut connection = Pooled::acquire(pool).await?;
         let _first = self.describing.lock().await;
-        let table = self.table_on::<DB>(&mut connection, name).await;
+        let table = self.find_table::<DB>(&mut connection, name).await;
         connection.release(table)
     }
 
@@ -156,17 +204,22 @@ impl Schema {
         connection: &mut DB::Connection,
         name: &TableName,
     ) -> Result<Arc<Table>> {
+        self.require_table(name, self.find_table::<DB>(connection, name).await?)
+    }
+
+    /// Refuses what no write would invalidate.
+    pub fn require_table(&self, name: &TableName, found: Option<Arc<Table>>) -> Result<Arc<Table>> {
         let refuse = |why: &str| {
             // A migration may yet mend it.
             self.forget(name);
             Err(ErrorKind::Setup.error(format!("{name} {why}")))
         };
-        match self.find_table::<DB>(connection, name).await? {
+        match found {
             None => refuse(
                 "does not exist as a table; check the name and its case, and that migrations have run",
             ),
             Some(table) if table.catalog.is_view => refuse(
-                "is not a table, so no write would invalidate it; cache a query that depends on the tables behind it",
+                "is not a table, so no write would invalidate it; read it by `Db::query_as`, which finds the tables behind a view",
             ),
             Some(table) if !table.catalog.parents.is_empty() => refuse(
                 "is part of another table, whose writes would not invalidate it; name that table",
@@ -200,7 +253,10 @@ impl Schema {
         } else if table.triggers.is_imprecise {
             tracing::warn!(table = %name, "the capture triggers can miss a change of a key, so each write invalidates the table; generate them again with `Capture`");
         }
-        Ok(Some(self.tables.write().entry(name.clone()).or_insert(table).clone()))
+        let mut tables = self.tables.write();
+        // All spellings of its name share one description.
+        let table = tables.values().find(|it| it.whole == table.whole).cloned().unwrap_or(table);
+        Ok(Some(tables.entry(name.clone()).or_insert(table).clone()))
     }
 
     async fn describe<DB: Dialect>(
@@ -217,10 +273,12 @@ impl Schema {
         let side_effects =
             Box::pin(cascade::of::<DB>(connection, &catalog, self.follows_capture, &mut sources))
                 .await?;
-        let mut table = Table::new::<DB>(catalog, side_effects, sources);
+        let guards_indexes = self.record.is_followed();
+        let recorded = self.record.keys(&catalog.guards());
+        let mut table = Table::new::<DB>(catalog, side_effects, sources, recorded, guards_indexes);
         table.revision = revision;
         table.is_captured = self.follows_capture && table.triggers.sees_every_write;
-        table.uncached_because = self.uncached_because(&table);
+        table.cause = self.uncached_because(&table);
         Ok(Some(table))
     }
 
@@ -258,7 +316,14 @@ impl Schema {
 
     async fn note_versions(&self, found: &[&Version]) {
         if let Some(versions) = &self.versions {
-            Box::pin(versions.note(found)).await;
+            Box::pin(versions.note(found, &self.record)).await;
+        }
+    }
+
+    /// In a task, since what was forgotten for it would not be found again if the caller is dropped.
+    async fn invalidate_to_end(&self, guards: Vec<Guard>) {
+        if let Some(engine) = self.versions.as_ref().map(|it| it.engine.clone()) {
+            let _ = tokio::spawn(async move { engine.invalidate(&guards).await }).await;
         }
     }
 
@@ -291,6 +356,15 @@ impl Schema {
             plans.insert(std::ptr::from_ref(model).addr(), plan.clone());
         }
         Ok(plan)
+    }
+
+    /// Has it described again. A migration that it has missed is still healed at the next look.
+    pub fn retire(&self, table: &Table) {
+        let tables = self.tables.read().clone();
+        for (name, known) in tables.into_iter().filter(|(_, it)| it.whole == table.whole) {
+            self.retired.lock().entry(name).or_insert(known);
+        }
+        self.forget_table(table);
     }
 
     fn forget(&self, name: &TableName) {

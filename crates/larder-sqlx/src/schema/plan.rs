@@ -9,6 +9,7 @@ use larder_core::read::MergedLookups;
 use larder_core::{ErrorKind, KeyText, Result};
 use sqlx::error::BoxDynError;
 
+use super::keys::{self, TableKey};
 use super::table::Table;
 use crate::catalog::{CatalogColumn, Unique};
 use crate::dialect::Dialect;
@@ -143,17 +144,11 @@ impl Plan {
     /// What to invalidate when a row has changed in ways that nobody saw. Other rows stay cached,
     /// provided that every model of the table names them as this one does.
     pub fn guards_of_unseen_change(&self, id: &KeyText) -> Vec<Guard> {
-        let id_of = |model: &Model| {
-            model.id.iter().map(|&column| model.columns[column].name).collect::<Vec<_>>()
-        };
+        let own = keys::id_of(self.model);
+        let is_other_id = |key: &TableKey| matches!(key, TableKey::Id(_)) && *key != own;
         let mut guards = self.table.wide_guards();
         if let Some(rows) = &self.by_id.guards.by_key
-            && self
-                .table
-                .catalog
-                .table_name()
-                .models()
-                .all(|other| id_of(other) == id_of(self.model))
+            && !self.table.keys.iter().any(is_other_id)
             && let Some(whole) = guards.first_mut()
         {
             *whole = self.table.catalog.guards().lookups();

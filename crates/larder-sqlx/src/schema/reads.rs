@@ -1,7 +1,7 @@
-//! The tables behind a cached query, whatever it declares: through views and routines, at any depth.
+//! The tables that a text may read, judged by its words: through views and routines, at any depth.
 //!
-//! They do not decide which writes invalidate it. They tell whether its rows depend on the connection,
-//! and which changes of the schema concern it.
+//! This holds for SQL that no parser knows. It tells whether a result depends on the connection, and
+//! which changes of the schema concern it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,96 +9,59 @@ use std::sync::Arc;
 use larder_core::Result;
 use larder_core::guard::Guard;
 use larder_core::model::Model;
-use larder_sql::{Mentions, Name};
+use larder_sql::{Effects, Mentions, Name};
 use sqlx::Pool;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Schema, Table};
 use crate::catalog::TableName;
 use crate::dialect::{Dialect, Pooled};
 
-/// Past this many, the statements that are used least are looked at again.
-pub(super) const MOST_STATEMENTS: usize = 10_000;
-
 #[derive(Default)]
 pub(crate) struct Reads {
     pub tables: Vec<Arc<Table>>,
     pub uncached_because: Option<String>,
+    pub calls_writer: bool,
 }
 
 impl Schema {
-    pub async fn reads<DB: Dialect>(&self, pool: &Pool<DB>, sql: &str) -> Result<Arc<Reads>> {
-        self.remembered(pool, sql, || Mentions::of(DB::SQL, sql)).await
-    }
-
     /// The tables of the models that declare a family of keys, which its loaders read by their own SQL.
     pub async fn reads_of_family<DB: Dialect>(
         &self,
         pool: &Pool<DB>,
         family: &Guard,
     ) -> Result<Arc<Reads>> {
-        let mentions = || {
-            let declares = |model: &&Model| {
-                model.invalidates.iter().any(|it| (it.family)().guard() == *family)
-            };
-            let table = |model: &Model| Name {
-                schema: model.schema.map(str::to_owned),
-                name: model.table.into(),
-            };
-            Mentions {
-                tables: Model::all().filter(declares).map(table).collect(),
-                ..Mentions::default()
+        if let Some(reads) = self.known_reads(family) {
+            return Ok(reads);
+        }
+        let declares =
+            |model: &&Model| model.invalidates.iter().any(|it| (it.family)().guard() == *family);
+        let table = |model: &Model| Name {
+            schema: model.schema.map(str::to_owned),
+            name: model.table.into(),
+        };
+        let tables = Vec::from_iter(Model::all().filter(declares).map(table));
+        let mut reads = Reads::default();
+        if !tables.is_empty() {
+            let mut connection = Pooled::acquire(pool).await?;
+            let _first = self.describing.lock().await;
+            if let Some(reads) = self.known_reads(family) {
+                return connection.release(Ok(reads));
             }
-        };
-        self.remembered(pool, family.name(), mentions).await
-    }
-
-    async fn remembered<DB: Dialect>(
-        &self,
-        pool: &Pool<DB>,
-        text: &str,
-        mentions: impl FnOnce() -> Mentions,
-    ) -> Result<Arc<Reads>> {
-        let key = xxh3_128(text.as_bytes());
-        match self.known_reads(key) {
-            Some(reads) => Ok(reads),
-            None => Box::pin(self.find_reads(pool, key, mentions())).await,
+            let mentions = Mentions { tables, ..Mentions::default() };
+            let found = Box::pin(self.follow::<DB>(&mut connection, mentions)).await;
+            reads = connection.release(found)?;
         }
+        let reads = Arc::new(reads);
+        self.families.write().insert(family.clone(), reads.clone());
+        Ok(reads)
     }
 
-    fn known_reads(&self, key: u128) -> Option<Arc<Reads>> {
-        self.statements.get(&key).filter(|reads| !reads.tables.iter().any(|it| it.is_outdated()))
+    fn known_reads(&self, family: &Guard) -> Option<Arc<Reads>> {
+        let known = self.families.read().get(family).cloned();
+        known.filter(|reads| !reads.tables.iter().any(|it| it.is_outdated()))
     }
 
-    /// After the statement has failed, perhaps for want of a table that a migration will add.
-    pub fn forget_reads(&self, sql: &str) {
-        self.statements.remove(&xxh3_128(sql.as_bytes()));
-    }
-
-    async fn find_reads<DB: Dialect>(
-        &self,
-        pool: &Pool<DB>,
-        key: u128,
-        mentions: Mentions,
-    ) -> Result<Arc<Reads>> {
-        let remember = |reads: Reads| {
-            let reads = Arc::new(reads);
-            self.statements.insert(key, reads.clone());
-            reads
-        };
-        if mentions.tables.is_empty() && mentions.calls.is_empty() && !mentions.reads_session {
-            return Ok(remember(Reads::default()));
-        }
-        let mut connection = Pooled::acquire(pool).await?;
-        let _first = self.describing.lock().await;
-        let reads = match self.known_reads(key) {
-            Some(reads) => Ok(reads),
-            None => self.follow::<DB>(&mut connection, mentions).await.map(remember),
-        };
-        connection.release(reads)
-    }
-
-    async fn follow<DB: Dialect>(
+    pub(super) async fn follow<DB: Dialect>(
         &self,
         connection: &mut DB::Connection,
         mentions: Mentions,
@@ -133,6 +96,8 @@ impl Schema {
             let called =
                 Vec::from_iter(mentions.calls.into_iter().filter(|it| calls.insert(it.clone())));
             for routine in self.routines::<DB>(connection, called).await? {
+                reads.calls_writer |=
+                    !Effects::of_routine(DB::SQL, &routine.body).writes.is_empty();
                 let mut mentions = mentions_in::<DB>(&routine.body);
                 let in_own_path =
                     mentions.tables.iter().filter(|it| it.schema.is_none()).flat_map(|it| {
@@ -164,7 +129,7 @@ impl Schema {
         Ok(tables)
     }
 
-    fn note_session_reader(&self, owner: Option<TableName>) -> String {
+    pub(super) fn note_session_reader(&self, owner: Option<TableName>) -> String {
         let subject = match &owner {
             Some(name) => {
                 format!("queries that use {name} are not cached, since its text is hidden or")

@@ -7,14 +7,13 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use larder_core::Result;
 use larder_core::guard::Guard;
 use larder_core::model::Model;
-use larder_core::{ErrorKind, Result};
-use tokio::time::timeout;
 
-use super::{Changes, Schema, Table};
+use super::{Changes, Schema, Table, Versions};
 use crate::catalog::{TableName, Version};
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, in_time};
 
 /// A transaction that outlasts more changes invalidates the namespace.
 const MOST_REMEMBERED: usize = 64;
@@ -44,8 +43,20 @@ impl Schema {
     pub async fn refresh<DB: Dialect>(&self, connection: &mut DB::Connection) -> Result<()> {
         let Some(versions) = &self.versions else { return Ok(()) };
         self.built_in.lock().clear();
-        let tables =
-            Vec::from_iter(self.tables.read().iter().map(|(name, it)| (name.clone(), it.clone())));
+        self.refresh_tables::<DB>(connection, versions).await?;
+        self.refresh_functions::<DB>(connection).await?;
+        self.refresh_record::<DB>(connection).await
+    }
+
+    async fn refresh_tables<DB: Dialect>(
+        &self,
+        connection: &mut DB::Connection,
+        versions: &Versions,
+    ) -> Result<()> {
+        // In this order, so that a table which is retired meanwhile is not missed.
+        let mut tables = Vec::from_iter(self.tables.read().clone());
+        let retired = self.retired.lock().clone();
+        tables.extend(retired.clone());
         let seen = versions.tables();
         let sources = tables.iter().flat_map(|(_, table)| table.sources.keys());
         let names = Vec::from_iter(
@@ -57,15 +68,18 @@ impl Schema {
         let found = DB::versions(connection, &names).await?;
         let found: HashMap<&TableName, Option<Version>> = names.iter().zip(found).collect();
         let now = |name: &TableName| found.get(name).and_then(Option::as_ref);
-        versions.note(&Vec::from_iter(seen.iter().filter_map(now))).await;
+        versions.note(&Vec::from_iter(seen.iter().filter_map(now)), &self.record).await;
         for dropped in seen.iter().filter(|name| now(name).is_none()) {
             versions.note_dropped(dropped).await;
         }
         for (name, table) in tables {
             if table.sources.iter().any(|(source, then)| now(source) != then.as_ref()) {
-                self.replace::<DB>(connection, &name, &table).await?;
+                let replaced = self.replace::<DB>(connection, &name, &table).await;
+                self.retired.lock().retain(|_, it| !Arc::ptr_eq(it, &table));
+                replaced?;
             }
         }
+        self.retired.lock().retain(|name, _| !retired.contains_key(name));
         Ok(())
     }
 
@@ -90,10 +104,7 @@ impl Schema {
         name: &TableName,
         old: &Arc<Table>,
     ) -> Result<()> {
-        let late =
-            |_| ErrorKind::Overloaded.error(format!("{name} is locked, or slow to describe"));
-        let described =
-            timeout(PATIENCE, self.describe::<DB>(connection, name)).await.map_err(late).flatten();
+        let described = in_time(PATIENCE, self.describe::<DB>(connection, name)).await;
         let mut missed = Changes::default();
         let (new, outcome) = match described {
             Ok(new) => (new, Ok(())),
@@ -122,10 +133,7 @@ impl Schema {
             }
         }
         self.forget_table(old);
-        if let Some(engine) = self.engine.clone() {
-            // In a task, since the table is forgotten and a look that times out would not find it again.
-            let _ = tokio::spawn(async move { engine.invalidate(&missed).await }).await;
-        }
+        self.invalidate_to_end(missed).await;
         outcome
     }
 }

@@ -9,7 +9,7 @@ use super::Table;
 use crate::catalog::Catalog;
 use crate::dialect::TriggerStatus;
 
-/// Bounded by the tables in the database.
+/// Bounded by the tables in the database, and the names of queries.
 #[derive(Default)]
 pub(crate) struct Report(Mutex<State>);
 
@@ -17,7 +17,7 @@ pub(crate) struct Report(Mutex<State>);
 struct State {
     /// Whether each table that values are cached from is captured, by its name.
     cached: BTreeMap<String, bool>,
-    /// Why each table is not cached, by its name.
+    /// Why each table or query is not cached, by its name.
     uncached: BTreeMap<String, String>,
     was_captured: HashSet<Guard>,
     had_row_security: HashSet<Guard>,
@@ -57,11 +57,16 @@ impl Report {
 
     /// Says that reads would cache values from the table.
     pub fn note_use(&self, table: &Table) {
-        if table.is_first_use() {
+        if table.is_first_use() && !table.catalog.is_view {
             let name = table.catalog.table_name().plain();
             self.0.lock().cached.insert(name.clone(), table.is_captured);
-            self.note_cause(name, table.uncached_because.as_deref());
+            self.note_cause(name, table.cause.as_deref());
         }
+    }
+
+    /// Says why the query of this name is not cached, or that it is.
+    pub fn note_query(&self, name: &str, cause: Option<String>) {
+        self.note_cause(format!(" {name}"), cause.as_deref());
     }
 
     pub(super) fn note_cause(&self, table: String, cause: Option<&str>) {

@@ -4,27 +4,40 @@
 //! here, and a write through one model invalidates what every model of the table caches.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use larder_core::guard::{Guard, GuardsByKey};
-use larder_core::model::{Declared, Model, Role};
+use larder_core::guard::{Guard, GuardsByKey, TableGuards};
+use larder_core::model::Model;
 use larder_core::{KeyKind, KeyText};
 
 use super::cascade::{SideEffects, Sources, wide_guards};
+use super::keys::{self, TableKey, TableKeys, kind_name};
+use super::rely::{Needed, UNRECORDED};
 use crate::catalog::Catalog;
 use crate::dialect::{Change, Dialect, Image, TriggerStatus, Watched};
+
+/// The catalogue's indexes add no column to an image that has this many. Postgres allows it 50.
+const MOST_COLUMNS: usize = 32;
 
 #[derive(Debug)]
 pub(crate) struct Table {
     pub catalog: Catalog,
+    pub guards: TableGuards,
     pub whole: Guard,
     pub any_change: Guard,
     pub triggers: TriggerStatus,
     /// Whether every write of a row reaches this cache by capture.
     pub is_captured: bool,
     /// The cause and the cure, if nothing from it may be cached.
-    pub uncached_because: Option<String>,
+    pub(super) cause: Option<String>,
+    /// All that its writes follow: those of the models, the catalogue and the record.
+    pub(super) keys: Arc<TableKeys>,
+    /// What reads through this program's models rely on.
+    pub model_keys: Needed,
+    /// What bounded queries rely on.
+    pub column_keys: Needed,
     /// How many changes of the schema this node had met when it was described.
     pub(super) revision: usize,
     pub(super) sources: Sources,
@@ -32,6 +45,12 @@ pub(crate) struct Table {
     is_used: AtomicBool,
     /// The positions of the columns that an image holds.
     watched: BTreeSet<usize>,
+    /// Those that new triggers would report.
+    to_capture: BTreeSet<usize>,
+    /// Whether its triggers lack some of those, or report one that is gone.
+    pub has_old_triggers: bool,
+    /// Whether it guards the catalogue's indexes. No reader relies on them unless all writers follow the record.
+    pub(super) guards_indexes: bool,
     /// Deleted by any write of a row: its values in every id and index, and its declared keys.
     by_row: Vec<ByValue>,
     always: Vec<Guard>,
@@ -59,42 +78,80 @@ impl Table {
         catalog: Catalog,
         side_effects: SideEffects,
         sources: Sources,
+        recorded: TableKeys,
+        guards_indexes: bool,
     ) -> Self {
         let guards = catalog.guards();
-        let models: Vec<&Model> = catalog.table_name().models().collect();
+        let of_models = keys::of_models(&catalog.table_name());
+        let cascades = side_effects.cascades.iter().filter(|it| !it.on_update.is_empty());
         let mut table = Self {
             whole: guards.whole(),
             any_change: guards.any_change(),
             triggers: TriggerStatus::default(),
             is_captured: false,
-            uncached_because: None,
+            cause: None,
+            keys: Arc::default(),
+            model_keys: Needed::new(of_models.clone()),
+            column_keys: Needed::default(),
             revision: 0,
             sources,
             is_outdated: false.into(),
             is_used: false.into(),
-            watched: BTreeSet::new(),
+            watched: cascades.flat_map(|cascade| &cascade.referenced).copied().collect(),
+            to_capture: BTreeSet::new(),
+            has_old_triggers: false,
+            guards_indexes,
             by_row: Vec::new(),
             always: [&[guards.any_change()], side_effects.of_any_write.as_slice()].concat(),
             indexes: Vec::new(),
             side_effects,
             catalog,
+            guards,
         };
-        models.into_iter().for_each(|model| table.watch(model));
-        let keys =
-            table.side_effects.cascades.iter().filter(|cascade| !cascade.on_update.is_empty());
-        let keys = keys.flat_map(|cascade| &cascade.referenced);
-        let values = table.by_row.iter().flat_map(|by_value| &by_value.columns);
-        table.watched = table
-            .indexes
-            .iter()
-            .flat_map(|index| &index.placing)
-            .chain(values)
-            .chain(keys)
-            .copied()
-            .collect();
-        table.triggers = DB::check_triggers(table.watched());
+        table.watch(of_models);
+        // Triggers that serve this program's models are no fault, whatever else they lack.
+        let fault = DB::check_triggers(table.watched()).fault;
+        table.watch(recorded);
+        table.to_capture = table.watched.clone();
+        if guards_indexes {
+            table.watch_indexed::<DB>();
+        }
+        table.triggers = TriggerStatus { fault, ..DB::check_triggers(table.watched()) };
+        table.has_old_triggers =
+            table.triggers_lack::<DB>(&table.to_capture) || table.triggers.names_dropped_column;
         table.always.extend_from_slice(&table.triggers.foreign_families);
+        let columns = table.catalog.columns.iter().enumerate();
+        let guarded = columns.filter(|(at, _)| table.guards_by(*at).is_some());
+        table.column_keys =
+            Needed::new(guarded.map(|(_, it)| TableKey::of_column(&it.name)).collect());
+        table.watch(table.column_keys.keys.clone());
         table
+    }
+
+    /// The cause and the cure, if nothing from it may be cached.
+    pub fn uncached_because(&self) -> Option<&str> {
+        self.cause.as_deref()
+    }
+
+    /// The same, for reads through the keys of its models.
+    pub fn keys_uncached_because(&self) -> Option<&str> {
+        self.uncached_because().or(self.model_keys.is_refused().then_some(UNRECORDED))
+    }
+
+    /// Whether the guards of its models' keys will do for a load.
+    pub fn has_reliable_keys(&self) -> bool {
+        !self.is_outdated() && self.model_keys.is_reliable()
+    }
+
+    /// The guards of a column's values, if it is guarded.
+    pub fn guards_by(&self, column: usize) -> Option<&GuardsByKey> {
+        let rows = self.guards.rows(&self.names(&[column]));
+        self.by_row.iter().map(|by_value| &by_value.guards).find(|guards| **guards == rows)
+    }
+
+    /// Whether new triggers would make the column a guarded one.
+    pub fn awaits_triggers(&self, column: usize) -> bool {
+        self.has_old_triggers && self.to_capture.contains(&column)
     }
 
     /// Whether the schema has changed since it was described.
@@ -117,7 +174,7 @@ impl Table {
                 &it.catalog;
             (
                 it.whole.clone(),
-                it.uncached_because.clone(),
+                it.cause.clone(),
                 *has_row_security,
                 *row_security_applies,
                 view_definition.clone(),
@@ -126,7 +183,7 @@ impl Table {
         of_reads(self) == of_reads(other)
             && (self.is_captured, self.triggers.is_imprecise)
                 == (other.is_captured, other.triggers.is_imprecise)
-            && self.catalog.has_other_triggers == other.catalog.has_other_triggers
+            && self.catalog.has_other_triggers() == other.catalog.has_other_triggers()
             && self.catalog.columns == other.catalog.columns
             && (&self.by_row, &self.always, &self.indexes)
                 == (&other.by_row, &other.always, &other.indexes)
@@ -137,60 +194,88 @@ impl Table {
         Watched { catalog: &self.catalog, columns: &self.watched }
     }
 
-    fn watch(&mut self, model: &Model) {
-        let guards = self.catalog.guards();
-        for key in model.indexes.iter().map(|index| index.columns).chain([model.id]) {
-            let rows = self
-                .locate(model, key)
-                .and_then(|columns| self.by_value(columns, |names| guards.rows(names)));
-            self.by_row.extend(rows.filter(|rows| !self.by_row.contains(rows)));
-        }
-        let is_deletion = |&column: &usize| {
-            matches!(model.columns[column].role, Role::DeletedAt | Role::DeletedFlag)
+    pub fn to_capture(&self) -> Watched<'_> {
+        Watched { catalog: &self.catalog, columns: &self.to_capture }
+    }
+
+    fn triggers_lack<DB: Dialect>(&self, columns: &BTreeSet<usize>) -> bool {
+        let status = DB::check_triggers(Watched { catalog: &self.catalog, columns });
+        status.lacks_column || status.is_imprecise
+    }
+
+    /// Guards the exact columns that begin an index or are in a foreign key, if capture reports them.
+    fn watch_indexed<DB: Dialect>(&mut self) {
+        let first = |model: &'static Model| {
+            let keys = model.indexes.iter().map(|index| index.columns).chain([model.id]);
+            keys.filter_map(|columns| Some(model.columns[*columns.first()?].name))
         };
-        for index in model.indexes {
-            let mut placing = [index.columns, model.id].concat();
-            placing.extend(
-                index
-                    .order
-                    .iter()
-                    .map(|order| order.column)
-                    .chain((0..model.columns.len()).filter(is_deletion)),
-            );
-            if let Some((columns, placing)) =
-                self.locate(model, index.columns).zip(self.locate(model, &placing))
-            {
-                let whole = guards.whole_index(&self.names(&columns));
-                self.indexes.push(Index {
-                    placing,
-                    whole,
-                    values: self.by_value(columns, |names| guards.index_values(names)),
-                });
+        let of_models = self.catalog.table_name().models().flat_map(first);
+        let names = of_models.chain(self.catalog.indexed.iter().map(String::as_str));
+        let mut columns = BTreeSet::from_iter(names.filter_map(|name| self.catalog.find(name)));
+        columns.retain(|&at| self.catalog.columns[at].can_be_guarded() && !self.catalog.is_view);
+        for column in columns {
+            if self.to_capture.len() < MOST_COLUMNS {
+                self.to_capture.insert(column);
             }
-        }
-        for declared in model.invalidates {
-            match self.declared_keys(model, declared) {
-                Some(keys) => self.by_row.push(keys),
-                None => self.always.push((declared.family)().guard()),
+            let is_reported = !self.triggers_lack::<DB>(&[column].into());
+            if is_reported && self.to_capture.contains(&column) {
+                self.watch([TableKey::of_column(&self.catalog.columns[column].name)].into());
             }
         }
     }
 
-    /// `None` if SQL and Rust might spell an argument differently.
-    fn declared_keys(&self, model: &Model, declared: &Declared) -> Option<ByValue> {
-        let family = (declared.family)();
-        let fields = self.locate(model, declared.columns)?;
-        let column = |argument: &larder_core::model::family::Argument| {
-            let column = *fields.get(argument.field)?;
-            // The field's own kind is opaque if sqlx converts it.
-            let of_field = model.columns[declared.columns[argument.field]].kind;
-            (self.is_exact(column, argument.kind) && self.is_exact(column, of_field))
-                .then_some(column)
-        };
-        Some(ByValue {
-            columns: family.arguments.iter().map(column).collect::<Option<_>>()?,
-            guards: family.key_guards(),
-        })
+    /// A key on a column that the table lacks has no reader, unless only this user cannot see it.
+    fn watch(&mut self, keys: TableKeys) {
+        for key in keys {
+            if !self.keys.contains(&key) {
+                if self.watch_key(&key).is_none() && self.catalog.may_hide_columns {
+                    self.always.push(self.whole.clone());
+                }
+                Arc::make_mut(&mut self.keys).insert(key);
+            }
+        }
+        let values = self.by_row.iter().flat_map(|by_value| &by_value.columns);
+        self.watched.extend(self.indexes.iter().flat_map(|index| &index.placing).chain(values));
+    }
+
+    fn watch_key(&mut self, key: &TableKey) -> Option<()> {
+        let (guards, catalog) = (self.guards.clone(), &self.catalog);
+        let find =
+            |names: &[String]| names.iter().map(|it| catalog.find(it)).collect::<Option<Vec<_>>>();
+        let is_readable =
+            |columns: &[usize]| columns.iter().all(|&at| !catalog.columns[at].is_hidden);
+        match key {
+            TableKey::Id(_) => {}
+            TableKey::Rows(columns) if is_readable(&find(columns)?) => {
+                let rows = self.by_value(find(columns)?, |names| guards.rows(names));
+                self.by_row.extend(rows.filter(|rows| !self.by_row.contains(rows)));
+            }
+            TableKey::Index { columns, placing } if is_readable(&find(placing)?) => {
+                let (columns, placing) = (find(columns)?, find(placing)?);
+                let whole = guards.whole_index(&self.names(&columns));
+                let values = self.by_value(columns, |names| guards.index_values(names));
+                self.indexes.push(Index { placing, whole, values });
+            }
+            TableKey::Declared { template, arguments } => {
+                // The family stands in if SQL and Rust might spell an argument differently.
+                let exact = |(name, kind): &(String, String)| {
+                    let column = catalog.find(name)?;
+                    let found = &catalog.columns[column];
+                    (found.can_be_guarded() && kind_name(found.kind) == kind).then_some(column)
+                };
+                match arguments.iter().map(exact).collect() {
+                    Some(columns) => {
+                        self.by_row
+                            .push(ByValue { columns, guards: GuardsByKey::of_family(template) });
+                    }
+                    None => self.always.extend(key.family()),
+                }
+            }
+            TableKey::Rows(_) | TableKey::Index { .. } | TableKey::Unknown(_) => {
+                self.always.push(self.whole.clone());
+            }
+        }
+        Some(())
     }
 
     fn by_value(

@@ -101,8 +101,5 @@ fn is_by_own_key(write: &Write, catalog: &Catalog) -> bool {
         return false;
     };
     column.eq_ignore_ascii_case("rowid") && catalog.find(column).is_none()
-        || catalog.uniques.iter().any(|unique| {
-            unique.predicate.is_none()
-                && matches!(&unique.columns[..], [only] if catalog.is_same_column(only, column))
-        })
+        || catalog.find(column).is_some_and(|column| catalog.is_unique(column))
 }

@@ -11,6 +11,7 @@ use larder_core::Engine;
 use larder_core::guard::Guard;
 use parking_lot::Mutex;
 
+use super::KeyRecord;
 use crate::catalog::{TableName, Version};
 
 /// After this, a node that starts invalidates the table once more.
@@ -18,7 +19,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// Bounded by the tables in the database.
 pub(super) struct Versions {
-    engine: Arc<Engine>,
+    pub engine: Arc<Engine>,
     /// The version of each table's rows that the cache is known to be right for.
     seen: Mutex<HashMap<TableName, u64>>,
 }
@@ -40,8 +41,9 @@ impl Versions {
         self.seen.lock().keys().cloned().collect()
     }
 
-    pub async fn note(&self, versions: &[&Version]) {
-        let unseen = Vec::from_iter(versions.iter().filter_map(|version| self.unseen(version)));
+    pub async fn note(&self, versions: &[&Version], record: &KeyRecord) {
+        let unseen =
+            Vec::from_iter(versions.iter().filter_map(|version| self.unseen(version, record)));
         if !unseen.is_empty() {
             self.invalidate(unseen).await;
             self.seen.lock().extend(versions.iter().map(|it| (it.table.clone(), it.of_rows)));
@@ -53,10 +55,15 @@ impl Versions {
         self.seen.lock().remove(table);
     }
 
-    fn unseen(&self, Version { table, of_rows, .. }: &Version) -> Option<Unseen> {
+    fn unseen(
+        &self,
+        Version { table, of_rows, .. }: &Version,
+        record: &KeyRecord,
+    ) -> Option<Unseen> {
         let earlier = self.seen.lock().get(table).copied();
         (earlier != Some(*of_rows)).then(|| {
-            let mut guards = table.guards_of_migration();
+            let mut guards =
+                [table.guards_of_migration(), record.families(&table.guards())].concat();
             // The table may come back to that version.
             guards.extend(earlier.map(|earlier| table.guards().version(earlier)));
             Unseen {

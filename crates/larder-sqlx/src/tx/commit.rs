@@ -14,7 +14,6 @@ use metrics::{SharedString, counter};
 use tracing::Instrument;
 
 use super::state::TxState;
-use crate::dialect::outbox::guards_payload;
 use crate::dialect::{Dialect, OpenTransaction};
 use crate::node::{Client, Committed, Invalidations, Node};
 use crate::schema::Schema;
@@ -79,10 +78,10 @@ async fn commit<DB: Dialect>(
     if !missed.is_empty() && !changes.guards().is_empty() {
         changes.add(missed);
     }
-    let guards = changes.guards();
     // Commit-first: a load between an earlier delete and COMMIT would cache the old row under a new
     // token. A failed commit invalidates too, for the statements that committed by themselves.
-    let delivered = engine.invalidate(&guards).await;
+    let delivered = node.invalidate(changes).await;
+    let guards = changes.guards();
     if outcome.as_ref().is_err_and(Error::is_unknown_commit) {
         // With Redis and the outbox, the row appears exactly if the commit lands.
         if !(engine.uses_redis() && relay.is_some()) {
@@ -146,8 +145,8 @@ async fn save_to_outbox<DB: Dialect>(
         Box::pin(schema.add_written::<DB>(connection, changes, declared)).await?;
     }
     // An in-process cache dies with its writer, and has nothing to catch up on.
-    let guards = if node.engine.uses_redis() || is_stopped { changes.guards() } else { Vec::new() };
-    let payload = (!guards.is_empty()).then(|| guards_payload(&guards));
+    let is_saved = node.engine.uses_redis() || is_stopped;
+    let payload = is_saved.then(|| schema.record.payload(changes)).flatten();
     let saved = DB::save_to_outbox(connection, outbox, payload.as_deref()).await?;
     changes.add_records::<DB>(saved.captured, schema, connection).await?;
     if has_asked {

@@ -58,13 +58,8 @@ enum Level<'c, DB: Dialect> {
 
 impl<DB: Dialect> Tx<'static, DB> {
     pub(crate) async fn begin(client: &Client<DB>, isolation: Option<Isolation>) -> Result<Self> {
-        let pool = client.node.database.pool.clone();
-        // In a task, since a BEGIN that is dropped halfway can leave a pooled connection inside a
-        // transaction, whose snapshot later loads would cache.
-        let begun =
-            tokio::spawn(async move { Box::pin(pool.begin_with(DB::begin(isolation))).await });
-        let transaction = begun.await.map_err(larder_core::Error::other)??;
-        let mut open = OpenTransaction::new(transaction, &client.node.database.pool).await;
+        let mut open =
+            OpenTransaction::begin(&client.node.database.pool, DB::begin(isolation)).await?;
         let change_count = DB::change_count(&mut open.transaction).await?;
         let start = Start { revision: client.node.database.schema.revision(), change_count };
         let mut state = TxState::new(Invalidations::default());

@@ -86,10 +86,8 @@ impl RawSql {
 }
 
 impl<DB: Dialect> Tx<'_, DB> {
-    fn note<'q>(&mut self, mut query: impl Execute<'q, DB>) -> QueryParts<DB> {
-        let (arguments, persistent) = (query.take_arguments(), query.persistent());
-        let statement = query.statement().cloned();
-        let parts = QueryParts { sql: query.sql(), statement, arguments, persistent };
+    fn note<'q>(&mut self, query: impl Execute<'q, DB>) -> QueryParts<DB> {
+        let parts = QueryParts::of(query);
         self.state.raw.note::<DB>(parts.sql.as_str());
         self.state.is_untouched = false;
         parts

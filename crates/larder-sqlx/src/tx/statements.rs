@@ -121,7 +121,7 @@ pub(super) fn has_assignments(plan: &Plan, columns: &[usize]) -> bool {
 /// Whether an UPDATE can take the row's lock and tell its old image, which saves a round trip.
 pub(super) fn can_lock_in_update<DB: Dialect>(plan: &Plan) -> bool {
     let catalog = &plan.table.catalog;
-    let is_plain = !catalog.has_other_triggers && catalog.children.is_empty();
+    let is_plain = !catalog.has_other_triggers() && catalog.children.is_empty();
     DB::RETURNING && is_plain && (plan.image_is_id || DB::RETURNS_OLD_ROW)
 }
 

@@ -10,7 +10,7 @@ use sqlx::Row;
 
 use super::Tx;
 use super::statements::{self, RowFilter};
-use crate::dialect::{Binder, Change, Dialect, Image};
+use crate::dialect::{Binder, Change, Dialect, Image, Sql, is_unknown_column};
 use crate::repo::{Stored, is_same};
 use crate::schema::Plan;
 
@@ -101,7 +101,7 @@ impl<DB: Dialect> Tx<'_, DB> {
             }
             Write::Insert { .. } | Write::Update { .. } if DB::RETURNING => {
                 statements::push_returning(&mut sql, plan, &write);
-                let returned = RawRow::of(plan, DB::fetch(self.connection(), sql).await?)?;
+                let returned = self.fetch_row(plan, sql).await?;
                 (returned.is_some(), returned, None)
             }
             _ => DB::execute(self.connection(), sql)
@@ -125,7 +125,7 @@ impl<DB: Dialect> Tx<'_, DB> {
             (Write::Update { locked: None, .. }, None) => None,
             // Another row had the id, and MySQL ran no trigger of the application's on finding it.
             (Write::Insert { unless_taken: true, .. }, None)
-                if !(DB::RETURNING || changed || plan.table.catalog.has_other_triggers) =>
+                if !(DB::RETURNING || changed || plan.table.catalog.has_other_triggers()) =>
             {
                 None
             }
@@ -150,13 +150,15 @@ impl<DB: Dialect> Tx<'_, DB> {
         let catalog = &plan.table.catalog;
         let found = match (write, returned) {
             // An AFTER trigger may have changed it since RETURNING read it.
-            (_, Some(row)) if catalog.has_other_triggers => {
+            (_, Some(row)) if catalog.has_other_triggers() => {
                 let id = row.decode::<M>()?.id();
                 self.lock::<M>(plan, &id, RowFilter::All).await?
             }
             (_, Some(row)) => Some(row),
             // A soft delete, or a trigger, may have left the row with other values.
-            (Write::Delete { id, .. }, _) if plan.live.is_some() || catalog.has_other_triggers => {
+            (Write::Delete { id, .. }, _)
+                if plan.live.is_some() || catalog.has_other_triggers() =>
+            {
                 self.lock::<M>(plan, id, RowFilter::All).await?
             }
             (Write::Insert { unless_taken: true, .. }, _) if !changed => None,
@@ -170,7 +172,7 @@ impl<DB: Dialect> Tx<'_, DB> {
                     (column, _) => row.bind_column(column, arguments),
                 };
                 let sql = statements::lock(plan, id, RowFilter::All, None)?;
-                RawRow::of(plan, DB::fetch(self.connection(), sql).await?)?
+                self.fetch_row(plan, sql).await?
             }
             _ => None,
         };
@@ -185,10 +187,19 @@ impl<DB: Dialect> Tx<'_, DB> {
             Write::Insert { row, may_be_diverted: true, .. } => {
                 let values: Binder<'_, DB> = &|column, out| row.bind_column(column, out);
                 let Some(sql) = statements::find_diverted(plan, values)? else { return Ok(None) };
-                RawRow::of(plan, DB::fetch(self.connection(), sql).await?)
+                self.fetch_row(plan, sql).await
             }
             _ => Ok(None),
         }
+    }
+
+    /// Runs a statement that ends with an image, which names columns that a migration may have dropped.
+    async fn fetch_row(&mut self, plan: &Plan, sql: Sql<DB>) -> Result<Option<RawRow<DB>>> {
+        let rows = DB::fetch(self.connection(), sql).await;
+        if rows.as_ref().is_err_and(is_unknown_column) {
+            self.client.node.database.schema.retire(&plan.table);
+        }
+        RawRow::of(plan, rows?)
     }
 
     /// Locks a row and reads it.
@@ -199,7 +210,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         filter: RowFilter,
     ) -> Result<Option<RawRow<DB>>> {
         let sql = statements::lock(plan, &|part, out| M::bind_id(id, part, out), filter, None)?;
-        RawRow::of(plan, DB::fetch(self.connection(), sql).await?)
+        self.fetch_row(plan, sql).await
     }
 
     /// Also says whether these columns hold what writing `row` would put there.
@@ -213,7 +224,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         let id: Binder<'_, DB> = &|part, arguments| M::bind_id(id, part, arguments);
         let values: Binder<'_, DB> = &|column, arguments| row.bind_column(column, arguments);
         let sql = statements::lock(plan, id, filter, Some((columns, values)))?;
-        let Some(raw) = RawRow::<DB>::of(plan, DB::fetch(self.connection(), sql).await?)? else {
+        let Some(raw) = self.fetch_row(plan, sql).await? else {
             return Ok(None);
         };
         let holds = DB::integer(&raw.row, raw.row.len() - 2)? != 0;

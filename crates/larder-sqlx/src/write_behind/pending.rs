@@ -95,7 +95,7 @@ impl<DB: Dialect> WriteBehind<'_, DB> {
             connection.release(found)
         };
         let read = self.client.read();
-        if plan.table.uncached_because.is_some() {
+        if plan.table.uncached_because().is_some() {
             read.keep_private();
         }
         let (row, writes) = read.load_uncached(field.name, load).await?;

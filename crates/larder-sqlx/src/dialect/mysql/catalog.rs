@@ -13,18 +13,30 @@ SHOW SESSION VARIABLES
 WHERE Variable_name IN ('autocommit', 'completion_type', 'tx_isolation', 'transaction_isolation')";
 
 const TABLE: &str = "
-SELECT t.TABLE_SCHEMA, t.TABLE_NAME, t.ENGINE, e.TRANSACTIONS
+SELECT t.TABLE_SCHEMA, t.TABLE_NAME, t.ENGINE, e.TRANSACTIONS, t.TABLE_TYPE
 FROM information_schema.TABLES t LEFT JOIN information_schema.ENGINES e ON e.ENGINE = t.ENGINE
 WHERE t.TABLE_SCHEMA = ? AND t.TABLE_NAME = ?";
 
 const COLUMNS: &str = "
-SELECT COLUMN_NAME, DATA_TYPE, COLLATION_NAME, EXTRA, GENERATION_EXPRESSION
+SELECT COLUMN_NAME, DATA_TYPE, COLLATION_NAME, EXTRA, GENERATION_EXPRESSION, PRIVILEGES
 FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
 
 /// The column is NULL where the index has an expression.
 const UNIQUES: &str = "
 SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS
 WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND NON_UNIQUE = 0 ORDER BY INDEX_NAME, SEQ_IN_INDEX";
+
+/// An index on a prefix or on words may be on long texts, which no image should hold.
+const INDEXED: &str = "
+SELECT COLUMN_NAME FROM information_schema.STATISTICS
+WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND SEQ_IN_INDEX = 1 AND SUB_PART IS NULL AND INDEX_TYPE = 'BTREE'
+UNION SELECT COLUMN_NAME FROM information_schema.KEY_COLUMN_USAGE
+WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND REFERENCED_TABLE_NAME IS NOT NULL";
+
+const COLUMN_GRANTS: &str = "
+SELECT COLUMN_NAME FROM information_schema.COLUMN_PRIVILEGES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? LIMIT 1";
+
+const SYSTEM: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 
 /// MariaDB opens every table to answer this, so the system's own are left out.
 const REFERRERS: &str = "
@@ -54,21 +66,38 @@ pub(super) async fn describe(
     };
     let [schema] = schema.unwrap_or_default();
     let found = ask(connection, TABLE, &[&schema, &table.name]).await?.pop();
-    let Some([schema, name, engine, transactions]) = found else { return Ok(None) };
+    let Some([schema, name, engine, transactions, kind]) = found else { return Ok(None) };
     let this = [schema.as_str(), name.as_str()];
     let mut catalog = Catalog::new(schema.clone(), name.clone(), MySql::FOLDS_CASE);
     catalog.is_view = engine.is_empty();
     catalog.engine_without_transactions =
         (!engine.is_empty() && transactions != "YES").then_some(engine);
 
+    catalog.written_elsewhere = match &*kind {
+        _ if SYSTEM.contains(&&*schema.to_lowercase()) => Some("a system table"),
+        "SEQUENCE" => Some("a sequence"),
+        "TEMPORARY" => Some("a temporary table"),
+        _ => None,
+    };
+    catalog.may_hide_columns = !ask::<1>(connection, COLUMN_GRANTS, &this).await?.is_empty();
+    catalog.indexed = ask::<1>(connection, INDEXED, &this.repeat(2)).await?.into_flattened();
+
     let mut expressions: Vec<(String, String)> = Vec::new();
-    for [name, type_name, collation, extra, expression] in ask(connection, COLUMNS, &this).await? {
+    for [name, type_name, collation, extra, expression, rights] in
+        ask(connection, COLUMNS, &this).await?
+    {
         if extra.contains("auto_increment") {
             catalog.auto_increment = Some(catalog.columns.len());
         }
+        if extra.contains("VIRTUAL") {
+            catalog.computed_on_read.push(expression.clone());
+        }
         expressions.extend((!expression.is_empty()).then(|| (name.clone(), expression)));
         let kind = kind_of(&type_name, &collation);
-        catalog.columns.push(CatalogColumn::new(name, type_name, kind));
+        let is_hidden = catalog.may_hide_columns && !rights.contains("select");
+        catalog
+            .columns
+            .push(CatalogColumn { is_hidden, ..CatalogColumn::new(name, type_name, kind) });
     }
 
     let keys: Vec<[String; 2]> = ask(connection, UNIQUES, &this).await?;
@@ -107,7 +136,7 @@ pub(super) async fn describe(
             catalog.capture_source.extend([trigger_for(&event), body]);
             catalog.capture_triggers.push(trigger);
         } else {
-            catalog.add_other_trigger(Routine { name: trigger, body, ..Routine::default() });
+            catalog.triggers.push(Routine { name: trigger, body, ..Routine::default() });
         }
     }
     if catalog.is_view {

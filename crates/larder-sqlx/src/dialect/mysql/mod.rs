@@ -7,13 +7,14 @@ mod raw;
 use async_trait::async_trait;
 use larder_core::codec::Raw;
 use larder_core::{KeyKind, Result};
+use larder_sql::analysis::Scalar;
 use sqlx::error::{BoxDynError, DatabaseError};
 use sqlx::mysql::{MySqlArguments, MySqlDatabaseError, MySqlRow};
 use sqlx::{Arguments, AssertSqlSafe, MySql, MySqlConnection, MySqlPool};
 
 pub(crate) use self::catalog::trigger_for;
 use super::outbox::{FORMAT, OutboxEnd, Uncommitted};
-use super::{Driver, Isolation, Sql, Syntax, driver};
+use super::{Argument, Driver, Isolation, Sql, Syntax, driver};
 use crate::catalog::{Catalog, CatalogColumn, TableName};
 
 const INCORRECT_STRING: u16 = 1366;
@@ -36,6 +37,8 @@ impl Syntax for MySql {
     const NO_VALUES: &'static str = " () VALUES ()";
     const RETURNING: bool = false;
     const CASCADES_FIRE_TRIGGERS: bool = false;
+    const BEGIN_SNAPSHOT: &'static str =
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY";
     const FOLDS_CASE: bool = true;
     const JSON_OBJECT: &'static str = "JSON_OBJECT";
 
@@ -90,6 +93,45 @@ impl Syntax for MySql {
 
     fn buffered(buffer: Vec<u8>) -> Vec<u8> {
         buffer
+    }
+
+    fn bytes_in(buffer: &Vec<u8>) -> Option<&[u8]> {
+        Some(buffer)
+    }
+
+    fn argument(type_name: &str, sent: &[u8]) -> Option<Argument> {
+        let (name, is_signed) =
+            type_name.strip_suffix(" UNSIGNED").map_or((type_name, true), |name| (name, false));
+        // Text and bytes follow their length, whose first byte tells how long that is itself.
+        let content = || match sent.first()? {
+            0xfc => sent.get(3..),
+            0xfd => sent.get(4..),
+            0xfe => sent.get(9..),
+            _ => sent.get(1..),
+        };
+        Some(Argument::One(match name {
+            "BOOLEAN" | "TINYINT" | "SMALLINT" | "INT" | "BIGINT" => {
+                let is_negative = is_signed && *sent.last()? >= 0x80;
+                let mut wide = [if is_negative { 0xff } else { 0 }; 16];
+                wide.get_mut(..sent.len())?.copy_from_slice(sent);
+                Scalar::Integer(i128::from_le_bytes(wide).try_into().ok()?)
+            }
+            "VARCHAR" => Scalar::Text(str::from_utf8(content()?).ok()?.to_owned()),
+            "BLOB" => Scalar::Bytes(content()?.to_vec()),
+            _ => return None,
+        }))
+    }
+
+    fn add_scalar(
+        arguments: &mut MySqlArguments,
+        value: &Scalar,
+        _: &CatalogColumn,
+    ) -> Result<(), BoxDynError> {
+        match value {
+            Scalar::Integer(number) => arguments.add(number),
+            Scalar::Text(text) => arguments.add(text),
+            Scalar::Bytes(bytes) => arguments.add(bytes),
+        }
     }
 
     fn raw(row: &MySqlRow, column: usize) -> Raw {

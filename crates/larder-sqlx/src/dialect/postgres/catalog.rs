@@ -13,7 +13,7 @@ use crate::dialect::Syntax;
 /// Not `to_regclass`, which fails for a schema that the user may not enter. A foreign key or a
 /// trigger can lead there.
 const TABLE: &str = "
-SELECT c.oid, n.nspname::text, c.relname::text, c.relkind IN ('r', 'p')
+SELECT c.oid, n.nspname::text, c.relname::text, c.relkind::text, c.relpersistence = 't'
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relname = $1::name AND coalesce(n.nspname = $2::name, pg_table_is_visible(c.oid))";
 
@@ -41,6 +41,18 @@ LEFT JOIN pg_collation co ON co.oid = a.attcollation
 LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
 WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped
 ORDER BY a.attnum";
+
+/// Other kinds of index may be on long texts, which no image should hold.
+const INDEXED: &str = "
+SELECT attname::text FROM pg_attribute WHERE attrelid = $1 AND attnum IN (
+    SELECT indkey[0] FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am am ON am.oid = c.relam
+    WHERE indrelid = $1 AND amname IN ('btree', 'hash')
+    UNION SELECT unnest(conkey) FROM pg_constraint WHERE conrelid = $1 AND contype = 'f')";
+
+const HIDDEN: &str = "
+SELECT attname::text FROM pg_attribute
+WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped AND NOT has_column_privilege(attrelid, attnum, 'SELECT')
+  AND has_any_column_privilege(attrelid, 'SELECT')";
 
 const COLUMN_NAMES: &str = "
 SELECT attname::text FROM pg_attribute
@@ -102,10 +114,11 @@ SELECT EXISTS (SELECT FROM pg_rewrite JOIN tree ON ev_class = tree.oid WHERE ev_
                    FROM pg_policy WHERE polrelid = $1),
        CASE relkind WHEN 'v' THEN pg_get_viewdef(c.oid) END, relrowsecurity, row_security_active(c.oid),
        EXISTS (SELECT FROM pg_policy p JOIN pg_depend ON classid = 'pg_policy'::regclass AND objid = p.oid
-               WHERE polrelid = $1 AND refobjid <> $1 AND refclassid IN ('pg_class'::regclass, 'pg_proc'::regclass))
+               WHERE polrelid = $1 AND refobjid <> $1 AND refclassid IN ('pg_class'::regclass, 'pg_proc'::regclass)),
+       EXISTS (SELECT FROM pg_foreign_table JOIN tree ON ftrelid = tree.oid)
 FROM pg_class c WHERE c.oid = $1";
 
-type BehaviourRow = (bool, Vec<String>, Option<String>, bool, bool, bool);
+type BehaviourRow = (bool, Vec<String>, Option<String>, bool, bool, bool, bool);
 type ForeignKeyRow = (String, String, String, String, Vec<String>, Vec<String>);
 type TriggerRow = (
     bool,
@@ -126,14 +139,14 @@ pub(super) async fn describe(
     connection: &mut PgConnection,
     table: &TableName,
 ) -> Result<Option<Catalog>> {
-    let found: Option<(Oid, String, String, bool)> = sqlx::query_as(TABLE)
+    let found: Option<(Oid, String, String, String, bool)> = sqlx::query_as(TABLE)
         .bind(&table.name)
         .bind(&table.schema)
         .fetch_optional(&mut *connection)
         .await?;
-    let Some((oid, schema, name, is_table)) = found else { return Ok(None) };
+    let Some((oid, schema, name, kind, is_temporary)) = found else { return Ok(None) };
     let mut catalog = Catalog::new(schema, name, Postgres::FOLDS_CASE);
-    catalog.is_view = !is_table;
+    (catalog.is_view, catalog.is_materialized) = (kind != "r" && kind != "p", kind == "m");
 
     let parents: Vec<(String, String)> =
         sqlx::query_as(PARENTS).bind(oid).fetch_all(&mut *connection).await?;
@@ -142,6 +155,11 @@ pub(super) async fn describe(
     let columns: Vec<ColumnRow> =
         sqlx::query_as(COLUMNS).bind(oid).fetch_all(&mut *connection).await?;
     catalog.columns.extend(columns.into_iter().enumerate().map(column));
+
+    let hidden: Vec<String> =
+        sqlx::query_scalar(HIDDEN).bind(oid).fetch_all(&mut *connection).await?;
+    catalog.columns.iter_mut().for_each(|column| column.is_hidden = hidden.contains(&column.name));
+    catalog.indexed = sqlx::query_scalar(INDEXED).bind(oid).fetch_all(&mut *connection).await?;
 
     let uniques: Vec<(Vec<String>, Option<String>)> =
         sqlx::query_as(UNIQUES).bind(oid).fetch_all(&mut *connection).await?;
@@ -172,6 +190,7 @@ pub(super) async fn describe(
     for row in sqlx::query_as(TRIGGERS).bind(oid).fetch_all(&mut *connection).await? {
         add_trigger(&mut catalog, row);
     }
+    let has_foreign_part;
     (
         catalog.has_rules,
         catalog.expressions,
@@ -179,7 +198,13 @@ pub(super) async fn describe(
         catalog.has_row_security,
         catalog.row_security_applies,
         catalog.policies_read_tables,
+        has_foreign_part,
     ) = sqlx::query_as::<_, BehaviourRow>(BEHAVIOUR).bind(oid).fetch_one(connection).await?;
+    let is_system = catalog.schema.starts_with("pg_") || catalog.schema == "information_schema";
+    catalog.written_elsewhere = is_temporary
+        .then_some("a temporary table")
+        .or(is_system.then_some("a system table"))
+        .or(has_foreign_part.then_some("a foreign table or the parent of one"));
     Ok(Some(catalog))
 }
 
@@ -213,7 +238,7 @@ fn add_trigger(catalog: &mut Catalog, row: TriggerRow) {
                 .iter()
                 .any(|known| is_partition && known.name == trigger && known.body == source)
             {
-                catalog.add_other_trigger(routine(
+                catalog.triggers.push(routine(
                     trigger,
                     source,
                     &language.unwrap_or_default(),

@@ -5,7 +5,7 @@ use larder_core::{ErrorKind, Result};
 use larder_sql::Name;
 use sqlx::{PgConnection, PgPool, Postgres};
 
-use crate::catalog::{Routine, TableName, Version};
+use crate::catalog::{Function, Routine, TableName, Version};
 use crate::dialect::inspect::AdvisoryLocks;
 use crate::dialect::{Inspect, ProcessLocks, Session, WrittenTable, outside_pool};
 
@@ -32,7 +32,7 @@ SELECT wanted.place, n.nspname::text, c.relname::text,
            (SELECT sum(oid::int8 + xmin::text::int8) FROM pg_rewrite WHERE ev_class = c.oid)),
        concat_ws(' ',
            (SELECT sum(oid::int8 + xmin::text::int8) FROM pg_trigger WHERE tgrelid = ANY (members)),
-           (SELECT sum(indexrelid::int8 + xmin::text::int8) FROM pg_index WHERE indrelid = c.oid AND indisunique),
+           (SELECT sum(indexrelid::int8 + xmin::text::int8) FROM pg_index WHERE indrelid = c.oid),
            (SELECT sum(oid::int8) FROM pg_attrdef WHERE adrelid = c.oid),
            (SELECT sum(inhparent::int8) FROM pg_inherits WHERE inhrelid = c.oid),
            (SELECT sum(oid::int8) FROM pg_class WHERE relname = c.relname),
@@ -62,7 +62,8 @@ FROM pg_proc p JOIN pg_language l ON l.oid = prolang
 WHERE proname = ANY ($1::text[]::name[]) AND prokind IN ('f', 'p') AND lanname NOT IN ('c', 'internal')
   AND pronamespace <> 'pg_catalog'::regnamespace AND prorettype <> 'trigger'::regtype";
 
-/// Every write takes the first of these locks, and TRUNCATE and DDL the second. A savepoint that
+/// Every write takes the first of these locks, TRUNCATE and DDL the second, and REFRESH
+/// the second or third. A savepoint that
 /// rolls back gives its locks up. A table that has been dropped has no name.
 const WRITTEN: &str = "
 SELECT n.nspname::text, c.relname::text,
@@ -70,8 +71,8 @@ SELECT n.nspname::text, c.relname::text,
 FROM pg_locks l
 LEFT JOIN pg_class c ON c.oid = coalesce(pg_partition_root(l.relation), l.relation)
 LEFT JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation' AND l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
-  AND coalesce(c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND n.nspname <> 'pg_catalog',
+WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation' AND (l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock') OR l.mode = 'ExclusiveLock' AND c.relkind = 'm')
+  AND coalesce(c.relkind IN ('r', 'p', 'm') AND c.relpersistence <> 't' AND n.nspname <> 'pg_catalog',
                l.mode = 'RowExclusiveLock')
 GROUP BY 1, 2";
 
@@ -127,6 +128,10 @@ impl Inspect for Postgres {
             .into_iter()
             .map(|(name, body, language, settings)| routine(name, body, &language, settings))
             .collect())
+    }
+
+    async fn functions(connection: &mut PgConnection, names: &[String]) -> Result<Vec<Function>> {
+        super::functions::named(connection, names).await
     }
 
     async fn written_tables(connection: &mut PgConnection) -> Result<Vec<WrittenTable>> {

@@ -1,6 +1,8 @@
 //! Postgres.
 
+mod argument;
 mod catalog;
+mod functions;
 mod inspect;
 mod pooler;
 mod raw;
@@ -8,12 +10,14 @@ mod raw;
 use async_trait::async_trait;
 use larder_core::codec::Raw;
 use larder_core::{KeyKind, Result};
-use sqlx::postgres::{PgArgumentBuffer, PgRow};
+use larder_sql::analysis::Scalar;
+use sqlx::error::BoxDynError;
+use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgRow};
 use sqlx::{Arguments, AssertSqlSafe, PgConnection, PgPool, Postgres};
 
 pub(crate) use self::catalog::trigger_on;
 use super::outbox::{FORMAT, OutboxEnd, Uncommitted};
-use super::{Driver, Isolation, Sql, Syntax, driver};
+use super::{Argument, Driver, Isolation, Sql, Syntax, driver};
 use crate::catalog::{Catalog, CatalogColumn, TableName};
 
 /// Unless `extra_float_digits` is above zero, two floats can have one text. This makes each differ.
@@ -38,6 +42,7 @@ impl Syntax for Postgres {
     const FOR_UPDATE: &'static str = " FOR NO KEY UPDATE";
     const RETURNS_OLD_ROW: bool = true;
     const TRIGGERS_USE_SESSION_PATH: bool = true;
+    const BEGIN_SNAPSHOT: &'static str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
     const FOLDS_CASE: bool = false;
     const JSON_OBJECT: &'static str = "json_build_object";
 
@@ -86,6 +91,22 @@ impl Syntax for Postgres {
 
     fn buffered(mut buffer: PgArgumentBuffer) -> Vec<u8> {
         std::mem::take(&mut *buffer)
+    }
+
+    fn bytes_in(buffer: &PgArgumentBuffer) -> Option<&[u8]> {
+        Some(buffer)
+    }
+
+    fn argument(type_name: &str, sent: &[u8]) -> Option<Argument> {
+        argument::read(type_name, sent)
+    }
+
+    fn add_scalar(
+        arguments: &mut PgArguments,
+        value: &Scalar,
+        column: &CatalogColumn,
+    ) -> Result<(), BoxDynError> {
+        argument::add(arguments, value, column)
     }
 
     fn raw(row: &PgRow, column: usize) -> Raw {

@@ -58,7 +58,13 @@ fn time(micros: i64) -> Option<String> {
     write!(text, "{}", humantime::format_rfc3339_micros(time)).ok().map(|()| text)
 }
 
-fn array(item: &PgTypeInfo, mut bytes: &[u8]) -> Option<Raw> {
+fn array(item: &PgTypeInfo, bytes: &[u8]) -> Option<Raw> {
+    let element = |bytes: Option<&[u8]>| bytes.map_or(Some(Raw::Null), |bytes| value(item, bytes));
+    elements(bytes)?.into_iter().map(element).collect::<Option<_>>().map(Raw::Array)
+}
+
+/// Of an array of one dimension.
+pub(super) fn elements(mut bytes: &[u8]) -> Option<Vec<Option<&[u8]>>> {
     // After the count of dimensions come flags and the items' type, then each one's bounds.
     let header = match i32::from_be_bytes(take(&mut bytes)?) {
         0 => 8,
@@ -68,11 +74,11 @@ fn array(item: &PgTypeInfo, mut bytes: &[u8]) -> Option<Raw> {
     let (mut bytes, mut items) = (bytes.get(header..)?, Vec::new());
     while !bytes.is_empty() {
         items.push(match usize::try_from(i32::from_be_bytes(take(&mut bytes)?)) {
-            Ok(length) => value(item, bytes.split_off(..length)?)?,
-            Err(_) => Raw::Null,
+            Ok(length) => Some(bytes.split_off(..length)?),
+            Err(_) => None,
         });
     }
-    Some(Raw::Array(items))
+    Some(items)
 }
 
 /// Its digits are to the base 10,000, and `weight` is the power of the first.

@@ -23,6 +23,12 @@ SELECT i.name, i.partial, c.name, c.coll
 FROM pragma_index_list(?1, ?2) i, pragma_index_xinfo(i.name, ?2) c
 WHERE i."unique" AND c.key ORDER BY i.name, c.seqno"#;
 
+const INDEXED: &str = r#"
+SELECT c.name FROM pragma_index_list(?1, ?2) i, pragma_index_info(i.name, ?2) c
+WHERE c.seqno = 0 AND c.name IS NOT NULL
+UNION SELECT name FROM pragma_table_info(?1, ?2) WHERE pk = 1
+UNION SELECT "from" FROM pragma_foreign_key_list(?1, ?2)"#;
+
 /// The column is NULL where the key refers to the primary key.
 const REFERRERS: &str = r#"
 SELECT t.name, k.on_delete, k.on_update, k."to"
@@ -41,6 +47,9 @@ pub(super) async fn describe(
     let Some((schema, name, kind)) = found.into_iter().next() else { return Ok(None) };
     let mut catalog = Catalog::new(schema.clone(), name.clone(), Sqlite::FOLDS_CASE);
     catalog.is_view = kind != "table";
+    catalog.written_elsewhere = name.starts_with("sqlite_").then_some("a system table");
+    catalog.indexed =
+        sqlx::query_scalar(INDEXED).bind(&name).bind(&schema).fetch_all(&mut *connection).await?;
 
     let columns: Vec<(String, String, i64, bool)> =
         sqlx::query_as(COLUMNS).bind(&name).bind(&schema).fetch_all(&mut *connection).await?;
@@ -68,7 +77,7 @@ pub(super) async fn describe(
         } else {
             let sql = sql.clone().unwrap_or_default();
             catalog.diverts_inserts |= may_skip_row(&sql) && Unique::mentions(&sql, "insert");
-            catalog.add_other_trigger(Routine {
+            catalog.triggers.push(Routine {
                 name: trigger.clone(),
                 body: sql,
                 ..Routine::default()

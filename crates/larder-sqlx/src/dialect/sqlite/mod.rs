@@ -4,13 +4,14 @@ mod catalog;
 mod inspect;
 
 use async_trait::async_trait;
-use larder_core::Result;
 use larder_core::codec::Raw;
-use sqlx::error::DatabaseError;
-use sqlx::sqlite::{SqliteArgumentsBuffer, SqliteRow};
-use sqlx::{Row, Sqlite, SqliteConnection, TypeInfo, ValueRef};
+use larder_core::{KeyKind, Result};
+use larder_sql::analysis::Scalar;
+use sqlx::error::{BoxDynError, DatabaseError};
+use sqlx::sqlite::{SqliteArguments, SqliteArgumentsBuffer, SqliteRow};
+use sqlx::{Arguments, Row, Sqlite, SqliteConnection, TypeInfo, ValueRef};
 
-use super::{Isolation, Sql, Syntax, driver};
+use super::{Argument, Isolation, Sql, Syntax, driver};
 use crate::catalog::{Catalog, CatalogColumn, TableName};
 
 driver!(Sqlite, inserted_id: |done| Some(done.last_insert_rowid()));
@@ -22,6 +23,8 @@ impl Syntax for Sqlite {
     const RELAY_SETUP: Option<&'static str> = Some("PRAGMA busy_timeout = 100");
     const ONE_WRITER: bool = true;
     const FOR_UPDATE: &'static str = "";
+    const VIEWS_USE_OWN_SCHEMA: bool = true;
+    const BEGIN_SNAPSHOT: &'static str = "BEGIN";
     const FOLDS_CASE: bool = true;
     const JSON_OBJECT: &'static str = "json_object";
 
@@ -46,6 +49,44 @@ impl Syntax for Sqlite {
     /// sqlx shows the content in no other way.
     fn buffered(buffer: SqliteArgumentsBuffer) -> Vec<u8> {
         format!("{buffer:?}").into_bytes()
+    }
+
+    fn bytes_in(_: &SqliteArgumentsBuffer) -> Option<&[u8]> {
+        None
+    }
+
+    /// Text that is shown with escapes is left unread.
+    fn argument(_: &str, sent: &[u8]) -> Option<Argument> {
+        let shown = str::from_utf8(sent).ok()?.strip_prefix("SqliteArgumentsBuffer([")?;
+        Some(Argument::One(match shown.strip_suffix(")])")?.split_once('(')? {
+            ("Int" | "Int64", digits) => Scalar::Integer(digits.parse().ok()?),
+            ("Text" | "TextSlice", quoted) if !quoted.contains('\\') => {
+                Scalar::Text(serde_json::from_str(quoted).ok()?)
+            }
+            ("Blob", list) => Scalar::Bytes(serde_json::from_str(list).ok()?),
+            _ => return None,
+        }))
+    }
+
+    fn add_scalar(
+        arguments: &mut SqliteArguments,
+        value: &Scalar,
+        _: &CatalogColumn,
+    ) -> Result<(), BoxDynError> {
+        match value {
+            Scalar::Integer(number) => arguments.add(number),
+            Scalar::Text(text) => arguments.add(text),
+            Scalar::Bytes(bytes) => arguments.add(bytes),
+        }
+    }
+
+    fn is_of_other_kind(value: &str, column: &CatalogColumn) -> String {
+        let kind = match column.kind {
+            KeyKind::Integer => "integer",
+            KeyKind::Text => "text",
+            KeyKind::Bytes | KeyKind::Opaque => "blob",
+        };
+        format!("typeof({value}) NOT IN ('null', '{kind}')")
     }
 
     fn raw(row: &SqliteRow, column: usize) -> Raw {
