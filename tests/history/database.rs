@@ -5,7 +5,7 @@ use larder_tests::Backend;
 use serde::{Deserialize, Serialize};
 use sqlx::{AssertSqlSafe, Executor, MySql, Pool, Postgres, Row, Sqlite};
 
-use crate::items::{ITEMS, Item};
+use crate::items::{ITEMS, Item, Place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
@@ -69,14 +69,17 @@ const TABLES: &str = "
 CREATE TABLE owners (id BIGINT PRIMARY KEY);
 CREATE TABLE items (id BIGINT PRIMARY KEY, code BIGINT NOT NULL UNIQUE, shelf BIGINT NOT NULL,
     version BIGINT NOT NULL, attempt BIGINT NOT NULL, FOREIGN KEY (id) REFERENCES owners (id) ON DELETE CASCADE);
+CREATE TABLE places (id BIGINT PRIMARY KEY, shelf BIGINT NOT NULL);
+CREATE INDEX places_shelf ON places (shelf);
 CREATE TABLE versions (id BIGINT PRIMARY KEY, version BIGINT NOT NULL);";
 
 pub async fn create<DB: Database>(pool: &Pool<DB>, has_outbox: bool, is_captured: bool) {
     let mut script = TABLES.to_owned();
     for id in 0..ITEMS {
         let item = write_item::<DB>(id, Item::at(id, 0, 0).as_ref());
+        let place = write_place::<DB>(id, 0);
         script += &format!(
-            "INSERT INTO versions VALUES ({id}, 0); INSERT INTO owners VALUES ({id}); {item};"
+            "INSERT INTO versions VALUES ({id}, 0); INSERT INTO owners VALUES ({id}); {item}; {place};"
         );
     }
     DB::run_script(&mut pool.acquire().await.unwrap(), &script).await.unwrap();
@@ -84,7 +87,7 @@ pub async fn create<DB: Database>(pool: &Pool<DB>, has_outbox: bool, is_captured
         larder::migrate(pool).await.unwrap();
     }
     if is_captured {
-        Capture::new().model::<Item>().install(pool).await.unwrap();
+        Capture::new().model::<Item>().model::<Place>().install(pool).await.unwrap();
     }
 }
 
@@ -104,4 +107,13 @@ pub fn write_item<DB: Database>(id: i64, item: Option<&Item>) -> String {
          {} code = {code}, shelf = {shelf}, version = {version}, attempt = {attempt}",
         DB::OR_UPDATE
     )
+}
+
+pub fn write_place<DB: Database>(id: i64, version: i64) -> String {
+    match Place::at(id, version) {
+        Some(Place { shelf, .. }) => {
+            format!("INSERT INTO places VALUES ({id}, {shelf}) {} shelf = {shelf}", DB::OR_UPDATE)
+        }
+        None => format!("DELETE FROM places WHERE id = {id}"),
+    }
 }

@@ -18,6 +18,8 @@ larder::cache_key! {
     pub Page(id: i64) -> (Option<Item>, Vec<Item>) = "page:{id}";
     /// Loaded by its own SQL, and declared by the model.
     pub Stock(shelf: i64) -> Vec<Item> = "stock:{shelf}";
+    /// Loaded by its own SQL on `&cx`.
+    pub Inventory -> Vec<Item> = "inventory";
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, sqlx::FromRow, larder::Cached)]
@@ -40,6 +42,26 @@ pub struct Item {
 pub struct Owner {
     #[cache(id)]
     pub id: i64,
+}
+
+/// Repeats an item's shelf, and is written only when that changes. So a join from here hears of the
+/// item's other changes by its witnesses alone.
+#[derive(PartialEq, sqlx::FromRow, larder::Cached)]
+#[cache(table = "places")]
+pub struct Place {
+    #[cache(id)]
+    pub id: i64,
+    pub shelf: i64,
+}
+
+impl Place {
+    pub fn at(id: i64, version: i64) -> Option<Self> {
+        Item::at(id, version, 0).map(|item| Self { id, shelf: item.shelf })
+    }
+
+    pub fn changes_at(id: i64, version: i64) -> bool {
+        Self::at(id, version) != Self::at(id, version - 1)
+    }
 }
 
 impl Item {

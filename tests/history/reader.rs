@@ -11,13 +11,16 @@ use tokio::time::timeout;
 
 use crate::database::Database;
 use crate::items::{
-    CODES, Filter, HOT_ITEMS, ITEMS, Item, ItemByShelf, Page, SHELVES, Shelf, Stock,
+    CODES, Filter, HOT_ITEMS, ITEMS, Inventory, Item, ItemByShelf, Page, SHELVES, Shelf, Stock,
 };
 use crate::judge::Violation;
 use crate::node::Node;
 use crate::plan::Pace;
 
 const ON_SHELF: &str = "SELECT id, code, shelf, version, attempt FROM items WHERE shelf = ?";
+
+const PLACED: &str = "SELECT i.id, i.code, i.shelf, i.version, i.attempt
+    FROM places p JOIN items i ON i.id = p.id WHERE p.shelf = ?";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Read {
@@ -31,6 +34,9 @@ pub enum Read {
     Declared(i64),
     Query(i64),
     QueryOfTable(i64),
+    Inferred(i64),
+    Join(i64),
+    OwnSql,
 }
 
 type Answer = Vec<(Filter, Vec<Item>)>;
@@ -96,7 +102,7 @@ async fn read_once<DB: Reads>(node: &Node<DB>, id: i64, read: Read) {
 
 impl Read {
     fn near(id: i64, random: &mut Rng) -> Self {
-        match random.u8(..20) {
+        match random.u8(..25) {
             0 => Self::Rows([id, random.i64(0..ITEMS), random.i64(0..ITEMS)]),
             1 => Self::Index(id % SHELVES),
             2 => Self::Composed(id % SHELVES),
@@ -107,6 +113,9 @@ impl Read {
             6 => Self::QueryOfTable(0),
             7 => Self::Indexes([id % SHELVES, random.i64(0..SHELVES)]),
             8..11 => Self::Unique(id * CODES + random.i64(0..CODES)),
+            11 => Self::Inferred(id % SHELVES),
+            12..15 => Self::Join(id % SHELVES),
+            15 => Self::OwnSql,
             _ => Self::Row(id),
         }
     }
@@ -164,6 +173,19 @@ each_database!(
                     let query = db.query_as::<Item>(DB::sql(ON_SHELF)).bind(shelf);
                     let rows = query.depends_on_lookup(ItemByShelf(shelf)).fetch_all().await?;
                     on_shelf(shelf, rows.to_vec())
+                }
+                Read::Inferred(shelf) | Read::Join(shelf) => {
+                    let sql = if matches!(read, Read::Join(_)) { PLACED } else { ON_SHELF };
+                    on_shelf(
+                        shelf,
+                        db.query_as::<Item>(DB::sql(sql)).bind(shelf).fetch_all().await?.to_vec(),
+                    )
+                }
+                Read::OwnSql => {
+                    let first_shelf = |cx: Cx<DB>| async move {
+                        Ok(sqlx::query_as(DB::sql(PLACED)).bind(0_i64).fetch_all(&cx).await?)
+                    };
+                    on_shelf(0, db.fetch(Inventory, first_shelf).await?.to_vec())
                 }
                 Read::QueryOfTable(shelf) => {
                     let query = db.query_as::<Item>(DB::sql(ON_SHELF)).bind(shelf);

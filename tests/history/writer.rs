@@ -8,8 +8,8 @@ use larder::{Policy, Result, Tx};
 use larder_tests::{Backend, each_database};
 use sqlx::Pool;
 
-use crate::database::{Database, next_version, write_item};
-use crate::items::{HOT_ITEMS, ITEMS, Item, Owner};
+use crate::database::{Database, next_version, write_item, write_place};
+use crate::items::{HOT_ITEMS, ITEMS, Item, Owner, Place};
 use crate::judge::Violation;
 use crate::ledger::{Fate, Ledger, SECOND, now};
 use crate::node::Node;
@@ -61,6 +61,11 @@ each_database!(
                 let item = Item::at(id, version, if doomed { DOOMED } else { change.attempt });
                 written.push(item.clone());
                 write(&mut tx, (id, version), item, node.role.captured, declares, random).await?;
+                match Place::at(id, version) {
+                    _ if !Place::changes_at(id, version) => {}
+                    Some(place) => _ = tx.upsert(&place).await?,
+                    None => _ = tx.delete::<Place>(id).await?,
+                }
                 if random.u8(..16) == 0 {
                     let mut savepoint = tx.savepoint().await?;
                     write_typed(
@@ -118,6 +123,9 @@ each_database!(
         for &(id, version) in &change.versions {
             let item = Item::at(id, version, change.attempt);
             DB::run_script(&mut tx, &write_item::<DB>(id, item.as_ref())).await?;
+            if Place::changes_at(id, version) {
+                DB::run_script(&mut tx, &write_place::<DB>(id, version)).await?;
+            }
         }
         change.announce(ledger);
         tx.commit().await?;

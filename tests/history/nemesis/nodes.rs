@@ -28,6 +28,8 @@ pub enum NodeFault {
     HoldLoads,
     /// COMMIT is held back, so loads still find the old rows.
     SlowCommit,
+    /// The database has committed, and the writer hears so late, so joins meet rows that are not invalidated yet.
+    StallAfterCommit,
     /// The connection dies after the database has committed.
     UnknownCommit,
     CutDatabase,
@@ -40,9 +42,15 @@ impl NodeFault {
     pub fn all_on(database: Kind) -> Vec<Self> {
         use NodeFault::*;
         let of_link: &[Self] = match database {
-            Kind::Postgres => {
-                &[KillAfterCommit, SlowDatabase, HoldLoads, SlowCommit, UnknownCommit, CutDatabase]
-            }
+            Kind::Postgres => &[
+                KillAfterCommit,
+                SlowDatabase,
+                HoldLoads,
+                SlowCommit,
+                StallAfterCommit,
+                UnknownCommit,
+                CutDatabase,
+            ],
             Kind::MariaDb => &[SlowDatabase, SlowCommit, CutDatabase],
             Kind::Sqlite => &[],
         };
@@ -93,6 +101,13 @@ impl NodeFault {
                     });
                     request.held().await;
                     ledger.pause(random.i64(100..300)).await;
+                }
+            }
+            Self::StallAfterCommit => {
+                for _ in 0..3 {
+                    let reply = node.link().hold_reply(COMMIT);
+                    reply.held().await;
+                    ledger.pause(random.i64(50..300)).await;
                 }
             }
             Self::UnknownCommit => {
