@@ -67,6 +67,13 @@ pub struct Bestseller {
     pub sold: i64,
 }
 
+#[derive(Debug, FromRow, Serialize, Deserialize)]
+pub struct Rated {
+    pub id: i64,
+    pub name: String,
+    pub rating: f64,
+}
+
 cache_key! {
     pub Bestsellers -> Vec<Bestseller> = "bestsellers", ttl = "5m";
     pub ProductPage(id: i64) -> Option<String> = "product:{id}:page";

@@ -157,6 +157,28 @@ async fn capture_sees_a_discount_in_raw_sql() {
 }
 
 #[tokio::test]
+async fn the_top_rated_follow_reviews_and_products() {
+    let shop = Shop::open().await;
+    let top = async || shop.get("/categories/1/top-rated").await;
+    let seeded = top().await.body;
+    let ratings = Vec::from_iter(seeded.as_array().unwrap().iter().map(|it| it["rating"].as_f64()));
+    assert!(
+        (1..=10).contains(&ratings.len())
+            && ratings.is_sorted_by(|a, b| a >= b)
+            && top().await.is_hit()
+    );
+
+    let best = &seeded[0]["id"];
+    shop.send(&format!("POST /products/{best}/reviews"), json!({ "rating": 1, "body": "Broke" }))
+        .await;
+    assert_ne!(top().await.body[0], seeded[0]);
+    let best = top().await.body[0]["id"].clone();
+    shop.send(&format!("PATCH /products/{best}"), json!({ "name": "Renamed" })).await;
+    assert_eq!(top().await.body[0]["name"], "Renamed");
+    assert_eq!(shop.get("/categories/99/top-rated").await.status, 404);
+}
+
+#[tokio::test]
 async fn a_bad_request_is_told_its_cause() {
     let shop = Shop::open().await;
     let too_many_ids = format!("GET /products?ids={}", "1,".repeat(1_001));

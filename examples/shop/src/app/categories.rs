@@ -6,20 +6,40 @@ use axum::response::IntoResponse;
 use larder::{Db, Dialect, Stored, StoredLookup};
 use serde::Deserialize;
 use serde_json::json;
+use sqlx::{Encode, FromRow, Type};
 
 use crate::database::RawSql;
 use crate::error::{ApiError, Result};
 use crate::headers::Invalidated;
 use crate::input::{Name, Percent};
-use crate::models::{Category, Product, ProductByCategoryId, ProductRepo};
+use crate::models::{Category, Product, ProductByCategoryId, ProductRepo, Rated};
 
 /// A query, cached under its own SQL.
 pub async fn list<DB: Dialect>(State(db): State<Db<DB>>) -> Result<Json<Arc<Vec<Category>>>>
 where
     Category: Stored<DB>,
 {
-    let query = db.query_as("SELECT id, name FROM categories ORDER BY id");
-    Ok(Json(query.depends_on::<Category>().fetch_all().await?))
+    Ok(Json(db.query_as("SELECT id, name FROM categories ORDER BY id").fetch_all().await?))
+}
+
+/// A join that declares nothing.
+pub async fn top_rated<DB: Dialect>(
+    State(db): State<Db<DB>>,
+    Path(id): Path<i64>,
+) -> Result<Json<Arc<Vec<Rated>>>>
+where
+    Category: Stored<DB>,
+    Rated: for<'r> FromRow<'r, DB::Row>,
+    i64: for<'q> Encode<'q, DB> + Type<DB>,
+{
+    let sql = "SELECT p.id, p.name, CAST(avg(r.rating) AS DOUBLE PRECISION) AS rating
+               FROM products p JOIN reviews r ON r.product_id = p.id WHERE p.category_id = $1
+               GROUP BY p.id, p.name ORDER BY 3 DESC, p.id LIMIT 10";
+    let rated = db.query_as(sql).bind(id).fetch_all().await?;
+    if rated.is_empty() && db.repo::<Category>().get(id).await?.is_none() {
+        return Err(ApiError::not_found("category", id));
+    }
+    Ok(Json(rated))
 }
 
 pub async fn products<DB: Dialect>(

@@ -11,11 +11,12 @@ mod reviews;
 use axum::Router;
 use axum::routing::{get, patch, post};
 use larder::{Db, Stored, StoredLookup};
+use sqlx::{Encode, FromRow, Type};
 
 use crate::database::RawSql;
 use crate::models::{
-    Category, Order, OrderLine, Product, ProductByCategoryId, ProductBySku, ProductRepo, Review,
-    ReviewByProductId, ReviewRepo,
+    Category, Order, OrderLine, Product, ProductByCategoryId, ProductBySku, ProductRepo, Rated,
+    Review, ReviewByProductId, ReviewRepo,
 };
 
 pub fn routes<DB: RawSql>(db: Db<DB>) -> Router
@@ -28,6 +29,8 @@ where
     ProductBySku: StoredLookup<DB>,
     Review: Stored<DB, Repo = ReviewRepo<DB>>,
     ReviewByProductId: StoredLookup<DB>,
+    Rated: for<'r> FromRow<'r, DB::Row>,
+    i64: for<'q> Encode<'q, DB> + Type<DB>,
 {
     Router::new()
         .route("/products", get(products::get_many).post(products::create))
@@ -39,6 +42,7 @@ where
         .route("/categories", get(categories::list))
         .route("/categories/{id}", patch(categories::rename))
         .route("/categories/{id}/products", get(categories::products))
+        .route("/categories/{id}/top-rated", get(categories::top_rated))
         .route("/categories/{id}/discount", post(categories::discount))
         .route("/orders", post(orders::place))
         .route("/bestsellers", get(orders::bestsellers))
