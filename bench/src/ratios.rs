@@ -25,10 +25,17 @@ const WRITES: Pace = (9, Duration::from_millis(400));
 
 const BATCH: usize = 100;
 
+const LEASED: Freshness = Freshness::leased();
+
+/// Ten guards: the namespace's, two of the table and seven of rows.
+const QUERY: &str = "SELECT id, sku, name, description, category_id, price_cents, revision
+    FROM products WHERE id IN ($1, 1, 2, 3, 4, 5, 6) ORDER BY id = $1 DESC LIMIT 1";
+
 #[derive(Clone, Copy)]
 enum Kind {
     LeasedHit,
     BareLookup,
+    QueryHit(Freshness),
     CheckedHit,
     RedisHit,
     Batch,
@@ -58,7 +65,7 @@ const fn scenario(
     Scenario { name, peer, floor, kind, tasks }
 }
 
-pub static SCENARIOS: [Scenario; 13] = [
+pub static SCENARIOS: [Scenario; 16] = [
     scenario("leased_hit_1", Kind::LeasedHit, 1, "moka", Some(2.0)),
     scenario("leased_hit_64", Kind::LeasedHit, 64, "moka", Some(2.0)),
     scenario("checked_hit_1", Kind::CheckedHit, 1, "GET", Some(0.9)),
@@ -69,6 +76,9 @@ pub static SCENARIOS: [Scenario; 13] = [
     scenario("miss_64", Kind::Miss, 64, "GET, SELECT, SET", Some(0.7)),
     scenario("commit_64", Kind::Commit, 64, "UPDATE, DEL", Some(0.75)),
     scenario("mixed_64", Kind::Mixed, 64, "GET; UPDATE, DEL", Some(1.5)),
+    scenario("query_leased_1", Kind::QueryHit(LEASED), 1, "a row", Some(0.5)),
+    scenario("query_leased_64", Kind::QueryHit(LEASED), 64, "a row", Some(0.5)),
+    scenario("query_checked_64", Kind::QueryHit(Freshness::Checked), 64, "a row", Some(0.5)),
     scenario("transaction_64", Kind::CommitInTx, 64, "UPDATE, DEL", None),
     scenario("modify_64", Kind::Modify, 64, "SELECT, UPDATE, DEL", None),
     scenario("bare_lookup_1", Kind::BareLookup, 1, "quick_cache", None),
@@ -85,6 +95,9 @@ call!(LarderBatches(Larder), |larder, ids| {
 });
 call!(HandWrittenBatches(HandWritten), |peer, ids| {
     Ok(peer.read_many(&batch(ids)).await?.iter().map(|row| row.revision).sum())
+});
+call!(QueryHits(Larder), |larder, ids| {
+    Ok(larder.db.query_as::<Product>(QUERY).bind(ids.draw()).fetch_one().await?.revision)
 });
 call!(LarderUpdates(Larder), |larder, ids| larder.update(ids.draw()).await);
 call!(LarderTransactions(Larder), |larder, ids| {
@@ -164,6 +177,7 @@ async fn measure(rig: &Rig, scenario: &Scenario, ids: &Ids) -> Result<Turns> {
         Kind::CheckedHit | Kind::Commit | Kind::CommitInTx | Kind::Modify => {
             rig.larder(Freshness::Checked).await?
         }
+        Kind::QueryHit(freshness) => rig.larder(freshness).await?,
         Kind::RedisHit | Kind::Batch => rig.larder_without_local_tier().await?,
     };
     let peer = rig.hand_written().await?;
@@ -172,6 +186,9 @@ async fn measure(rig: &Rig, scenario: &Scenario, ids: &Ids) -> Result<Turns> {
     // Copies, so that no peer shares a row's reference count with Larder.
     let rows = rows.map(|row| (row.id, Arc::new(Product::clone(&row))));
     peer.clone().fill(&all).await?;
+    for id in all.iter().filter(|_| matches!(kind, Kind::QueryHit(_))) {
+        larder.db.query_as::<Product>(QUERY).bind(id).fetch_one().await?;
+    }
 
     let pace = if matches!(kind, Kind::Commit | Kind::CommitInTx | Kind::Modify | Kind::Mixed) {
         WRITES
@@ -194,6 +211,7 @@ async fn measure(rig: &Rig, scenario: &Scenario, ids: &Ids) -> Result<Turns> {
             rows.for_each(|(id, row)| bare.insert(id, row));
             duel.of(Reads(larder), BareLookups(Arc::new(bare))).await?
         }
+        Kind::QueryHit(_) => duel.of(QueryHits(larder.clone()), Reads(larder)).await?,
         Kind::Batch => duel.of(LarderBatches(larder), HandWrittenBatches(peer)).await?,
         Kind::Commit => duel.of(LarderUpdates(larder), HandWrittenUpdates(peer)).await?,
         Kind::CommitInTx => duel.of(LarderTransactions(larder), HandWrittenUpdates(peer)).await?,
