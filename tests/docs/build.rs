@@ -41,7 +41,7 @@ fn blocks_of(page: &str) -> Vec<Block> {
     let (mut blocks, mut events) = (Vec::new(), Parser::new(page));
     while let Some(event) = events.next() {
         if let Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(language))) = event
-            && (&*language == "sql" || language.starts_with("rust"))
+            && (&*language == "sql" || ["rust", "rust,no_run"].contains(&&*language))
         {
             let mut code = String::new();
             while let Some(Event::Text(text)) = events.next() {

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 /// With `"` for the database's quotes. Each has the integers `id`, `a` and `b`, and the texts `s` and `n`.
-pub const TABLES: [&str; 3] = ["alpha", "beta", "\"Order Lines\""];
+pub const TABLES: [&str; 6] = ["alpha", "beta", "delta", "kappa", "sigma", "\"Order Lines\""];
 
 /// Some of these are equal as numbers, or without regard to case or trailing spaces.
 const TEXTS: [&str; 5] = ["1", "01", "x", "X", "x "];
@@ -39,10 +39,10 @@ impl Generator {
             script += &format!(
                 "CREATE TABLE {table} (id BIGINT PRIMARY KEY, a BIGINT, b BIGINT, s {{text}}, n {{text_nocase}});"
             );
-            for column in ["a", "b", "s", "n"].into_iter().filter(|_| self.random.u8(..6) > 0) {
+            for column in ["a", "b", "s", "n"].into_iter().filter(|_| self.random.u8(..10) > 0) {
                 script += &format!("CREATE INDEX by_{column}_{at} ON {table} ({column});");
             }
-            for id in [0, 1, 2, 4] {
+            for id in [0, 1, 2, 3, 5] {
                 script += &format!("INSERT INTO {table} VALUES ({id}, {});", self.row());
             }
         }
@@ -81,12 +81,14 @@ impl Generator {
                 let body = std::iter::repeat_with(|| self.select(0, &[]))
                     .find(|it| !it.contains(name) && !it.contains("gamma"));
                 self.hidden = Some(name);
-                format!(
-                    "WITH {name} AS ({}) {} {union} {}",
-                    body.unwrap(),
-                    self.select(1, &[]),
-                    self.select(0, &[])
-                )
+                let main =
+                    std::iter::repeat_with(|| self.select(1, &[])).find(|it| it.contains(name));
+                let more = if self.random.bool() {
+                    format!(" {union} {}", self.select(0, &[]))
+                } else {
+                    String::new()
+                };
+                format!("WITH {name} AS ({}) {}{more}", body.unwrap(), main.unwrap())
             }
             1 => format!("{} UNION {}", self.select(0, &[]), self.select(1, &[])),
             2 => self.select(1, &[]) + " ORDER BY 1, 2, 3 LIMIT 3",
@@ -121,7 +123,14 @@ impl Generator {
             }
             _ => format!("{x} AS id, {y} AS a, {z} AS b"),
         };
-        format!("SELECT {list} FROM {from} WHERE {}", self.conjunction(depth, &own, &visible))
+        // A use that its WHERE bounds would hide a wrong bound from an ON.
+        match own.len() > 1 && self.random.u8(..3) == 0 {
+            true => format!("SELECT {list} FROM {from}"),
+            false => format!(
+                "SELECT {list} FROM {from} WHERE {}",
+                self.conjunction(depth, &own, &visible)
+            ),
+        }
     }
 
     fn subquery(&mut self, outer: &[Item], list: fn(&mut Self, &[Item]) -> String) -> String {
@@ -135,12 +144,19 @@ impl Generator {
 
     /// Gives its own items, and all that can be seen. An inner alias often hides an outer one.
     fn from(&mut self, depth: u8, outer: &[Item]) -> (String, Vec<Item>, Vec<Item>) {
-        let aliases = self.pick(&[["p", "q", "r"], ["q", "u", "v"], ["u", "v", "w"]]);
+        let aliases = self.pick(&[["p", "q", "r"], ["q", "p", "u"], ["u", "p", "v"]]);
         let (mut sql, mut own) = (String::new(), Vec::new());
-        for alias in &aliases[..self.pick(&[1, 1, 2, 2, 2, 3]).min(2 + usize::from(depth))] {
+        for alias in &aliases[..self.pick(&[1, 1, 1, 2, 2, 2, 3]).min(2 + usize::from(depth))] {
             let (source, has_text) = match self.random.u8(..12) {
                 0 if self.hidden.is_none() => ("gamma".to_owned(), false),
-                1 if depth > 0 => {
+                1 | 2 if depth > 0 => {
+                    let first = format!(
+                        "SELECT id, a, b FROM {} ORDER BY 2, 3, 1 LIMIT 2",
+                        self.pick(&TABLES)
+                    );
+                    (format!("({first})"), false)
+                }
+                3 if depth > 0 => {
                     (format!("({} ORDER BY 1, 2, 3 LIMIT 2)", self.select(0, &[])), false)
                 }
                 _ => {
@@ -159,7 +175,7 @@ impl Generator {
                 let equal = format!("ON {} = {}", self.qualified(&own), self.qualified(&item));
                 let constraint = match self.random.u8(..6) {
                     0 if own.len() == 1 => format!("USING ({})", self.pick(&["id", "a", "b"])),
-                    1 | 2 => format!("{equal} AND {} = ?i", self.qualified(&both)),
+                    1..4 => format!("{equal} AND {} = ?i", self.qualified(&both)),
                     _ => equal,
                 };
                 sql += &format!(" {kind} {source} {alias} {constraint}");
@@ -188,18 +204,21 @@ impl Generator {
         let (column, item) = (self.column(own), self.pick(own));
         let (text, is_loose) =
             (format!("{}.{}", item.alias, self.pick(&["s", "n"])), self.dialect != "postgres");
-        match self.random.u8(..20) {
+        match self.random.u8(..23) {
             0 => format!("{column} IN (?i, {})", self.integer()),
-            1 => format!("(?o IS NULL OR {column} = ?r)"),
+            1 | 13 => format!("(?o IS NULL OR {column} = ?r)"),
+            18 => format!("{column} NOT IN (?i, 1)"),
             2 => format!("({column} = ?i OR {} = 1)", self.column(own)),
-            3 => format!("{column} {}", self.pick(&["IS NULL", "<> 1", "NOT IN (1, 2)", "= 2"])),
+            3 => format!("{column} {}", self.pick(&["IS NULL", "<> 1", "= 2"])),
             4 if item.has_text => format!("{text} = ?t"),
-            5 if item.has_text && is_loose => format!("{text} = ?i"),
-            6 if is_loose => format!("{column} = ?t"),
-            7 => format!("{} = ?i", self.qualified(visible)),
+            5 | 19 if item.has_text && is_loose => format!("{text} = ?i"),
+            6 | 20 if is_loose => format!("{column} = ?t"),
+            7 | 14..18 if visible.len() > own.len() => {
+                format!("{} = ?i", self.qualified(&visible[..visible.len() - own.len()]))
+            }
             8..12 if visible.len() > own.len() => format!("{column} = {}", self.qualified(visible)),
-            8 | 9 if depth > 0 => {
-                let operator = self.pick(&["IN", "IN", "NOT IN"]);
+            7..10 if depth > 0 => {
+                let operator = self.pick(&["IN", "NOT IN"]);
                 format!("{column} {operator} ({})", self.subquery(visible, Self::column))
             }
             10..13 if depth > 0 => {

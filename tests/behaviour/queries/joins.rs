@@ -43,7 +43,6 @@ each_database!(
             "SELECT max(u.karma) FROM authors a JOIN articles p ON p.author_id = a.id
             JOIN fans f ON f.fan_id = p.score JOIN authors u ON u.id = f.idol_id WHERE a.id = ?";
         let site = blog::<DB>().await;
-        follow((&site.writer, &site.local), KARMA, 1, UNRELATED).await;
         // Author 2 gets too many scores, and author 3 too many rows, whose last leads on.
         let many = (10..211).map(|id| format!("({id}, 2, {id})"));
         let long = (1_000..2_001).map(|id| format!("({id}, 3, 1)"));
@@ -51,6 +50,11 @@ each_database!(
         let more = "(3000, 2, 1), (3001, 3, 500)";
         write(&site.writer, &format!("INSERT INTO articles VALUES {rows}, {more}")).await;
         for (author, fan) in [(2, 210), (3, 500)] {
+            follow((&site.writer, &site.local), KARMA, 1, UNRELATED).await;
+            // These keep it worth following through the loads below.
+            for _ in 0..8 {
+                ask(&site.local.refresh(), KARMA, &[1]).await;
+            }
             assert_eq!(ask(&site.local, KARMA, &[author]).await, miss(&[20]));
             write(
                 &site.writer,

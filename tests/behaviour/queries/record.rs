@@ -300,7 +300,7 @@ async fn a_migration_is_healed_though_the_record_had_the_table_described_again()
     let site = Site::<Postgres>::new(&format!("{CRATES}; CREATE TABLE moves (id int8)")).await;
     let (writer, database, _redis) = proxied_writer(&site).await;
     postgres::move_to(&writer, 3, 4).await;
-    let watch = database.hold_request("\0\0\0\u{6}crates");
+    let watch = database.hold_reply("\0\0\0\u{6}crates");
     watch.held().await;
     let trigger = "CREATE FUNCTION moved() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO moves VALUES (1); RETURN NEW; END';
         CREATE TRIGGER moved AFTER UPDATE ON crates FOR EACH ROW EXECUTE FUNCTION moved()";

@@ -110,13 +110,9 @@ async fn a_function_in_sql_stands_for_its_body_however_it_is_called_or_marked() 
         CREATE FUNCTION fame(id int8) RETURNS int8 IMMUTABLE LANGUAGE sql AS 'SELECT count(*) FROM fans WHERE idol_id = $1';
         CREATE FUNCTION fans_of(authors) RETURNS int8 RETURN fame($1.id);
         CREATE FUNCTION plus_fame(int8, int8) RETURNS int8 BEGIN ATOMIC SELECT $1 + fame($2); END;
-        CREATE OPERATOR <+> (FUNCTION = plus_fame, LEFTARG = int8, RIGHTARG = int8)";
+        CREATE OPERATOR ~> (FUNCTION = plus_fame, LEFTARG = int8, RIGHTARG = int8)";
     site.database.execute(functions).await;
-    let calls = [
-        "SELECT fame(?)",
-        "SELECT u.fans_of FROM authors u WHERE id = ?",
-        "SELECT 0 <+> ?",
-    ];
+    let calls = ["SELECT fame(?)", "SELECT u.fans_of FROM authors u WHERE id = ?", "SELECT 0 ~> ?"];
     for (fans, sql) in (1..).zip(calls) {
         assert_eq!(ask(&site.local, sql, &[2]).await, miss(&[fans]), "{sql}");
         assert_eq!(
