@@ -31,12 +31,14 @@ macro_rules! bound {
 }
 
 each_database!(
-    /// MariaDB answers a few prepared statements differently from their second run on.
+    /// MariaDB answers a few prepared statements differently, or fails, from their second run on.
     async fn contradicts_itself(site: &Site<DB>, sql: &str, values: &[Value]) -> bool {
         let (pool, mut answers) = (site.database.pool(1).await, Vec::new());
         for _ in 0..2 {
             let query = bound!(sqlx::query_as::<DB, Row>(DB::sql(sql)), values);
-            answers.push(query.fetch_all(&pool).await.ok());
+            let mut rows = query.fetch_all(&pool).await.ok();
+            rows.iter_mut().for_each(|it| it.sort());
+            answers.push(rows);
         }
         DB::DIALECT == "mysql" && answers[0] != answers[1]
     }
@@ -66,12 +68,16 @@ each_database!(
                     let node = if at % 4 == 0 { &site.remote } else { &site.local };
                     let query: Query<'_, Row, DB> = bound!(node.query_as(DB::sql(sql)), values);
                     let (rows, observed) = observe(query.fetch_all()).await;
-                    let mut rows = rows.unwrap().to_vec();
-                    [&mut rows, &mut truth].map(|it| it.sort());
-                    if rows != truth && contradicts_itself(&site, sql, values).await {
+                    let mut rows = rows.map(|rows| rows.to_vec());
+                    rows.iter_mut().chain([&mut truth]).for_each(|it| it.sort());
+                    if rows.as_ref().ok() != Some(&truth)
+                        && contradicts_itself(&site, sql, values).await
+                    {
+                        println!("the database contradicts itself on {sql} with {values:?}");
                         refused.insert(sql);
                         continue;
                     }
+                    let rows = rows.unwrap();
                     assert_eq!(rows, truth, "seed {seed}: {sql} with {values:?}, after {change}");
                     if sql.contains(table.trim_matches('"')) && last[at].as_ref() == Some(&truth) {
                         possible += 1;
