@@ -48,7 +48,7 @@ pub fn draw(ratios: &[Ratio]) -> String {
         let (class, top) = (if *median < 1.0 { "behind" } else { "ahead" }, middle - 8.0);
         parts.extend([
             text(16.0, middle + 4.0, "", "start", scenario.name),
-            text(130.0, middle + 4.0, "note", "start", scenario.peer),
+            text(140.0, middle + 4.0, "note", "start", scenario.peer),
             format!(r#"<rect x="{left}" y="{top}" width="{length}" height="16" class="{class}"/>"#),
             text(WIDTH - 16.0, middle + 4.0, "", "end", &format!("{median:.2}×")),
         ]);

@@ -5,6 +5,7 @@ mod contenders;
 mod fleet;
 mod growth;
 mod latency;
+mod lists;
 mod load;
 mod product;
 mod ratios;

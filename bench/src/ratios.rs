@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use larder::Freshness;
 
 use crate::contenders::{Contender, HandWritten, Larder};
+use crate::lists;
 use crate::load::{
     Call, Ids, Reads, Revisions, call, median, quantile, read_each_once, throughput,
 };
@@ -44,6 +45,8 @@ enum Kind {
     CommitInTx,
     Modify,
     Mixed,
+    Page,
+    InsertMany { returning: bool },
 }
 
 pub struct Scenario {
@@ -65,7 +68,7 @@ const fn scenario(
     Scenario { name, peer, floor, kind, tasks }
 }
 
-pub static SCENARIOS: [Scenario; 16] = [
+pub static SCENARIOS: [Scenario; 19] = [
     scenario("leased_hit_1", Kind::LeasedHit, 1, "moka", Some(2.0)),
     scenario("leased_hit_64", Kind::LeasedHit, 64, "moka", Some(2.0)),
     scenario("checked_hit_1", Kind::CheckedHit, 1, "GET", Some(0.9)),
@@ -79,6 +82,15 @@ pub static SCENARIOS: [Scenario; 16] = [
     scenario("query_leased_1", Kind::QueryHit(LEASED), 1, "a row", Some(0.5)),
     scenario("query_leased_64", Kind::QueryHit(LEASED), 64, "a row", Some(0.5)),
     scenario("query_checked_64", Kind::QueryHit(Freshness::Checked), 64, "a row", Some(0.5)),
+    scenario("long_list_page", Kind::Page, 1, "a short list's", Some(0.9)),
+    scenario(
+        "insert_many",
+        Kind::InsertMany { returning: true },
+        1,
+        "INSERT, RETURNING",
+        Some(0.7),
+    ),
+    scenario("insert_many_bare", Kind::InsertMany { returning: false }, 1, "INSERT", Some(0.7)),
     scenario("transaction_64", Kind::CommitInTx, 64, "UPDATE, DEL", None),
     scenario("modify_64", Kind::Modify, 64, "SELECT, UPDATE, DEL", None),
     scenario("bare_lookup_1", Kind::BareLookup, 1, "quick_cache", None),
@@ -167,12 +179,14 @@ pub async fn run(rig: &Rig, wanted: impl Fn(&str) -> bool, report: &mut Report) 
 }
 
 /// Larder's calls a second and the peer's, for each repeat.
-type Turns = Vec<(f64, f64)>;
+pub type Turns = Vec<(f64, f64)>;
 
 async fn measure(rig: &Rig, scenario: &Scenario, ids: &Ids) -> Result<Turns> {
     let Scenario { kind, tasks, .. } = *scenario;
     let larder = match kind {
         Kind::Miss => return misses(rig, tasks).await,
+        Kind::Page => return lists::pages(rig).await,
+        Kind::InsertMany { returning } => return lists::inserts(rig, returning).await,
         Kind::LeasedHit | Kind::BareLookup | Kind::Mixed => rig.larder(Freshness::leased()).await?,
         Kind::CheckedHit | Kind::Commit | Kind::CommitInTx | Kind::Modify => {
             rig.larder(Freshness::Checked).await?
@@ -261,7 +275,7 @@ async fn misses(rig: &Rig, tasks: usize) -> Result<Turns> {
 }
 
 /// Who goes first alternates too, and the first pair only warms up.
-async fn alternate(
+pub async fn alternate(
     repeats: usize,
     ours: impl AsyncFn() -> Result<f64>,
     theirs: impl AsyncFn() -> Result<f64>,

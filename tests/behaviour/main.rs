@@ -1,5 +1,6 @@
 //! Larder's behaviour on real servers. One binary, so that it links once; run it with `scripts/test`.
 
+mod applications;
 mod auditor;
 mod busy_pool;
 mod cancellation;

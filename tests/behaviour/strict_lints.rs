@@ -207,10 +207,11 @@ fn a_model_describes_its_table_and_columns() {
 fn a_model_describes_its_indexes_and_declared_keys() {
     let Model { indexes, invalidates, .. } = Item::model();
     let described: Vec<_> = indexes.iter().map(|it| (it.name, it.columns, it.unique)).collect();
-    let expected: [(_, &[usize], _); 3] = [
+    let expected: [(_, &[usize], _); 4] = [
         ("Item.by_sku", &[1], true),
         ("Item.on_shelf", &[3], false),
         ("Item.by_type_and_shelf", &[2, 3], false),
+        ("Item.all", &[], false),
     ];
     assert_eq!(described, expected);
     let order = indexes[ItemByTypeAndShelf::INDEX].order.iter();
@@ -313,7 +314,7 @@ async fn columns_are_bound_the_way_that_sqlx_reads_them() {
     for row in [entry(), Entry { sizes: Some(vec![4]), ..entry() }] {
         let mut arguments = SqliteArguments::default();
         for column in 0..8 {
-            Stored::<Sqlite>::bind_column(&row, column, &mut arguments).unwrap();
+            larder::Insertable::<_, Sqlite>::bind_column(&row, column, &mut arguments).unwrap();
         }
         let read = sqlx::query_as_with(sql, arguments).fetch_one(&mut connection).await;
         assert_eq!(read.ok(), Some(row));
@@ -330,7 +331,11 @@ async fn columns_are_bound_the_way_that_sqlx_reads_them() {
 #[test]
 fn what_cannot_be_bound_is_an_error() {
     let bind = |row: &Entry, column| {
-        let bound = Stored::<Sqlite>::bind_column(row, column, &mut SqliteArguments::default());
+        let bound = larder::Insertable::<_, Sqlite>::bind_column(
+            row,
+            column,
+            &mut SqliteArguments::default(),
+        );
         bound.unwrap_err().to_string()
     };
     let huge = Entry { position: u64::MAX, ..entry() };

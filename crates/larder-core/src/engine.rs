@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::clock::{Clock, Moment};
 use crate::config::{EngineSettings, Policy};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::guard::Guard;
 use crate::loads::{LoadLimiter, RefreshBackoff, SingleFlight};
 use crate::local::{Counters, Local};
@@ -56,6 +56,8 @@ pub struct Engine {
     /// Finishes when that runtime shuts down.
     on_runtime: JoinHandle<()>,
     commits: TaskTracker,
+    /// Each open transaction holds a clone.
+    transactions: Arc<()>,
     stop: CancellationToken,
 }
 
@@ -104,6 +106,7 @@ impl Engine {
             runtime: Handle::current(),
             on_runtime: tokio::spawn(stop.clone().cancelled_owned()),
             commits: TaskTracker::new(),
+            transactions: Arc::default(),
             stop: stop.clone(),
             settings,
         });
@@ -243,6 +246,24 @@ impl Engine {
     /// The tasks that [`finish`](Self::finish) waits for.
     pub fn commits(&self) -> &TaskTracker {
         &self.commits
+    }
+
+    /// Counts a transaction as open until the result is dropped.
+    pub fn count_transaction(&self) -> Arc<()> {
+        self.transactions.clone()
+    }
+
+    /// Names the usual cause of a read that got no connection.
+    pub(crate) fn explain_stall(&self, error: Error) -> Error {
+        let open = Arc::strong_count(&self.transactions) - 1;
+        if open == 0 || !error.is_pool_timeout() {
+            return error;
+        }
+        let cause = format!(
+            "a read got no connection while open transactions held {open}; a task that holds a `Tx` and \
+             misses through `db` needs a second one, so read through the `Tx` or before it begins"
+        );
+        ErrorKind::Other.caused_by(cause, error)
     }
 
     /// Waits for commits under way, then tries once more to deliver the pending guards. False if

@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Other,
     /// A wrong setting, or a model that does not fit its table.
     Setup,
+    /// A cursor is damaged, or a page's limit is out of range.
+    InvalidInput,
     /// A write named a row that does not exist.
     NotFound,
     /// The row's version moved on.
@@ -94,6 +96,12 @@ impl Error {
         self.0.kind == ErrorKind::Setup
     }
 
+    /// A page's cursor is damaged or of another list, or its limit is out of range. A handler can
+    /// answer 400 with the error's text.
+    pub fn is_invalid_input(&self) -> bool {
+        self.0.kind == ErrorKind::InvalidInput
+    }
+
     /// A write named a row that does not exist, or `fetch_one` found none.
     pub fn is_not_found(&self) -> bool {
         self.0.kind == ErrorKind::NotFound
@@ -150,6 +158,15 @@ impl Error {
     pub fn is_retryable(&self) -> bool {
         let Some(error) = self.of_database() else { return false };
         inventory::iter::<RetryableErrors>().any(|is_retryable| (is_retryable.0)(error))
+    }
+
+    /// Whether it is sqlx's own error for a pool with no free connection, as yet unexplained.
+    pub(crate) fn is_pool_timeout(&self) -> bool {
+        #[cfg(feature = "sqlx-error")]
+        if let Some(sqlx::Error::PoolTimedOut) = self.downcast_ref() {
+            return self.0.message.is_none();
+        }
+        false
     }
 
     #[cfg(feature = "sqlx-error")]

@@ -2,13 +2,14 @@
 //!
 //! `docs/formats.md` lists them. A name that starts with a capital is wide: it never expires.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::key::KeyText;
+use crate::key::{KeyText, NULL};
 
 /// Local counters for wide guards, apart from the rest so that row traffic never moves them.
 const WIDE_SLOTS: u64 = 1 << 12;
@@ -17,6 +18,9 @@ pub(crate) const SLOTS: usize = (WIDE_SLOTS + NARROW_SLOTS) as usize;
 
 /// Few names are longer.
 pub(crate) const USUAL_LENGTH: usize = 40;
+
+/// No guard's own name begins with it.
+const HASHED: char = '#';
 
 const NAMESPACE: &str = "N";
 static NAMESPACE_GUARD: LazyLock<Guard> = LazyLock::new(|| Guard::named(NAMESPACE));
@@ -52,6 +56,11 @@ impl Guard {
     /// Printable ASCII without spaces, braces or wildcards.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What the bus may carry in place of a narrow guard's name, which can hold values.
+    pub(crate) fn hashed_name(&self) -> String {
+        format!("{HASHED}{:016x}", xxh3_64(self.name.as_bytes()))
     }
 
     /// Wide guards are few, and do not expire.
@@ -91,7 +100,9 @@ pub(crate) struct Place {
 
 impl Place {
     pub fn of(name: &[u8]) -> Self {
-        let hash = xxh3_64(name);
+        let given = name.strip_prefix(&[HASHED as u8]);
+        let given = given.and_then(|it| u64::from_str_radix(str::from_utf8(it).ok()?, 16).ok());
+        let hash = given.unwrap_or_else(|| xxh3_64(name));
         let slot = match name {
             _ if name == NAMESPACE.as_bytes() => 0,
             _ if is_wide(name) => 1 + hash % (WIDE_SLOTS - 1),
@@ -109,27 +120,83 @@ fn escape(name: &str) -> KeyText {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GuardsByKey {
     prefix: Arc<str>,
-    /// Which part of the key comes at each place in the name, unless they are in order.
+    /// Which part of the key comes at each place in the name, unless all do and in order.
     order: Option<Arc<[usize]>>,
+    /// The labels of each part that has some, and the guard of a key with a value that is not among them.
+    labels: Option<Arc<(HashMap<usize, Labels>, Guard)>>,
+}
+
+/// How guards spell the values of an enum, by how keys spell them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(HashMap<String, String>);
+
+impl Labels {
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn get<'a>(&'a self, part: &'a str) -> Option<&'a str> {
+        if part == NULL { Some(part) } else { self.0.get(part).map(String::as_str) }
+    }
+}
+
+impl FromIterator<(KeyText, KeyText)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (KeyText, KeyText)>>(pairs: I) -> Self {
+        let part = |text: KeyText| text.joined_parts().to_owned();
+        Self(pairs.into_iter().map(|(of_key, of_guard)| (part(of_key), part(of_guard))).collect())
+    }
+}
+
+/// A part of a key that tells guards apart.
+#[derive(Clone, Debug)]
+pub struct ExactPart {
+    /// Its position in the key.
+    pub at: usize,
+    /// `None` if keys and guards spell its values alike.
+    pub labels: Option<Labels>,
 }
 
 impl GuardsByKey {
     /// The guards of the keys of a template.
     pub fn of_family(template: &str) -> Self {
-        Self { prefix: ["k", escape(template).as_str()].concat().into(), order: None }
+        Self { prefix: ["k", escape(template).as_str()].concat().into(), order: None, labels: None }
+    }
+
+    /// The same guards for a key of which their columns are these parts.
+    pub fn by_parts(self, parts: &[ExactPart], unlabelled: Guard) -> Self {
+        let order = self.order.map_or_else(|| Vec::from_iter(0..parts.len()), |it| it.to_vec());
+        let labels = parts.iter().filter_map(|part| Some((part.at, part.labels.clone()?)));
+        Self {
+            prefix: self.prefix,
+            order: Some(order.into_iter().filter_map(|at| Some(parts.get(at)?.at)).collect()),
+            labels: Some(Arc::new((labels.collect(), unlabelled))),
+        }
     }
 
     /// The guard of one value.
     pub fn guard(&self, key: &KeyText) -> Guard {
         let mut name = Vec::with_capacity(USUAL_LENGTH);
         self.spell(key, &mut name);
-        Guard::named(&String::from_utf8_lossy(&name))
+        // Only ASCII is ever spelled.
+        Guard::named(str::from_utf8(&name).unwrap_or(NAMESPACE))
     }
 
     pub(crate) fn spell(&self, key: &KeyText, out: &mut Vec<u8>) {
+        let start = out.len();
         out.extend(self.prefix.as_bytes());
         let Some(order) = &self.order else { return out.extend(key.as_bytes()) };
-        for part in order.iter().filter_map(|&at| key.parts().nth(at)) {
+        for at in order.iter() {
+            let mut part = key.parts().nth(*at).unwrap_or_default();
+            if let Some((of_parts, unlabelled)) = self.labels.as_deref()
+                && let Some(labels) = of_parts.get(at)
+            {
+                let Some(label) = labels.get(part) else {
+                    out.truncate(start);
+                    return out.extend(unlabelled.name().as_bytes());
+                };
+                part = label;
+            }
             out.push(b':');
             out.extend(part.as_bytes());
         }
@@ -205,7 +272,7 @@ impl TableGuards {
         self.by_key("i", columns)
     }
 
-    /// Deleted with the guard of any value of the index.
+    /// Deleted with the guard of any value of the index. Without columns, that of the whole table's list.
     pub fn whole_index(&self, columns: &[&str]) -> Guard {
         Guard::named(&self.by_key("x", columns).prefix)
     }
@@ -217,6 +284,7 @@ impl TableGuards {
         GuardsByKey {
             prefix: [kind, &self.table, escape(&sorted.join(".")).as_str()].concat().into(),
             order: (!order.is_sorted()).then(|| order.into()),
+            labels: None,
         }
     }
 }
@@ -284,5 +352,17 @@ mod tests {
             ]
         );
         assert_eq!(names.iter().filter(|guard| guard.is_wide()).count(), 4);
+    }
+
+    #[test]
+    fn a_key_is_guarded_by_its_exact_parts_and_their_labels() {
+        let table = TableGuards::new("s", "t");
+        let labels = Labels::from_iter([(key("Open".to_owned()), key("is open".to_owned()))]);
+        let parts = [ExactPart { at: 0, labels: None }, ExactPart { at: 2, labels: Some(labels) }];
+        let guards = table.rows(&["user", "state"]).by_parts(&parts, table.any_change());
+        let of = |state: Option<&str>| guards.guard(&key((7, 1.5, state.map(str::to_owned))));
+        assert_eq!(of(Some("Open")).name(), "r:s.t:state.user:is%20open:7");
+        assert_eq!(of(None).name(), "r:s.t:state.user:!:7");
+        assert_eq!(of(Some("Other")).name(), "c:s.t");
     }
 }

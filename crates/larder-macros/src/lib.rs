@@ -47,12 +47,18 @@ use syn::{DeriveInput, parse_macro_input};
 /// | `schema = "shop"` | Its schema, unless the connection's default finds it |
 /// | `unique(a, b)` | A unique index of several fields |
 /// | `index(a, b, order_by(c, desc(d)), name = "by_x")` | Any other index |
+/// | `order_by(a, desc(b))` | The order of `page_all` |
+/// | `belongs_to(author = User)`, with `key(field)` unless that is `author_id` | A relation: `load_author` |
+/// | `has_one(profile = ProfileByUserId)`, `has_many(comments = CommentByPostId)` | The same, by an index of the other model |
+/// | `many_to_many(tags = Tag, through = PostTagByPostId)`, with `key(field)` unless that is `tag_id` | The same, through a link's model |
+/// | `insertable(NewProduct)`, `insertable(NewProduct, derive(Debug))` | A struct without the `generated` fields |
 /// | `invalidates(Key, Other(field))` | Keys and tags that every write invalidates |
 /// | `version = 2` | Raise it to stop reading the entries of earlier releases |
 /// | `ttl`, `missing_ttl`, `stale_while_reloading`, `stale_if_error` | Durations, such as `"5m"` |
 /// | `jitter = 0.1` | The share by which a TTL is shortened at random |
 /// | `early_refresh` | A duration, `"probabilistic"` or `"off"` |
 /// | `lock = false` | A miss takes no lock in Redis |
+/// | `local_only` | Nothing from its table goes to Redis |
 /// | `write_through` | A commit caches the rows that it wrote |
 ///
 /// # On a field, in `#[cache(..)]`
@@ -67,10 +73,11 @@ use syn::{DeriveInput, parse_macro_input};
 /// | `soft_delete` | A `bool` or an optional time that marks the row as deleted |
 /// | `write_behind(add)` | A buffered counter: `add_views` and `views_with_pending` |
 /// | `write_behind(set)` | A buffered column whose last write wins: `set_seen` and `seen_with_pending` |
+/// | `with = module` | The module's `serialize` and `deserialize` carry it, as with serde's `with` |
 ///
 /// sqlx's `rename`, `rename_all`, `json`, `try_from`, `default` and `skip` are honoured, and
-/// `flatten` is refused. Each column's type needs serde's `Serialize` and `Deserialize`; the model
-/// itself does not, and its serde attributes play no part.
+/// `flatten` is refused. Each column's type needs serde's `Serialize` and `Deserialize`, unless it is
+/// sqlx's own or has a `with` module. The model itself does not, and its serde attributes play no part.
 #[proc_macro_derive(Cached, attributes(cache, sqlx))]
 pub fn derive_cached(input: TokenStream) -> TokenStream {
     cached::derive(&parse_macro_input!(input as DeriveInput)).into()
@@ -117,7 +124,7 @@ pub fn derive_key_part(input: TokenStream) -> TokenStream {
 ///
 /// Options follow a key's template, as in `= "template", ttl = "1m", version = 2;`. They are
 /// `version`, `ttl`, `missing_ttl`, `stale_while_reloading`, `stale_if_error`, `jitter`,
-/// `early_refresh` and `lock`, and mean what they do for [`Cached`].
+/// `early_refresh`, `lock` and `local_only`, and mean what they do for [`Cached`].
 #[proc_macro]
 pub fn cache_key(input: TokenStream) -> TokenStream {
     cache_key::declare(input.into()).into()

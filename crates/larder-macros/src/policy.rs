@@ -20,6 +20,7 @@ pub(crate) const OPTIONS: &[&str] = &[
     "jitter",
     "early_refresh",
     "lock",
+    "local_only",
 ];
 
 /// The limit that `Policy` applies at run time.
@@ -38,7 +39,9 @@ impl Policy {
             "version" => return setting::once(&mut self.version, version(given)?, given),
             "jitter" => jitter(given)?,
             "early_refresh" => early_refresh(setting::string(given, "10s")?)?,
-            "lock" | "write_through" => setting::switch(given).map(|on| quote!(#on))?,
+            "lock" | "write_through" | "local_only" => {
+                setting::switch(given).map(|on| quote!(#on))?
+            }
             _ => {
                 let text = setting::string(given, "5m")?;
                 let duration = duration(text, "a duration such as \"30s\", \"5m\" or \"1h 30m\"")?;
@@ -52,6 +55,10 @@ impl Policy {
             Some(_) => Err(setting::repeated(given)),
             None => Ok(()),
         }
+    }
+
+    pub fn is_local_only(&self) -> bool {
+        self.calls.get("local_only").is_some_and(|on| on.to_string() == "true")
     }
 
     /// The `policy` and `version` fields of a `Model` or a `Family`.

@@ -2,7 +2,7 @@
 
 use quote::ToTokens;
 use syn::punctuated::Punctuated;
-use syn::{Attribute, Expr, Ident, Lit, LitStr, Meta, MetaList, Token};
+use syn::{Attribute, Expr, Ident, Lit, LitStr, Meta, MetaList, Path, Token};
 
 use crate::errors::{Errors, nearest, refusal, suggestion};
 
@@ -54,16 +54,30 @@ pub(crate) fn expected(setting: &Meta, example: &str) -> syn::Error {
     refusal(setting, format!("write this as `{}{example}`", name(setting)))
 }
 
-pub(crate) fn literal(setting: &Meta) -> Option<&Lit> {
+fn value(setting: &Meta) -> Option<&Expr> {
     let mut value = &setting.require_name_value().ok()?.value;
     // What `macro_rules!` passes on arrives in invisible groups.
     while let Expr::Group(group) = value {
         value = &group.expr;
     }
-    match value {
+    Some(value)
+}
+
+pub(crate) fn literal(setting: &Meta) -> Option<&Lit> {
+    match value(setting)? {
         Expr::Lit(value) => Some(&value.lit),
         _ => None,
     }
+}
+
+/// `name = some::path`, or the same in quotes as serde has it.
+pub(crate) fn path(setting: &Meta, example: &str) -> syn::Result<Path> {
+    match (value(setting), literal(setting)) {
+        (Some(Expr::Path(value)), _) if value.qself.is_none() => Some(value.path.clone()),
+        (_, Some(Lit::Str(text))) => text.parse().ok(),
+        _ => None,
+    }
+    .ok_or_else(|| expected(setting, &format!(" = {example}")))
 }
 
 pub(crate) fn string<'a>(setting: &'a Meta, example: &str) -> syn::Result<&'a LitStr> {

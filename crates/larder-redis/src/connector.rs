@@ -102,6 +102,13 @@ impl RedisConnector {
         let keys = Keys::new(namespace, database);
         Ok(Self { target, keys, timeout: timeout.min(LONGEST_TIMEOUT) })
     }
+
+    /// Whether a hash stands for the name of each guard, entry and lock.
+    #[must_use]
+    pub fn hash_keys(mut self, hash_keys: bool) -> Self {
+        self.keys.are_hashed = hash_keys;
+        self
+    }
 }
 
 impl fmt::Debug for RedisConnector {

@@ -10,11 +10,16 @@
 //! | `larder:<namespace>:p:{<name>}` | nothing: probes delete it, in the slot of `<name>` |
 //! | `larder:<namespace>:bus1:<database>` | the bus: a shard channel on a cluster, else a plain one |
 //!
+//! With hashed keys, `#` and the SHA-256 of a guard's, an entry's or a lock's name stand for it.
+//!
 //! Only the probe's key has a hash tag, so the others spread over all shards.
 
 use std::io::Write;
 
 use redis::{Cmd, RedisWrite, ToRedisArgs};
+use sha2::{Digest, Sha256};
+
+const HASH_DIGITS: usize = 64;
 
 /// Spells the names of one namespace.
 #[derive(Clone, Debug)]
@@ -26,11 +31,13 @@ pub(crate) struct Keys {
     buffers: String,
     probes: String,
     channel: String,
+    pub are_hashed: bool,
 }
 
 impl Keys {
     pub fn new(namespace: &str, database: i64) -> Self {
         Self {
+            are_hashed: false,
             guards: format!("larder:{namespace}:g1:"),
             entries: format!("larder:{namespace}:e:"),
             large_entries: format!("larder:{namespace}:b:"),
@@ -43,11 +50,11 @@ impl Keys {
     }
 
     pub fn guard<'a>(&'a self, name: &'a (impl AsRef<[u8]> + ?Sized)) -> Key<'a> {
-        Key { prefix: &self.guards, name: name.as_ref() }
+        Key { prefix: &self.guards, name: name.as_ref(), is_hashed: self.are_hashed }
     }
 
     pub fn entry<'a>(&'a self, name: &'a (impl AsRef<[u8]> + ?Sized)) -> Key<'a> {
-        Key { prefix: &self.entries, name: name.as_ref() }
+        Key { prefix: &self.entries, name: name.as_ref(), is_hashed: self.are_hashed }
     }
 
     /// Where the entry under this key is if it is large.
@@ -56,11 +63,11 @@ impl Keys {
     }
 
     pub fn lock<'a>(&'a self, name: &'a str) -> Key<'a> {
-        Key { prefix: &self.locks, name: name.as_bytes() }
+        Key { prefix: &self.locks, name: name.as_bytes(), is_hashed: self.are_hashed }
     }
 
     pub fn buffer<'a>(&'a self, name: &'a str) -> Key<'a> {
-        Key { prefix: &self.buffers, name: name.as_bytes() }
+        Key { prefix: &self.buffers, name: name.as_bytes(), is_hashed: false }
     }
 
     pub fn channel(&self) -> &str {
@@ -86,11 +93,12 @@ impl Keys {
 pub(crate) struct Key<'a> {
     prefix: &'a str,
     name: &'a [u8],
+    is_hashed: bool,
 }
 
 impl Key<'_> {
     pub fn len(&self) -> usize {
-        self.prefix.len() + self.name.len()
+        self.prefix.len() + if self.is_hashed { 1 + HASH_DIGITS } else { self.name.len() }
     }
 }
 
@@ -99,7 +107,10 @@ impl ToRedisArgs for Key<'_> {
         let mut arg = out.writer_for_next_arg();
         // Writing to memory cannot fail.
         let _ = arg.write_all(self.prefix.as_bytes());
-        let _ = arg.write_all(self.name);
+        let _ = match self.is_hashed {
+            true => write!(arg, "#{}", hex::encode(Sha256::digest(self.name))),
+            false => arg.write_all(self.name),
+        };
     }
 }
 
@@ -128,5 +139,14 @@ mod tests {
         );
         assert_eq!(keys.channel(), "larder:shop:bus1:3");
         assert_eq!(keys.unused_beside(b"x"), b"larder:shop:p:{x}");
+    }
+
+    #[test]
+    fn a_hashed_name_is_its_sha_256() {
+        let keys = Keys { are_hashed: true, ..Keys::new("shop", 0) };
+        let name =
+            "larder:shop:g1:#ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+        assert_eq!(keys.guard("abc").to_redis_args().concat(), name.as_bytes());
+        assert_eq!(keys.guard("abc").len(), name.len());
     }
 }

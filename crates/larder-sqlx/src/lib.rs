@@ -10,6 +10,7 @@
 
 mod cache;
 mod catalog;
+mod fields;
 
 mod dialect;
 
@@ -35,9 +36,10 @@ pub use cache::{Cache, CacheBuilder};
 pub use capture::Capture;
 pub use db::{CheckedQuery, Cx, Db, DbBuilder, Entry, Health};
 pub use dialect::{Dialect, Isolation, Sent};
+pub use fields::{Cacheable, FormOf, NoForm};
 pub use node::{Audit, Committed, Mismatch};
 pub use outbox::{migrate, upgrade};
 pub use query::{Checked, Declared, Query, Rows, Scalars, Undeclared};
-pub use repo::{Bind, Repo, Stored, StoredLookup};
+pub use repo::{Bind, Insertable, NoVariants, Page, Paging, Repo, Stored, StoredLookup, Variants};
 pub use tx::Tx;
 pub use write_behind::{BufferedField, Register, RejectedWrite, Unsupported, dialects};

@@ -33,8 +33,8 @@
 //! |---|---|
 //! | Describe a table, or name a value | [`Cached`](macro@Cached), [`cache_key!`] |
 //! | Set up | [`Cache::builder`], [`migrate`], [`Db::new`] |
-//! | Read | [`Db::repo`], [`Db::query_as`], [`query_as!`], [`Db::fetch`] |
-//! | Write | [`Tx`], [`Capture`], [`Db::flush`] |
+//! | Read | [`Db::repo`], [`Repo::page`], [`Db::query_as`], [`query_as!`], [`Db::fetch`] |
+//! | Write | [`Tx`], [`Db::transaction`], [`Capture`], [`Db::catch_up`], [`Db::flush`] |
 //! | Tune | [`Policy`], [`Freshness`] |
 //! | Watch and test | [`observe`], [`Db::health`], [`Repo::explain`], [`Audit`], [`testing`] |
 //!
@@ -64,7 +64,8 @@ pub use larder_core::{
 pub use larder_macros::{Cached, KeyPart, cache_key, query_as, query_scalar};
 pub use larder_sqlx::{
     Audit, Cache, CacheBuilder, Capture, Committed, Cx, Db, DbBuilder, Dialect, Entry, Health,
-    Isolation, Mismatch, RejectedWrite, Repo, Stored, StoredLookup, Tx, migrate, testing, upgrade,
+    Insertable, Isolation, Mismatch, Page, Paging, RejectedWrite, Repo, Stored, StoredLookup, Tx,
+    migrate, testing, upgrade,
 };
 
 /// What [`Db::query_as`] and [`query_as!`] return.
@@ -78,10 +79,14 @@ pub mod __private {
     pub use larder_core::codec::{Comparer, Traits, WithoutTraits};
     pub use larder_core::model::family::{Argument, Family};
     pub use larder_core::model::macro_support::*;
+    pub use larder_core::model::relation::{RefersTo, check_has_many, check_has_one};
     pub use larder_core::model::{Column, Declared, Index, Model, Order, Registered, Role};
     pub use larder_core::write_behind::Field;
     pub use larder_core::{KeyKind, inventory};
-    pub use larder_sqlx::{Bind, BufferedField, Register, Sent, Unsupported, dialects};
+    pub use larder_sqlx::{
+        Bind, BufferedField, Cacheable, FormOf, NoForm, NoVariants, Register, Sent, Unsupported,
+        Variants, dialects,
+    };
     pub use sqlx::error::BoxDynError;
     pub use {serde, sqlx};
 }

@@ -32,6 +32,9 @@ impl From<larder::Error> for ApiError {
         if error.is_not_found() {
             return Self::new(StatusCode::NOT_FOUND, error.to_string());
         }
+        if error.is_invalid_input() {
+            return Self::new(StatusCode::BAD_REQUEST, error.to_string());
+        }
         if error.is_overloaded() || error.is_retryable() {
             return Self::new(StatusCode::SERVICE_UNAVAILABLE, "the shop is busy; try again");
         }

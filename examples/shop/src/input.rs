@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 pub const MAX_BODY_BYTES: usize = 64 * 1024;
+pub const USUAL_PAGE_SIZE: usize = 20;
 const MAX_IDS: usize = 1_000;
 const MAX_ORDER_ITEMS: usize = 100;
 
@@ -14,6 +15,7 @@ pub type Cents = Within<0, 10_000_000_000>;
 pub type Quantity = Within<1, 1_000_000>;
 pub type Stock = Within<0, 1_000_000_000>;
 pub type Rating = Within<1, 5>;
+pub type PageSize = Within<1, 1_000>;
 pub type Percent = Within<1, 100>;
 
 /// Trimmed text of 1 to `MAX` characters.

@@ -76,6 +76,25 @@ fn order(items: &[(i64, i64)]) -> Value {
 }
 
 #[tokio::test]
+async fn the_pages_of_a_category_are_its_list() {
+    let shop = Shop::open().await;
+    let (mut next, mut ids) = (Some("/categories/1/products?limit=60".to_owned()), Vec::new());
+    while let Some(path) = next {
+        let page = shop.get(&path).await;
+        ids.extend(page.field_of_each("id"));
+        let link = page.headers.get("link").map(|link| link.to_str().unwrap());
+        next = link.map(|link| link[1..].strip_suffix(r#">; rel="next""#).unwrap().to_owned());
+    }
+    assert_eq!(ids, shop.get("/categories/1/products").await.field_of_each("id"));
+    assert_eq!(shop.get("/categories/1/count").await.body, json!({ "count": ids.len() }));
+    for (path, status) in
+        [("1/products?after=nonsense", 400), ("1/products?limit=0", 400), ("99/count", 404)]
+    {
+        assert_eq!(shop.get(&format!("/categories/{path}")).await.status, status, "{path}");
+    }
+}
+
+#[tokio::test]
 async fn every_way_to_read_a_product_follows_its_life() {
     let shop = Shop::open().await;
     let listed = async |category: i64| {

@@ -40,6 +40,7 @@ pub struct Policy {
     stale_if_error: Option<Duration>,
     lock: Option<bool>,
     write_through: Option<bool>,
+    local_only: bool,
 }
 
 /// When a read renews an entry in the background, so that a popular one never expires.
@@ -87,6 +88,7 @@ impl Policy {
             stale_if_error: None,
             lock: None,
             write_through: None,
+            local_only: false,
         }
     }
 
@@ -146,6 +148,13 @@ impl Policy {
         self
     }
 
+    /// Keeps entries out of Redis: their values, names and guards, and any value that is built from
+    /// them. Each node loads for itself. Once one level turns it on, no other turns it off. Default: false.
+    pub const fn local_only(mut self, local_only: bool) -> Self {
+        self.local_only = local_only;
+        self
+    }
+
     /// Fills what is unset from the next level.
     #[doc(hidden)]
     pub fn or(self, next: &Self) -> Self {
@@ -159,6 +168,7 @@ impl Policy {
             stale_if_error: self.stale_if_error.or(next.stale_if_error),
             lock: self.lock.or(next.lock),
             write_through: self.write_through.or(next.write_through),
+            local_only: self.local_only || next.local_only,
         }
     }
 
@@ -194,12 +204,18 @@ impl Policy {
             )?,
             stale_if_error: bounded("stale_if_error", self.stale_if_error, Duration::ZERO)?,
             lock: self.lock.unwrap_or(true),
+            local_only: self.local_only,
         })
     }
 
     #[doc(hidden)]
     pub fn writes_through(&self) -> bool {
         self.write_through.unwrap_or(false)
+    }
+
+    #[doc(hidden)]
+    pub fn is_local_only(&self) -> bool {
+        self.local_only
     }
 }
 
@@ -221,6 +237,7 @@ pub(crate) struct ResolvedPolicy {
     pub stale_while_reloading: Duration,
     pub stale_if_error: Duration,
     pub lock: bool,
+    pub local_only: bool,
 }
 
 /// When a loader wants its value to expire.

@@ -86,6 +86,8 @@ impl<'de> Deserialize<'de> for Freshness {
 pub struct EngineSettings {
     /// Keeps this cache apart from others in the same Redis.
     pub namespace: String,
+    /// Whether Redis gets a hash in place of each name that can hold values.
+    pub hash_keys: bool,
     /// See [`Freshness`].
     pub freshness: Freshness,
     /// The last level of every [`Policy`].
@@ -111,6 +113,7 @@ impl EngineSettings {
     pub fn new(namespace: String) -> Self {
         Self {
             namespace,
+            hash_keys: false,
             freshness: Freshness::Checked,
             policy: Policy::new(),
             // About 130,000 typical rows, and little beside a web server's own memory.

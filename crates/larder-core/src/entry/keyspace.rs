@@ -28,14 +28,15 @@ pub struct Keyspace {
     /// Names the keyspace in this process, where it also tells apart types of the same name.
     pub(crate) id: u64,
     pub(crate) codec: Codec,
-    pub(crate) policy: Policy,
+    /// Not the policy itself, since each hit on a query copies its keyspace.
+    pub(crate) policy: &'static Policy,
     /// If not, its loads are still capped, shared and counted.
     pub(crate) is_cached: bool,
 }
 
 impl Keyspace {
     /// A keyspace for values that serde carries.
-    pub fn of_values<T>(label: &'static str, shape: &str, policy: Policy) -> Self
+    pub fn of_values<T>(label: &'static str, shape: &str, policy: &'static Policy) -> Self
     where
         T: Serialize + DeserializeOwned + Send + Sync + 'static,
     {
@@ -48,13 +49,16 @@ impl Keyspace {
     }
 
     pub(crate) fn uncached<T: 'static>(label: &'static str) -> Self {
-        Self { is_cached: false, ..Self::new::<T>(label, label, Policy::new(), Codec::NONE) }
+        Self {
+            is_cached: false,
+            ..Self::new::<T>(label, label, const { &Policy::new() }, Codec::NONE)
+        }
     }
 
     pub(crate) fn new<T: 'static>(
         label: &'static str,
         shape: &str,
-        policy: Policy,
+        policy: &'static Policy,
         codec: Codec,
     ) -> Self {
         let type_name = type_name::<T>();

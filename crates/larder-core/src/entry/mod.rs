@@ -9,7 +9,7 @@ use std::time::Duration;
 pub use self::keyspace::Keyspace;
 pub(crate) use self::keyspace::{EntryKey, EntryKeyRef};
 pub use self::stamp::Token;
-pub(crate) use self::stamp::{Mark, Stamp, StampedGuard, digest};
+pub(crate) use self::stamp::{Mark, NO_TOKEN, Stamp, StampedGuard, digest};
 use crate::clock::{Moment, nanos};
 use crate::codec::Value;
 use crate::config::EarlyRefresh;

@@ -8,6 +8,7 @@ mod text;
 pub use borrowed::AsKey;
 pub use part::{KeyKind, KeyPart};
 pub use text::KeyText;
+pub(crate) use text::NULL;
 
 /// A whole key: one [`KeyPart`], or a tuple of up to eight.
 #[diagnostic::on_unimplemented(

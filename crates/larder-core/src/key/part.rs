@@ -49,6 +49,15 @@ pub trait KeyPart {
     /// Appends exactly one part. Values that differ must append different text.
     fn spell(&self, out: &mut KeyText);
 
+    /// Every value, if it is an enum.
+    #[doc(hidden)]
+    fn __variants() -> Vec<Self>
+    where
+        Self: Sized,
+    {
+        Vec::new()
+    }
+
     /// Lets `[u8]` be bytes while other slices are lists.
     #[doc(hidden)]
     const SLICE_KIND: KeyKind = KeyKind::Opaque;
@@ -125,6 +134,10 @@ impl<T: KeyPart> KeyPart for Option<T> {
             Some(value) if T::NULLABLE => out.group(|out| value.spell(out)),
             Some(value) => value.spell(out),
         }
+    }
+
+    fn __variants() -> Vec<Self> {
+        T::__variants().into_iter().map(Some).collect()
     }
 }
 

@@ -14,7 +14,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 /// A longer part is replaced by its SHA-256, which bounds the length of every name.
 const LONGEST_PART: usize = 64;
 
-const NULL: &str = "!";
+pub(crate) const NULL: &str = "!";
 
 /// The parts of a key as they appear in names. Different parts never give the same text.
 ///
@@ -109,6 +109,8 @@ impl KeyText {
         if part.len() > LONGEST_PART {
             self.0.push(b'#');
             self.0.extend_from_slice(hex::encode(Sha256::digest(part)).as_bytes());
+        } else if part.iter().all(u8::is_ascii_alphanumeric) {
+            part.iter().for_each(|&byte| self.0.push(byte));
         } else {
             for piece in percent_encode(part, ESCAPED) {
                 self.0.extend_from_slice(piece.as_bytes());

@@ -25,25 +25,32 @@ impl Mark {
     }
 }
 
-/// A short stamp in few bytes. Counters only grow, so their sum stands still only if each does.
-#[derive(Clone, Copy, Default)]
+/// A stamp in few bytes. Counters only grow, so their sum stands still only if each does.
+#[derive(Clone)]
 pub(crate) struct Summary {
-    slots: [u32; 4],
+    slots: Slots,
     sum: u64,
 }
 
+#[derive(Clone)]
+enum Slots {
+    /// Enough for a row or an index value. A shorter stamp is repeated.
+    Few([u32; 4]),
+    Many(Arc<[u32]>),
+}
+
 impl Summary {
-    /// `None` if the stamp is too long. Those of rows and indexes are not.
-    pub fn of(stamp: &[StampedGuard]) -> Option<Self> {
-        let mut summary = Self::default();
-        if stamp.is_empty() || stamp.len() > summary.slots.len() {
-            return None;
+    pub fn of(stamp: &[StampedGuard]) -> Self {
+        let padded = || stamp.iter().cycle().take(stamp.len().max(4));
+        let slots = Vec::from_iter(padded().map(|stamped| stamped.guard.place().slot));
+        Self {
+            slots: slots[..].try_into().map_or_else(|_| Slots::Many(slots[..].into()), Slots::Few),
+            sum: padded().map(|stamped| stamped.mark.0).fold(0, u64::wrapping_add),
         }
-        for (slot, stamped) in summary.slots.iter_mut().zip(stamp.iter().cycle()) {
-            *slot = stamped.guard.place().slot;
-            summary.sum = summary.sum.wrapping_add(stamped.mark.0);
-        }
-        Some(summary)
+    }
+
+    pub fn is_short(&self) -> bool {
+        matches!(self.slots, Slots::Few(_))
     }
 }
 
@@ -89,8 +96,13 @@ impl Counters {
     /// False proves nothing: other guards may have moved the counters.
     #[inline]
     pub fn match_summary(&self, summary: &Summary) -> bool {
-        let now = summary.slots.iter().map(|&slot| self.mark_at(slot).0);
-        now.fold(0, u64::wrapping_add) == summary.sum
+        let sum =
+            |slots: &[u32]| slots.iter().map(|&it| self.mark_at(it).0).fold(0, u64::wrapping_add);
+        summary.sum
+            == match &summary.slots {
+                Slots::Few(slots) => sum(slots),
+                Slots::Many(slots) => sum(slots),
+            }
     }
 
     pub fn bump(&self, guard: &Guard) {

@@ -29,7 +29,7 @@ const BOOKKEEPING: usize = 128;
 struct Slot {
     value: Option<Value>,
     refresh_at: Moment,
-    stamp: QuickStamp,
+    stamp: Summary,
     stats: Arc<StatCounters>,
     entry: Arc<Entry>,
 }
@@ -37,41 +37,26 @@ struct Slot {
 impl Slot {
     #[inline]
     fn is_hit(&self, now: Moment, counters: &Counters) -> bool {
-        let is_valid = || match &self.stamp {
-            QuickStamp::Short(summary) if counters.match_summary(summary) => true,
-            _ => counters.match_stamp(&self.entry.stamp),
-        };
-        now < self.refresh_at && is_valid()
-    }
-}
-
-#[derive(Clone)]
-enum QuickStamp {
-    Short(Summary),
-    Long(Arc<Entry>),
-}
-
-impl QuickStamp {
-    #[inline]
-    fn matches(&self, counters: &Counters) -> bool {
-        match self {
-            Self::Short(summary) => counters.match_summary(summary),
-            Self::Long(entry) => counters.match_stamp(&entry.stamp),
-        }
+        now < self.refresh_at
+            && (counters.match_summary(&self.stamp) || counters.match_stamp(&self.entry.stamp))
     }
 }
 
 /// Spares a reader that waits for a probe a second lookup.
 pub(crate) struct Candidate {
     value: Option<Value>,
-    stamp: QuickStamp,
+    stamp: Summary,
+    /// For a long stamp, some counter of which has usually been moved by another guard.
+    entry: Option<Arc<Entry>>,
 }
 
 impl Candidate {
     /// The value, if its stamp still plainly matches.
     #[inline]
     pub fn confirm(self, counters: &Counters) -> Option<Option<Value>> {
-        self.stamp.matches(counters).then_some(self.value)
+        let is_valid = counters.match_summary(&self.stamp)
+            || self.entry.is_some_and(|it| counters.match_stamp(&it.stamp));
+        is_valid.then_some(self.value)
     }
 }
 
@@ -120,9 +105,10 @@ impl Local {
     ) -> Option<Candidate> {
         let key = EntryKeyRef(keyspace.id, key);
         let shard = read(self.shard(&key));
-        let Slot { value, stamp, .. } =
+        let Slot { value, stamp, entry, .. } =
             shard.get(&key).filter(|slot| slot.is_hit(now, counters))?;
-        Some(Candidate { value: value.clone(), stamp: stamp.clone() })
+        let entry = (!stamp.is_short()).then(|| entry.clone());
+        Some(Candidate { value: value.clone(), stamp: stamp.clone(), entry })
     }
 
     /// Counts a hit and gives the value, if its stamp matches and its expiry is far off.
@@ -153,8 +139,7 @@ impl Local {
         let slot = Slot {
             value: entry.value.clone(),
             refresh_at,
-            stamp: Summary::of(&entry.stamp)
-                .map_or_else(|| QuickStamp::Long(entry.clone()), QuickStamp::Short),
+            stamp: Summary::of(&entry.stamp),
             stats,
             entry,
         };

@@ -107,6 +107,6 @@ pub fn keyspace_of<K: CacheKey>() -> &'static Keyspace {
     let family = K::family();
     family.keyspace.get_or_init(|| {
         let shape = format!("{} {}", family.template, family.version);
-        Keyspace::of_values::<K::Value>(family.name, &shape, family.policy)
+        Keyspace::of_values::<K::Value>(family.name, &shape, &family.policy)
     })
 }

@@ -3,55 +3,13 @@
 
 use std::marker::PhantomData;
 
-use serde::de::{DeserializeOwned, SeqAccess};
-use serde::{Serialize, Serializer};
-
 pub use super::family::HasSerde;
 use super::family::{Family, Tag};
 pub use super::repository::Forwards;
-use super::row::{next_column, next_nullable, serialize_column, serialize_nullable};
+pub use super::row::{next_column, next_nullable, serialize_column, serialize_nullable};
 use crate::key::{KeyKind, KeyPart, KeyText};
 
 type BoxDynError = Box<dyn std::error::Error + Send + Sync>;
-
-/// The type of a column. One trait for both directions, so that rustc reports a missing one once.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be cached",
-    label = "needs `serde::Serialize` and `serde::Deserialize`",
-    note = "derive both for a type of your own, or turn on the `serde` feature of its crate"
-)]
-pub trait Cacheable: Sized {
-    /// Writes a column.
-    fn write<S: Serializer>(column: &Self, out: S) -> Result<S::Ok, S::Error>;
-
-    /// Writes a column that may be NULL.
-    fn write_nullable<S: Serializer>(column: &Option<Self>, out: S) -> Result<S::Ok, S::Error>;
-
-    /// Reads the next column.
-    fn read<'de, A: SeqAccess<'de>>(columns: &mut A) -> Result<Self, A::Error>;
-
-    /// Reads the next column, which may be NULL.
-    fn read_nullable<'de, A: SeqAccess<'de>>(columns: &mut A) -> Result<Option<Self>, A::Error>;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Serialize + DeserializeOwned> Cacheable for T {
-    fn write<S: Serializer>(column: &Self, out: S) -> Result<S::Ok, S::Error> {
-        serialize_column(column, out)
-    }
-
-    fn write_nullable<S: Serializer>(column: &Option<Self>, out: S) -> Result<S::Ok, S::Error> {
-        serialize_nullable(column, out)
-    }
-
-    fn read<'de, A: SeqAccess<'de>>(columns: &mut A) -> Result<Self, A::Error> {
-        next_column(columns)
-    }
-
-    fn read_nullable<'de, A: SeqAccess<'de>>(columns: &mut A) -> Result<Option<Self>, A::Error> {
-        next_nullable(columns)
-    }
-}
 
 /// The [`KeyPart`] of a field's type. For a type that is none, the items are those of [`NotKey`].
 #[derive(Debug)]

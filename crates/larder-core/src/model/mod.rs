@@ -4,18 +4,21 @@
 //! entries. Renaming one of their fields or variants makes a release start cold.
 
 pub mod family;
+mod lists;
 pub mod macro_support;
+pub mod relation;
 mod repository;
 mod row;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use serde::de::{DeserializeOwned, SeqAccess};
 use serde::{Serialize, Serializer};
 
 use self::family::Family;
+pub use self::lists::{Listed, Listing, encode_listed, index_digest, list_keyspace, rows_keyspace};
 pub use self::repository::CachedRepository;
-pub use self::row::{encode_column, encode_members, encode_row};
+pub use self::row::{encode_column, encode_row};
 use crate::config::Policy;
 use crate::entry::Keyspace;
 use crate::key::{Key, KeyKind, KeyText};
@@ -50,6 +53,10 @@ pub trait Cached: Sized + Send + Sync + 'static {
 /// A value of one of a model's indexes, such as `ProductBySku("A-1".into())`.
 ///
 /// `derive(Cached)` declares one such type for each index. Nothing else implements it.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the lookup type of an index",
+    note = "each `#[cache(index)]` and `#[cache(unique)]` declares one, such as `CommentByPostId`"
+)]
 pub trait Lookup: Send + Sync + 'static {
     /// The model that has the index.
     type Model: Cached;
@@ -84,8 +91,10 @@ pub struct Model {
     pub columns: &'static [Column],
     /// The columns of the id.
     pub id: &'static [usize],
-    /// The unique and non-unique indexes.
+    /// The unique and non-unique indexes. The last has no columns, and so lists the whole table.
     pub indexes: &'static [Index],
+    /// Lists the variants of the enums in its id and indexes.
+    pub variants: fn(&mut Vec<Variant>),
     /// The keys and tags that every write invalidates.
     pub invalidates: &'static [Declared],
     /// What the declaration sets.
@@ -111,6 +120,23 @@ pub struct Column {
     pub optional: bool,
     /// Whether the field is an `Option`.
     pub nullable: bool,
+    /// `#[cache(with = ..)]`: a module serializes it in place of its type.
+    pub has_module: bool,
+}
+
+/// A value of an enum, and what sqlx sends for it.
+#[derive(Debug)]
+pub struct Variant {
+    /// The database that gets this, by sqlx's name.
+    pub database: &'static str,
+    /// The field's column.
+    pub column: usize,
+    /// As keys spell it.
+    pub spelled: KeyText,
+    /// `Integer` or `Text`.
+    pub kind: KeyKind,
+    /// The digits or the text.
+    pub sent: String,
 }
 
 /// Who writes a column.
@@ -130,7 +156,7 @@ pub enum Role {
     Buffered,
 }
 
-/// An index that has a finder.
+/// An index that has a finder, or the whole table.
 #[derive(Debug)]
 pub struct Index {
     /// Such as `Product.by_sku`, for messages and metrics.
@@ -141,8 +167,8 @@ pub struct Index {
     pub unique: bool,
     /// The order of the rows under a value. The id breaks ties.
     pub order: &'static [Order],
-    /// Starts empty.
-    pub keyspace: OnceLock<Keyspace>,
+    /// One for each kind of [`Listing`]. They start empty.
+    pub keyspaces: [OnceLock<Keyspace>; 4],
 }
 
 /// One column of an ORDER BY.
@@ -178,6 +204,11 @@ impl Model {
         inventory::iter::<Registered>().map(|registered| registered.0)
     }
 
+    /// The position of the whole table among the indexes.
+    pub fn whole_table(&self) -> usize {
+        self.indexes.len().saturating_sub(1)
+    }
+
     /// Changes whenever an entry written by another release might mean something else.
     fn shape(&self) -> String {
         let Self { schema, table, columns, id, version, .. } = self;
@@ -190,35 +221,11 @@ impl Model {
 pub fn row_keyspace<M: Cached>() -> &'static Keyspace {
     let model = M::model();
     model.keyspace.get_or_init(|| {
-        Keyspace::new::<M>(model.name, &model.shape(), model.policy, row::codec::<M>())
+        Keyspace::new::<M>(model.name, &model.shape(), &model.policy, row::codec::<M>())
     })
-}
-
-/// What an index entry holds for a row: its id, and [`index_digest`] as it was then.
-pub type Member<M> = (<M as Cached>::Id, u32);
-
-/// Where the ids under the values of an index live.
-#[inline]
-pub fn index_keyspace<M: Cached>(index: &'static Index) -> &'static Keyspace {
-    index.keyspace.get_or_init(|| {
-        let model = M::model();
-        let Index { name, columns, order, .. } = index;
-        let shape = format!("{} {name} {columns:?} {order:?}", model.shape());
-        Keyspace::of_values::<Vec<Member<M>>>(name, &shape, model.policy)
-    })
-}
-
-/// For the rows under the values of an index, where one query has to give them all.
-pub fn index_rows_keyspace<M: Cached>(index: &'static Index) -> Keyspace {
-    Keyspace::uncached::<Vec<Arc<M>>>(index.name)
 }
 
 /// Spells some columns of a row as a key.
 pub fn key_of<M: Cached>(row: &M, columns: &[usize]) -> KeyText {
     KeyText::spelled(|out| columns.iter().for_each(|&column| row.spell_column(column, out)))
-}
-
-/// Tells whether a row still holds the value that an index entry listed it under.
-pub fn index_digest<M: Cached>(row: &M, index: &Index) -> u32 {
-    xxhash_rust::xxh3::xxh3_64(key_of(row, index.columns).as_bytes()) as u32
 }

@@ -13,12 +13,11 @@ use serde::de::{self, DeserializeSeed, SeqAccess, Visitor};
 use serde::ser::SerializeTuple;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Cached, Member};
+use super::Cached;
 use crate::codec::coverage::Coverage;
 use crate::codec::measure::Measure;
-use crate::codec::value::{DIFFERS, round_trip, serialize_alike};
+use crate::codec::value::serialize_alike;
 use crate::codec::{Codec, Encoded, Raw, WITH_JSON, encode};
-use crate::key::KeyText;
 
 pub(super) fn codec<M: Cached>() -> Codec {
     Codec {
@@ -26,13 +25,6 @@ pub(super) fn codec<M: Cached>() -> Codec {
         decode: |bytes| Some(Arc::new(decode_row::<M>(bytes).ok()?)),
         measure: |value| Measure::of(&Columns(value.downcast_ref::<M>()?), size_of::<M>()),
     }
-}
-
-/// Encodes the ids under an index value. Ids that differ are spelled differently.
-pub fn encode_members<M: Cached>(members: &Vec<Member<M>>) -> Encoded {
-    let (bytes, copy) = round_trip(members)?;
-    let is_same = |(id, copy): (&Member<M>, &Member<M>)| KeyText::of(&id.0) == KeyText::of(&copy.0);
-    if members.iter().zip(&copy).all(is_same) { Ok(bytes) } else { Err(DIFFERS.into()) }
 }
 
 /// One way to carry a column.
@@ -58,10 +50,13 @@ pub fn encode_row<M: Cached>(
     sent: impl Fn(&M, usize) -> Option<Vec<u8>>,
 ) -> Encoded {
     let columns = M::model().columns;
-    let raw_forms = |column: usize| Form::all_of(&raw(column), columns[column].nullable);
+    let raw_forms = |column: usize| {
+        Form::all_of(&raw(column), columns[column].nullable && !columns[column].has_module)
+    };
     let first_choice = |column: usize| {
         let coverage = Coverage::of_field(&OneColumn(row, column));
-        let is_exposed = coverage.is_some_and(|coverage| coverage.is_complete());
+        // What a module serializes says nothing about the field.
+        let is_exposed = !columns[column].has_module && coverage.is_some_and(|it| it.is_complete());
         let forms = if is_exposed { vec![Form::Serialized] } else { raw_forms(column) };
         Choice { is_exposed, has_raw_forms: !is_exposed, forms }
     };

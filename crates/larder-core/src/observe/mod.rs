@@ -25,11 +25,12 @@ pub enum Origin {
     Load,
 }
 
-/// What the reads inside [`observe`](crate::observe()) did.
+/// What the reads and commits inside [`observe`](crate::observe()) did.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
     origin: Option<Origin>,
     stale: bool,
+    deferred: bool,
 }
 
 impl Observed {
@@ -41,6 +42,12 @@ impl Observed {
     /// Whether an expired value was served, as a policy allowed.
     pub fn is_stale(&self) -> bool {
         self.stale
+    }
+
+    /// Whether a commit could not reach Redis, as `Committed::is_deferred` tells. This covers a
+    /// repository's writes, which return no `Committed`.
+    pub fn is_deferred(&self) -> bool {
+        self.deferred
     }
 }
 
@@ -58,5 +65,10 @@ impl Observer {
         if let Some(outer) = &self.outer {
             outer.note(origin, stale);
         }
+    }
+
+    pub fn note_deferred(&self) {
+        self.observed.lock().deferred = true;
+        self.outer.iter().for_each(|outer| outer.note_deferred());
     }
 }

@@ -60,7 +60,7 @@ impl TaskContext {
     }
 }
 
-/// Runs a future and tells where the cached reads in it were answered.
+/// Runs a future and tells where the cached reads in it were answered, and whether a commit was deferred.
 ///
 /// Reads inside loaders and in other tasks do not count.
 ///
@@ -77,6 +77,11 @@ pub async fn observe<F: Future>(future: F) -> (F::Output, Observed) {
     (output, observer.observed.lock().clone())
 }
 
+/// Tells whoever observes this task that a commit was deferred.
+pub fn note_deferred_commit() {
+    TaskContext::current().observer.inspect(|observer| observer.note_deferred());
+}
+
 /// One run of a loader.
 pub struct LoadContext {
     engine: Weak<Engine>,
@@ -84,7 +89,8 @@ pub struct LoadContext {
     /// One for a load that no loader asked for.
     depth: usize,
     key: EntryKey,
-    guard_life: Duration,
+    /// `None` if its guards stay out of Redis.
+    guard_life: Option<Duration>,
     /// Passed on to the reads inside: a refreshed page is built from refreshed rows.
     pub(super) mode: Mode,
     /// In a background refresh, parts that expire before this are refreshed too.
@@ -118,12 +124,9 @@ impl Dependencies {
         }
         for stamped in stamp {
             let first = self.parts.entry(stamped.guard.clone()).or_insert_with(|| stamped.clone());
-            if first.token != stamped.token {
+            if !first.merge(stamped) {
                 self.is_uncacheable = true;
                 self.disputed.push(stamped.guard.clone());
-            } else {
-                // Either mark may be the one that an invalidation has passed.
-                first.mark = first.mark.min(stamped.mark);
             }
         }
     }
@@ -184,8 +187,17 @@ impl LoadContext {
     /// Adds guards that could not be named before the load began. Stamp-first: what they cover must
     /// be read after this has returned.
     pub async fn stamp(&self, guards: Vec<Guard>) {
+        self.stamp_for(guards, self.guard_life).await;
+    }
+
+    /// Like [`stamp`](Self::stamp), for what must stay out of Redis. So does the value, then.
+    pub async fn stamp_locally(&self, guards: Vec<Guard>) {
+        self.stamp_for(guards, None).await;
+    }
+
+    async fn stamp_for(&self, guards: Vec<Guard>, life: Option<Duration>) {
         let Some(engine) = self.engine.upgrade().filter(|_| self.is_cacheable()) else { return };
-        let minted = Minted::new(&engine, guards.clone(), guards.len(), self.guard_life).await;
+        let minted = Minted::new(&engine, guards.clone(), guards.len(), life).await;
         match minted.and_then(|minted| minted.versions(0)) {
             Some(versions) => self.dependencies.lock().add(&stamp(guards, &versions)),
             None => self.do_not_cache(),

@@ -14,7 +14,7 @@ use crate::codec::measure::Measure;
 use crate::codec::{Encoded, LoadedValue};
 use crate::engine::Engine;
 use crate::entry::format::{self, Header};
-use crate::entry::{Entry, Lifetime, Stamp, digest};
+use crate::entry::{Entry, Lifetime, NO_TOKEN, Stamp, digest};
 use crate::local::Counters;
 use crate::observe::Event;
 use crate::store::Fill;
@@ -62,7 +62,7 @@ impl Request {
                 self.count(Event::Uncacheable);
             }
             Some(measure) => {
-                if self.engine.uses_redis() {
+                if entry.stamp.iter().all(|stamped| stamped.token != NO_TOKEN) {
                     let encoded = encode.map(|encode| encode());
                     self.add_to_fill(load, &entry, own_guards, measure, encoded, fill);
                 }
@@ -127,11 +127,12 @@ fn with_parts(mut stamp: Stamp, dependencies: &Dependencies, counters: &Counters
     let own_guards = stamp.len();
     for part in dependencies.parts.values() {
         match stamp[..own_guards].iter_mut().find(|own| own.guard == part.guard) {
-            Some(own) if own.token != part.token => {
-                counters.bump(&own.guard);
-                return None;
+            Some(own) => {
+                if !own.merge(part) {
+                    counters.bump(&own.guard);
+                    return None;
+                }
             }
-            Some(own) => own.mark = own.mark.min(part.mark),
             None => stamp.push(part.clone()),
         }
     }

@@ -127,7 +127,7 @@ impl Request {
 
     async fn inspect_redis(&self, key: &KeyText) -> Option<Inspected> {
         let engine = &*self.engine;
-        let session = engine.session()?;
+        let session = engine.session().filter(|_| self.uses_redis())?;
         let (found, marks) = self.read_remote(&session, [key].into_iter()).await?;
         let parsed = format::parse(found.entries.first()?.as_ref()?, Now::on(&engine.clock));
         let Some(((value, _), parsed)) = parsed.and_then(|it| Some((self.decode(&it)?, it))) else {

@@ -62,7 +62,7 @@ impl Request {
                 self.load_under_locks(session, loads, &mut loaded).await
             }
             _ => {
-                if may_reuse && !self.engine.uses_redis() {
+                if may_reuse && !self.uses_redis() {
                     loads = self.take_just_loaded(loads, &mut loaded);
                 }
                 self.load_and_fill(loads, Locks::new(&self.engine, session), &mut loaded).await;

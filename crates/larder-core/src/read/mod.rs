@@ -36,7 +36,7 @@ use smallvec::SmallVec;
 use tracing::Instrument;
 
 use self::context::TaskContext;
-pub use self::context::{LoadContext, observe};
+pub use self::context::{LoadContext, note_deferred_commit, observe};
 pub use self::inspect::AuditOutcome;
 pub use self::merge::MergedLookups;
 use self::request::{Answer, Request, Wanted};
@@ -98,6 +98,11 @@ pub trait Source: Send + Sync + 'static {
     /// The cause and the cure, if no copy of these values can be trusted. Each read then loads its own.
     fn uncached_because(&self) -> Option<&str> {
         None
+    }
+
+    /// Whether its values must stay out of Redis, whatever the policy.
+    fn is_local_only(&self) -> bool {
+        false
     }
 
     /// Whether its guards may not do, as when the schema has changed since they were chosen.
@@ -211,8 +216,9 @@ impl<'a> Read<'a> {
         values: Values,
     ) -> impl Future<Output = Result<Values>> {
         Box::pin(async {
-            let source = Arc::new(source().await?);
-            self.get_rest(source, keys, values).await
+            let explain = |error| self.engine.explain_stall(error);
+            let source = Arc::new(source().await.map_err(explain)?);
+            self.get_rest(source, keys, values).await.map_err(explain)
         })
     }
 
@@ -269,7 +275,8 @@ impl<'a> Read<'a> {
         if let Some(observer) = &self.observer {
             observer.note(Origin::Load, false);
         }
-        load.await.inspect_err(|_| stats.count(Event::FailedLoad))
+        let loaded = load.await.inspect_err(|_| stats.count(Event::FailedLoad));
+        loaded.map_err(|error| self.engine.explain_stall(error))
     }
 
     /// Says that its answer may depend on who asked, so that a loader's value is not shared.

@@ -30,7 +30,7 @@ pub(super) type Lookup = Result<Arc<Entry>, Event>;
 impl Request {
     /// Returns the keys that Redis did not answer.
     pub async fn try_remote(&self, mut open: Vec<Wanted>, progress: &mut Progress) -> Vec<Wanted> {
-        if !self.engine.uses_redis() {
+        if !self.uses_redis() {
             return open;
         }
         // With a local tier, popular keys do not come this far.

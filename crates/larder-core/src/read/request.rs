@@ -74,7 +74,7 @@ impl Request {
         let keyspace = source.keyspace();
         Ok(Self {
             engine: read.engine.clone(),
-            policy: read.engine.policy(read.policy, &keyspace.policy).resolve()?,
+            policy: read.engine.policy(read.policy, keyspace.policy).resolve()?,
             mode: read.mode,
             is_plain: read.is_plain(),
             began: read.began,
@@ -86,6 +86,11 @@ impl Request {
 
     pub fn keyspace(&self) -> &Keyspace {
         self.source.keyspace()
+    }
+
+    /// Whether Redis may hear of its keys.
+    pub fn uses_redis(&self) -> bool {
+        self.engine.uses_redis() && !self.policy.local_only && !self.source.is_local_only()
     }
 
     /// The name of a key's entry in Redis.

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::request::Request;
 use crate::engine::Engine;
-use crate::entry::{Mark, Stamp, StampedGuard, Token};
+use crate::entry::{Mark, NO_TOKEN, Stamp, StampedGuard, Token};
 use crate::guard::Guard;
 use crate::key::KeyText;
 use crate::local::Counters;
@@ -59,18 +59,19 @@ pub(super) struct Minted {
 }
 
 impl Minted {
-    /// The first `shared` guards belong to all the keys. `None` if Redis gave no tokens.
+    /// The first `shared` guards belong to all the keys. Without a `life` they are only marked. `None` if
+    /// Redis gave no tokens.
     pub async fn new(
         engine: &Engine,
         guards: Vec<Guard>,
         shared: usize,
-        life: Duration,
+        life: Option<Duration>,
     ) -> Option<Self> {
         let names = guards.iter().map(|guard| guard.name().as_bytes());
         let marks = Marks::new(&engine.counters, names, shared);
-        if !engine.uses_redis() {
-            return Some(Self { session: None, marks, tokens: vec![0; guards.len()] });
-        }
+        let Some(life) = life.filter(|_| engine.uses_redis()) else {
+            return Some(Self { session: None, marks, tokens: vec![NO_TOKEN; guards.len()] });
+        };
         let session = engine.session()?;
         let tokens = engine.check(&session, session.store.mint(guards, life).await)?;
         Some(Self { session: Some(session), marks, tokens })
@@ -87,9 +88,10 @@ pub(super) fn stamp(guards: impl IntoIterator<Item = Guard>, versions: &Versions
 }
 
 impl Request {
-    /// How long a guard must last that is minted for a load.
-    pub fn guard_life(&self) -> Duration {
-        self.policy.ttl + self.policy.stale_window() + self.engine.settings.load_wait
+    /// How long a guard must last that is minted for a load. `None` if none is.
+    pub fn guard_life(&self) -> Option<Duration> {
+        let life = self.policy.ttl + self.policy.stale_window() + self.engine.settings.load_wait;
+        self.uses_redis().then_some(life)
     }
 
     /// Marks guards that are listed as the source's [`of`](crate::guard::Guards::of) lists them.

@@ -36,6 +36,7 @@ pub(crate) struct Remote {
     connector: Box<dyn Connector>,
     /// Only a node with a local tier needs the bus.
     subscribes: bool,
+    hashes_keys: bool,
     counters: Counters,
     status: Status,
     clock: RealClock,
@@ -78,6 +79,7 @@ impl Remote {
         Arc::new(Self {
             connector,
             subscribes: settings.local_capacity > 0,
+            hashes_keys: settings.hash_keys,
             counters,
             status,
             clock,
@@ -133,7 +135,8 @@ impl Remote {
     /// that was not acknowledged.
     pub async fn deliver(&self, guards: &[Guard], read: &[Guard]) -> Option<Vec<Option<Token>>> {
         let session = self.session()?;
-        let sent = session.store.invalidate(guards.to_vec(), bus::message(guards), read.to_vec());
+        let message = bus::message(guards, self.hashes_keys);
+        let sent = session.store.invalidate(guards.to_vec(), message, read.to_vec());
         self.require(&session, sent.await)
     }
 

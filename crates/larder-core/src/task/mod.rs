@@ -2,7 +2,9 @@
 
 pub mod batcher;
 mod spawn_on_drop;
+mod turns;
 mod yield_budget;
 
 pub(crate) use self::spawn_on_drop::SpawnOnDrop;
 pub(crate) use self::yield_budget::YieldBudget;
+pub use turns::Turns;

@@ -52,9 +52,7 @@ pub(super) fn stubs(input: &DeriveInput) -> TokenStream {
         }
 
         #[automatically_derived]
-        impl #stored_parameters ::larder::Stored<__DB> for #name #arguments #stored_bounds {
-            type Repo = ::std::boxed::Box<::larder::Repo<Self, __DB>>;
-
+        impl #stored_parameters ::larder::Insertable<Self, __DB> for #name #arguments #stored_bounds {
             fn bind_column(&self, _: #position, _: &mut __DB::Arguments)
                 -> #result<(), #private::BoxDynError>
             {
@@ -64,6 +62,11 @@ pub(super) fn stubs(input: &DeriveInput) -> TokenStream {
             fn encode_column(&self, _: #position) -> #private::Sent {
                 ::core::unreachable!()
             }
+        }
+
+        #[automatically_derived]
+        impl #stored_parameters ::larder::Stored<__DB> for #name #arguments #stored_bounds {
+            type Repo = ::std::boxed::Box<::larder::Repo<Self, __DB>>;
 
             fn encode_default(_: #position) -> #private::Sent {
                 ::core::unreachable!()

@@ -12,7 +12,7 @@ use super::validate::{find_column, key_column};
 use crate::errors::{Errors, refusal};
 use crate::types::MOST_PARTS;
 
-/// The methods that every repository has.
+/// Methods that every repository has. A finder may hide any other, as it did before that was added.
 const RESERVED: &[&str] = &[
     "get",
     "get_many",
@@ -29,7 +29,7 @@ const RESERVED: &[&str] = &[
 
 pub(super) fn index(given: &parse::Index, model: &Model<'_>, errors: &mut Errors) -> Option<Index> {
     let columns = errors.keep(columns(given, model))?;
-    let order = errors.keep(order(given, model)).unwrap_or_default();
+    let order = errors.keep(order(&given.order, model)).unwrap_or_default();
     let finder = errors.keep(finder(given))?;
     let suffix = finder.unraw().to_string().to_upper_camel_case();
     let index = Index {
@@ -62,9 +62,9 @@ fn columns(given: &parse::Index, model: &Model<'_>) -> syn::Result<Vec<usize>> {
     Ok(columns)
 }
 
-fn order(given: &parse::Index, model: &Model<'_>) -> syn::Result<Vec<(usize, bool)>> {
+pub(super) fn order(given: &[(Ident, bool)], model: &Model<'_>) -> syn::Result<Vec<(usize, bool)>> {
     let mut order = Vec::new();
-    for (field, descending) in &given.order {
+    for (field, descending) in given {
         let column = find_column(field, model)?;
         if order.iter().any(|&(earlier, _)| earlier == column) {
             return Err(listed_twice(field));
@@ -90,13 +90,9 @@ fn finder(given: &parse::Index) -> syn::Result<Ident> {
 }
 
 fn check_names(index: &Index, given: &parse::Index, model: &Model<'_>) -> syn::Result<()> {
-    let methods = model.indexes.iter().flat_map(|other| [&other.finder, &other.batch_finder]);
-    let behind = model.columns.iter().filter_map(|it| Some(it.behind?.methods(it.field)));
-    let behind = Vec::from_iter(behind.flatten());
-    let methods = methods.chain(&behind);
-    let method_taken = |method: &&Ident| {
-        RESERVED.iter().any(|name| method == name) || methods.clone().any(|name| name == *method)
-    };
+    let methods = model.methods();
+    let method_taken =
+        |method: &&Ident| RESERVED.iter().any(|name| method == name) || methods.contains(method);
     let lookup = &index.lookup;
     let type_taken = *lookup == model.repo() || model.indexes.iter().any(|it| it.lookup == *lookup);
     let taken = [&index.finder, &index.batch_finder].into_iter().find(method_taken);

@@ -5,6 +5,7 @@ mod fallback;
 mod indexes;
 mod model;
 mod parse;
+mod relations;
 mod validate;
 
 use proc_macro2::TokenStream;

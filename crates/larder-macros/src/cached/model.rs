@@ -3,7 +3,7 @@
 use proc_macro2::Span;
 use quote::format_ident;
 use syn::ext::IdentExt;
-use syn::{Ident, Path, Type, Visibility};
+use syn::{Ident, Meta, Path, Type, Visibility};
 
 use crate::policy::Policy;
 use crate::types;
@@ -21,18 +21,25 @@ pub(super) struct Model<'a> {
     pub flattened: Vec<&'a Ident>,
     pub id: Vec<usize>,
     pub indexes: Vec<Index>,
+    /// Of the whole table: each column, and whether it descends.
+    pub order: Vec<(usize, bool)>,
     pub invalidates: Vec<Declared>,
+    pub insertable: Option<Insertable>,
+    pub relations: Vec<Relation>,
 }
 
 pub(super) struct Column<'a> {
     pub field: &'a Ident,
     pub ty: &'a Type,
+    pub visibility: &'a Visibility,
     pub name: String,
     pub role: Role,
     pub behind: Option<Behind>,
     pub json: Option<Json>,
     pub try_from: Option<Type>,
     pub default: Option<DefaultOf>,
+    /// The module that serializes it.
+    pub with: Option<Path>,
 }
 
 /// Whose `Default` sqlx takes a field from if the row lacks its column.
@@ -95,7 +102,51 @@ pub(super) struct Declared {
     pub fields: Vec<(Ident, usize)>,
 }
 
+/// The struct without the generated fields.
+pub(super) struct Insertable {
+    pub name: Ident,
+    pub attributes: Vec<Meta>,
+}
+
+pub(super) struct Relation {
+    /// As the declaration names it.
+    pub name: Ident,
+    pub loader: Ident,
+    pub kind: RelationKind,
+}
+
+pub(super) enum RelationKind {
+    /// `key` is fields of this model.
+    BelongsTo {
+        model: Path,
+        key: Vec<Ident>,
+    },
+    HasOne {
+        lookup: Path,
+    },
+    HasMany {
+        lookup: Path,
+    },
+    /// `key` is fields of the link's model.
+    ManyToMany {
+        model: Path,
+        through: Path,
+        key: Vec<Ident>,
+    },
+}
+
 impl Model<'_> {
+    /// The names of the methods that its declarations have added to the repository so far.
+    pub fn methods(&self) -> Vec<Ident> {
+        let finders =
+            self.indexes.iter().flat_map(|it| [it.finder.clone(), it.batch_finder.clone()]);
+        let behind = self.columns.iter().filter_map(|it| Some(it.behind?.methods(it.field)));
+        finders
+            .chain(behind.flatten())
+            .chain(self.relations.iter().map(|it| it.loader.clone()))
+            .collect()
+    }
+
     pub fn label(&self) -> String {
         self.name.unraw().to_string()
     }
@@ -114,7 +165,8 @@ impl Model<'_> {
     /// Whether the table may lack the column. It must have what Larder's own SQL relies on.
     pub fn is_optional(&self, column: usize) -> bool {
         let Column { default, role, .. } = self.columns[column];
-        let is_sorted_by = self.indexes.iter().flat_map(|it| &it.order).any(|it| it.0 == column);
+        let mut terms = self.indexes.iter().flat_map(|it| &it.order).chain(&self.order);
+        let is_sorted_by = terms.any(|it| it.0 == column);
         default.is_some()
             && matches!(role, Role::Plain | Role::Generated)
             && !self.is_key(column)

@@ -1,16 +1,30 @@
 //! Reads the attributes. Names of fields stay as they were written.
 
-use syn::{Data, DataStruct, DeriveInput, Fields, Ident, LitStr, Meta, Path, Type};
+use syn::{Data, DataStruct, DeriveInput, Fields, Ident, LitStr, Meta, Path, Type, Visibility};
 
-use super::model::Behind;
+use super::model::{Behind, Insertable};
+use super::relations;
 use crate::errors::{Errors, refusal};
 use crate::policy::{self, Policy};
 use crate::setting;
 use crate::sqlx_attributes::SqlxAttributes;
 
-const ON_STRUCT: &[&str] = &["table", "schema", "unique", "index", "invalidates", "write_through"];
+const ON_STRUCT: &[&str] = &[
+    "table",
+    "schema",
+    "unique",
+    "index",
+    "order_by",
+    "invalidates",
+    "insertable",
+    "belongs_to",
+    "has_one",
+    "has_many",
+    "many_to_many",
+    "write_through",
+];
 const ON_FIELD: &[&str] =
-    &["id", "generated", "unique", "index", "version", "soft_delete", "write_behind"];
+    &["id", "generated", "unique", "index", "version", "soft_delete", "write_behind", "with"];
 
 pub(super) struct Input<'a> {
     pub item: &'a DeriveInput,
@@ -21,7 +35,11 @@ pub(super) struct Input<'a> {
     pub fields: Vec<Field<'a>>,
     /// Those on fields, then those on the struct.
     pub indexes: Vec<Index>,
+    /// Of the whole table.
+    pub order: Option<Vec<(Ident, bool)>>,
     pub invalidates: Vec<Declared>,
+    pub insertable: Option<Insertable>,
+    pub relations: Vec<relations::Given>,
 }
 
 /// Each mark is kept as it was written, for errors to point at.
@@ -34,6 +52,8 @@ pub(super) struct Field<'a> {
     pub version: Option<Meta>,
     pub soft_delete: Option<Meta>,
     pub write_behind: Option<(Meta, Behind)>,
+    pub with: Option<Path>,
+    pub visibility: &'a Visibility,
 }
 
 pub(super) struct Index {
@@ -70,7 +90,10 @@ pub(super) fn input<'a>(item: &'a DeriveInput, errors: &mut Errors) -> Option<In
         policy: Policy::default(),
         fields: Vec::new(),
         indexes: Vec::new(),
+        order: None,
         invalidates: Vec::new(),
+        insertable: None,
+        relations: Vec::new(),
     };
     for declared in &fields.named {
         input.read_field(declared.ident.as_ref()?, declared, errors);
@@ -100,6 +123,11 @@ impl<'a> Input<'a> {
                 let keys = setting::list(given, "Key, OtherKey(field)")?;
                 self.invalidates.extend(keys.iter().filter_map(|key| errors.keep(declared(key))));
             }
+            Some("order_by") => setting::once(&mut self.order, order(given)?, given)?,
+            Some("insertable") => setting::once(&mut self.insertable, insertable(given)?, given)?,
+            Some(kind @ ("belongs_to" | "has_one" | "has_many" | "many_to_many")) => {
+                self.relations.push(relations::parse(kind, given, errors)?);
+            }
             Some(option) => self.policy.set(option, given)?,
             None => {}
         }
@@ -116,6 +144,8 @@ impl<'a> Input<'a> {
             version: None,
             soft_delete: None,
             write_behind: None,
+            with: None,
+            visibility: &declared.vis,
         };
         for given in setting::all(&declared.attrs, "cache", errors) {
             let read = self.read_mark(&mut field, &given, errors);
@@ -142,6 +172,9 @@ impl<'a> Input<'a> {
             Some("write_behind") => {
                 let mark = (given.clone(), behind(given, field.ty, errors));
                 return setting::once(&mut field.write_behind, mark, given);
+            }
+            Some("with") => {
+                return setting::once(&mut field.with, setting::path(given, "module")?, given);
             }
             Some(kind) => {
                 self.indexes.push(index(kind, given, Some(field.name), errors)?);
@@ -225,12 +258,15 @@ fn index_option(index: &mut Index, given: &Meta, errors: &mut Errors) -> syn::Re
         }
         Some(_) if !index.order.is_empty() => Err(setting::repeated(given)),
         Some(_) => {
-            let terms = setting::list(given, "field, desc(other_field)")?;
-            index.order = terms.iter().map(order_term).collect::<syn::Result<_>>()?;
+            index.order = order(given)?;
             Ok(())
         }
         None => Ok(()),
     }
+}
+
+fn order(given: &Meta) -> syn::Result<Vec<(Ident, bool)>> {
+    setting::list(given, "field, desc(other_field)")?.iter().map(order_term).collect()
 }
 
 fn order_term(term: &Meta) -> syn::Result<(Ident, bool)> {
@@ -253,4 +289,12 @@ fn declared(key: &Meta) -> syn::Result<Declared> {
     };
     let fields = fields.iter().map(setting::field_name).collect::<syn::Result<_>>()?;
     Ok(Declared { key: key.path().clone(), fields })
+}
+
+fn insertable(given: &Meta) -> syn::Result<Insertable> {
+    let example = "NewProduct)` or `insertable(NewProduct, derive(Debug)";
+    let mut items = setting::list(given, example)?.into_iter();
+    let name = items.next().and_then(|first| setting::field_name(&first).ok());
+    let name = name.ok_or_else(|| setting::expected(given, &format!("({example})")))?;
+    Ok(Insertable { name, attributes: items.collect() })
 }

@@ -4,9 +4,9 @@ use heck::ToSnakeCase;
 use syn::ext::IdentExt;
 use syn::{Ident, LitStr, Meta};
 
-use super::indexes;
 use super::model::{Column, Declared, DefaultOf, Json, Model, Role};
 use super::parse::{Field, Input};
+use super::{indexes, relations};
 use crate::errors::{Errors, refusal, suggestion};
 use crate::setting;
 use crate::types::{self, MOST_PARTS};
@@ -57,11 +57,27 @@ pub(super) fn model<'a>(input: Input<'a>, errors: &mut Errors) -> Option<Model<'
         flattened: flattened.iter().map(|field| field.name).collect(),
         id,
         indexes: Vec::new(),
+        order: Vec::new(),
         invalidates: Vec::new(),
+        insertable: input.insertable,
+        relations: Vec::new(),
     };
+    let order = indexes::order(&input.order.unwrap_or_default(), &model);
+    model.order = errors.keep(order).unwrap_or_default();
+    for (mark, _) in fields
+        .iter()
+        .filter_map(|it| it.write_behind.as_ref())
+        .filter(|_| model.policy.is_local_only())
+    {
+        errors.at(mark, "buffered writes wait in Redis; remove this or `local_only`");
+    }
     for index in &input.indexes {
         let index = indexes::index(index, &model, errors);
         model.indexes.extend(index);
+    }
+    for given in input.relations {
+        let relation = errors.keep(relations::check(given, &model));
+        model.relations.extend(relation);
     }
     for declared in input.invalidates {
         let fields = declared.fields.into_iter();
@@ -114,6 +130,8 @@ fn column<'a>(
     Column {
         field: field.name,
         ty: field.ty,
+        visibility: field.visibility,
+        with: field.with.clone(),
         name,
         role: errors.keep(role(field, earlier)).unwrap_or(Role::Plain),
         behind: field.write_behind.as_ref().map(|(_, kind)| *kind),

@@ -25,7 +25,12 @@ pub(super) fn key_part(input: &DeriveInput, shape: Option<Shape<'_>>) -> TokenSt
         }
         Some(Shape::Enum(variants)) => {
             let names = variants.iter().map(|variant| variant.unraw().to_string());
-            (quote!(), quote!(match *self { #(Self::#variants { .. } => __out.text(#names),)* }))
+            let all = quote!(
+                fn __variants() -> ::std::vec::Vec<Self> {
+                    ::std::vec![#(Self::#variants {}),*]
+                }
+            );
+            (all, quote!(match *self { #(Self::#variants { .. } => __out.text(#names),)* }))
         }
         None => (quote!(), quote!()),
     };

@@ -15,6 +15,14 @@ CREATE TABLE IF NOT EXISTS larder_outbox (
     vacuum_truncate = false
 );
 
+-- Compressing the guards of a bulk write takes longer than storing them. An outbox that is in use is
+-- left alone, since this would wait for its writers.
+DO $$ BEGIN
+    IF (SELECT age(xmin) = 0 FROM pg_class WHERE oid = 'larder_outbox'::regclass) THEN
+        ALTER TABLE larder_outbox ALTER payload SET STORAGE EXTERNAL;
+    END IF;
+END $$;
+
 -- How far each write-behind buffer has been applied. One row for each such column.
 CREATE TABLE IF NOT EXISTS larder_flushes (
     buffer TEXT PRIMARY KEY,

@@ -18,6 +18,7 @@ struct Settings {
     redis_cluster: Option<Vec<String>>,
     #[serde(default, deserialize_with = "duration::deserialize")]
     redis_timeout: Option<Duration>,
+    hash_keys: Option<bool>,
     freshness: Option<Freshness>,
     policy: Option<Policy>,
     local_capacity: Option<ByteSize>,
@@ -61,6 +62,7 @@ impl Settings {
         let bytes = |size: ByteSize| usize::try_from(size.as_u64()).unwrap_or(usize::MAX);
         let mut builder = Cache::builder(&self.namespace);
         builder = set(builder, self.redis_timeout, CacheBuilder::redis_timeout);
+        builder = set(builder, self.hash_keys, CacheBuilder::hash_keys);
         builder = set(builder, self.freshness, CacheBuilder::freshness);
         builder = set(builder, self.policy, CacheBuilder::policy);
         builder = set(builder, self.local_capacity.map(bytes), CacheBuilder::local_capacity);

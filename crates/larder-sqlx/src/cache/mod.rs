@@ -123,6 +123,15 @@ impl CacheBuilder {
         self
     }
 
+    /// Gives Redis a hash in place of each key's name, so that no email or token shows in one. Default: false.
+    ///
+    /// Like another namespace, this makes another cache: all nodes must agree, and a database that has
+    /// served the old one must be [taken over](crate::DbBuilder::take_over).
+    pub fn hash_keys(mut self, hash_keys: bool) -> Self {
+        self.settings.hash_keys = hash_keys;
+        self
+    }
+
     /// How the local tier stays fresh. It matters only with Redis. Default: checked.
     pub fn freshness(mut self, freshness: Freshness) -> Self {
         self.settings.freshness = freshness;
@@ -196,11 +205,9 @@ impl CacheBuilder {
     #[cfg(feature = "redis")]
     fn connector(&mut self) -> Result<Option<Box<dyn Connector>>> {
         let Some(topology) = self.redis.take() else { return Ok(None) };
-        Ok(Some(Box::new(RedisConnector::new(
-            topology,
-            &self.settings.namespace,
-            self.redis_timeout,
-        )?)))
+        let connector =
+            RedisConnector::new(topology, &self.settings.namespace, self.redis_timeout)?;
+        Ok(Some(Box::new(connector.hash_keys(self.settings.hash_keys))))
     }
 
     #[cfg(not(feature = "redis"))]

@@ -21,6 +21,9 @@ const TRIGGER_ON_OTHER_TABLE: u16 = 4100;
 /// A few thousand ids. Past this the list names only tables, as `schema.table` in hex.
 const LONGEST_LIST: usize = 32_768;
 
+/// Rows of the outbox that an adopted transaction starts with.
+const MOST_ADOPTED: usize = 5_000;
+
 const EVENTS: [&str; 3] = ["INSERT", "UPDATE", "DELETE"];
 
 #[async_trait]
@@ -37,13 +40,31 @@ impl Triggers for MySql {
         Expected { reports, ..Expected::new(signs(table.catalog)) }.check::<Self>(table)
     }
 
+    /// The list may be left over from earlier transactions, or never have been begun. Then every captured
+    /// row that this one can see stands in: any that is not its own has been committed.
+    async fn adopt(connection: &mut MySqlConnection, outbox: &str) -> Result<bool> {
+        let ids = match list(connection).await?.filter(|list| list.len() <= LONGEST_LIST) {
+            Some(list) => collect(connection, outbox, &list).await?.ids,
+            None => {
+                let captured = format!("FROM {outbox} WHERE table_name IS NOT NULL");
+                let some = Sql::new(format!("SELECT id {captured} LIMIT {}", MOST_ADOPTED + 1));
+                let rows = Self::fetch(connection, some).await?;
+                rows.iter().map(|row| Self::integer(row, 0)).collect::<Result<_>>()?
+            }
+        };
+        let list: String = ids.iter().take(MOST_ADOPTED).map(|id| format!("{id} ")).collect();
+        Self::script(connection, format!("SET @larder_captured = '{list}'")).await?;
+        Ok(ids.len() <= MOST_ADOPTED)
+    }
+
     async fn save_to_outbox(
         connection: &mut MySqlConnection,
         outbox: Option<&str>,
         guards: Option<&str>,
     ) -> Result<Saved> {
         let Some(outbox) = outbox else { return Ok(Saved::default()) };
-        let mut saved = collect(connection, outbox).await?;
+        let list = list(connection).await?.unwrap_or_default();
+        let mut saved = collect(connection, outbox, &list).await?;
         if let Some(guards) = guards {
             let inserted = Self::execute(connection, insert_guards(outbox, guards)?).await?;
             saved.ids.extend(inserted.inserted_id);
@@ -129,11 +150,13 @@ fn signs(catalog: &Catalog) -> Vec<String> {
     EVENTS.into_iter().map(trigger_for).chain([source(catalog)]).collect()
 }
 
-/// What triggers have written to the outbox in this transaction.
-async fn collect(connection: &mut MySqlConnection, outbox: &str) -> Result<Saved> {
+async fn list(connection: &mut MySqlConnection) -> Result<Option<String>> {
     let rows = MySql::fetch(connection, Sql::new("SELECT CAST(@larder_captured AS CHAR)")).await?;
-    let list = rows.first().map(|row| MySql::text(row, 0)).transpose()?.flatten();
-    let list = list.unwrap_or_default();
+    Ok(rows.first().map(|row| MySql::text(row, 0)).transpose()?.flatten())
+}
+
+/// What triggers have written to the outbox in this transaction, by their list.
+async fn collect(connection: &mut MySqlConnection, outbox: &str, list: &str) -> Result<Saved> {
     let ids: Vec<i64> = list.split(' ').filter_map(|id| id.parse().ok()).collect();
     let mut saved =
         Saved { ids: Vec::new(), captured: list.split(' ').filter_map(whole_table).collect() };

@@ -2,6 +2,8 @@
 
 mod name;
 
+use std::collections::BTreeMap;
+
 use larder_core::KeyKind;
 use larder_core::guard::TableGuards;
 use larder_sql::analysis::{Column, Kind, Relation};
@@ -137,8 +139,10 @@ pub struct CatalogColumn {
     pub is_hidden: bool,
     /// Follows a bound value that would otherwise not be compared as the column's type.
     pub cast: String,
-    /// On Postgres, the type as a cast names it.
+    /// On Postgres, the type as a cast names it. On MySQL, as the table declares it.
     pub declared_type: String,
+    /// If it is an enum: each label that equals no other value, and how an image spells it.
+    pub labels: Option<BTreeMap<String, String>>,
     /// On Postgres, whether the type may hold a float, whose text a session can round.
     pub may_round: bool,
     /// On Postgres, how a virtual generated column is computed.
@@ -163,6 +167,7 @@ impl CatalogColumn {
             type_name,
             kind,
             is_hidden: false,
+            labels: None,
             cast,
             declared_type,
             may_round,
@@ -178,6 +183,11 @@ impl CatalogColumn {
             KeyKind::Bytes => Some(Kind::Bytes),
             KeyKind::Opaque => None,
         }
+    }
+
+    /// Whether the values in its images may name guards.
+    pub fn names_guards(&self) -> bool {
+        self.kind != KeyKind::Opaque || self.labels.is_some()
     }
 
     pub fn can_be_guarded(&self) -> bool {

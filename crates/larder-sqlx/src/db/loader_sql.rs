@@ -39,7 +39,11 @@ impl<DB: Dialect> Cx<DB> {
         }
         if let Some(loader) = read.loader() {
             let tables = statement.tables().map(|table| table.any_change.clone());
-            loader.stamp(tables.chain(statement.definitions()).collect()).await;
+            let guards = tables.chain(statement.definitions()).collect();
+            match statement.is_local_only() {
+                true => loader.stamp_locally(guards).await,
+                false => loader.stamp(guards).await,
+            }
             // Asked after the stamp: a statement is outdated before its guards are deleted for that.
             if statement.is_outdated() {
                 loader.do_not_cache();

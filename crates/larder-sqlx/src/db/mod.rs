@@ -7,13 +7,14 @@ mod fetch;
 mod health;
 mod loader_sql;
 mod metrics;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use larder_core::read::{Call, Mode};
-use larder_core::{Cached, Disabled, ErrorKind, Policy, Result, Stats, Tag};
+use larder_core::{Disabled, ErrorKind, Policy, Result, Stats};
 use sqlx::{Pool, SqlSafeStr};
 
 pub use self::builder::DbBuilder;
@@ -22,11 +23,10 @@ pub use self::cx::Cx;
 pub use self::fetch::Entry;
 pub use self::health::Health;
 use crate::cache::Cache;
-use crate::dialect::{Dialect, Isolation};
-use crate::node::{Client, Committed, Invalidations, Node};
+use crate::dialect::Dialect;
+use crate::node::{Client, Node};
 use crate::query::{Bound, Query, Rows, Scalars, Undeclared};
 use crate::repo::{Repo, Stored};
-use crate::tx::Tx;
 use crate::write_behind::WriteBehind;
 
 /// A database with its cache. Cloning it is cheap; keep one in the application's state.
@@ -108,22 +108,6 @@ impl<DB: Dialect> Db<DB> {
         Query::new(&self.client, Bound::new(sql.into_sql_str()), Scalars)
     }
 
-    /// Begins a transaction at the database's default isolation level. [`Tx`] has an example.
-    pub async fn begin(&self) -> Result<Tx<'static, DB>> {
-        Tx::begin(&self.client, None).await
-    }
-
-    /// Begins a transaction at this isolation level.
-    ///
-    /// ```
-    /// # use larder_docs::*; run(async |db| {
-    /// let tx = db.begin_with(larder::Isolation::Serializable).await?;
-    /// # Ok(()) });
-    /// ```
-    pub async fn begin_with(&self, isolation: Isolation) -> Result<Tx<'static, DB>> {
-        Tx::begin(&self.client, Some(isolation)).await
-    }
-
     /// A handle whose calls use this policy before any other.
     ///
     /// ```
@@ -173,53 +157,6 @@ impl<DB: Dialect> Db<DB> {
     #[must_use]
     pub fn cached_only(&self) -> Self {
         self.with_call(Call { mode: Mode::CachedOnly, ..self.client.call.clone() })
-    }
-
-    /// Invalidates a key, or every entry that has a tag. After a write, prefer
-    /// [`Tx::invalidate`], which a crash cannot separate from the commit.
-    ///
-    /// ```
-    /// # use larder_docs::*; run(async |db| {
-    /// larder::cache_key! { Rate(currency: String) -> f64 = "rate:{currency}"; }
-    /// db.invalidate(Rate("EUR".into())).await?;
-    /// # Ok(()) });
-    /// ```
-    pub async fn invalidate(&self, key: impl Tag) -> Result<Committed> {
-        self.client.invalidate_now(|it| it.add_key(&key)).await
-    }
-
-    /// Invalidates a key or a tag for all of its arguments.
-    ///
-    /// ```
-    /// # use larder_docs::*; run(async |db| {
-    /// larder::cache_key! { Rate(currency: String) -> f64 = "rate:{currency}"; }
-    /// db.invalidate_family::<Rate>().await?;
-    /// # Ok(()) });
-    /// ```
-    pub async fn invalidate_family<T: Tag>(&self) -> Result<Committed> {
-        self.client.invalidate_now(Invalidations::add_family::<T>).await
-    }
-
-    /// Invalidates everything that came from a model's table.
-    ///
-    /// ```
-    /// # use larder_docs::*; run(async |db| {
-    /// db.invalidate_model::<Product>().await?;
-    /// # Ok(()) });
-    /// ```
-    pub async fn invalidate_model<M: Cached>(&self) -> Result<Committed> {
-        self.client.invalidate_now(Invalidations::add_model::<M>).await
-    }
-
-    /// Invalidates the whole namespace, and nothing else in that Redis.
-    ///
-    /// ```
-    /// # use larder_docs::*; run(async |db| {
-    /// db.invalidate_all().await?;
-    /// # Ok(()) });
-    /// ```
-    pub async fn invalidate_all(&self) -> Result<Committed> {
-        self.client.invalidate_now(Invalidations::add_everything).await
     }
 
     /// Sends this node's reads to the database until [`resume`](Self::resume). Its writes go on

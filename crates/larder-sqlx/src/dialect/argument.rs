@@ -15,9 +15,9 @@ pub enum Argument {
     Null,
     One(Scalar),
     /// The elements of an array that are not NULL, and all that was sent.
-    Many(Vec<Scalar>, Vec<u8>),
+    Many(Box<[Scalar]>, Box<[u8]>),
     /// Of a type whose equality may not be that of these bytes.
-    Other(Vec<u8>),
+    Other(Box<[u8]>),
 }
 
 /// Reads a value as sqlx encodes it, since some can be encoded only once.
@@ -52,7 +52,7 @@ impl<'q, A: Encode<'q, DB>, DB: Syntax> Encode<'q, DB> for Reading<'_, A, DB> {
             }
         };
         let argument = DB::argument(self.type_info.name(), sent);
-        self.read.set(argument.unwrap_or_else(|| Argument::Other(sent.to_vec())));
+        self.read.set(argument.unwrap_or_else(|| Argument::Other(sent.into())));
         Ok(IsNull::No)
     }
 

@@ -76,9 +76,13 @@ impl<DB: Dialect> OpenTransaction<DB> {
         // In a task, since a BEGIN that is dropped halfway can leave a pooled connection inside a
         // transaction, whose snapshot later loads would cache.
         let begun = tokio::spawn(async move { Box::pin(own_pool.begin_with(statement)).await });
-        let transaction = Arc::new(Mutex::new(begun.await.map_err(Error::other)??));
+        Ok(Self::of(begun.await.map_err(Error::other)??, pool).await)
+    }
+
+    pub async fn of(transaction: Transaction<'static, DB>, pool: &Pool<DB>) -> Self {
+        let transaction = Arc::new(Mutex::new(transaction));
         let check = DB::DROP_BREAKS_CONNECTION.then(|| (transaction.clone(), pool.clone()));
-        Ok(Self { transaction: transaction.lock_owned().await, check: CheckOnDrop(check) })
+        Self { transaction: transaction.lock_owned().await, check: CheckOnDrop(check) }
     }
 
     pub async fn rollback(mut self) -> Result<()> {

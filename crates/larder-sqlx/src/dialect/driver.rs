@@ -147,7 +147,10 @@ macro_rules! driver {
             fn text(row: &Self::Row, column: usize) -> Result<Option<String>> {
                 // As bytes: one outbox row that is not UTF-8 must not stop the relay.
                 let bytes: Option<Vec<u8>> = sqlx::Row::try_get_unchecked(row, column)?;
-                Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+                let lossy = |error: std::string::FromUtf8Error| {
+                    String::from_utf8_lossy(error.as_bytes()).into_owned()
+                };
+                Ok(bytes.map(|bytes| String::from_utf8(bytes).unwrap_or_else(lossy)))
             }
 
             fn integer(row: &Self::Row, column: usize) -> Result<i64> {

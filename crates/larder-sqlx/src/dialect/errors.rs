@@ -5,7 +5,7 @@ use sqlx::error::DatabaseError;
 
 inventory::submit!(RetryableErrors(is_retryable));
 
-fn is_retryable(error: &dyn DatabaseError) -> bool {
+pub(crate) fn is_retryable(error: &dyn DatabaseError) -> bool {
     const SQLITE_BUSY: u8 = 5;
     const SQLITE_LOCKED: u8 = 6;
     // Most of these share one SQLSTATE with unrelated errors.
@@ -43,6 +43,13 @@ pub(crate) fn without_values(error: &Error) -> String {
         Some(Decode(_) | Encode(_)) => "a value does not convert".into(),
         _ => error.to_string(),
     }
+}
+
+/// Whether the database refused a value as not of its type.
+pub(crate) fn is_bad_data(error: &Error) -> bool {
+    let code =
+        error.downcast_ref().and_then(sqlx::Error::as_database_error).and_then(|it| it.code());
+    code.is_some_and(|code| code.len() == 5 && (code.starts_with("22") || code.starts_with("23")))
 }
 
 /// By the codes of Postgres and MySQL. SQLite has none for it.

@@ -1,16 +1,31 @@
 //! Images: the columns of a row that name guards, as the database spells them.
 //!
-//! Typed writes and triggers use the same SQL for an image, so both invalidate the same guards.
+//! Typed writes and triggers use the same SQL for each value, so both invalidate the same guards.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::Syntax;
 use crate::catalog::Catalog;
 
-/// The watched columns of a row, by name.
-pub type Image = BTreeMap<String, Option<String>>;
+/// The watched columns of a row, each with its name.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "BTreeMap<Arc<str>, Option<String>>")]
+pub struct Image(pub Vec<(Arc<str>, Option<String>)>);
+
+impl Image {
+    pub fn get(&self, column: &str) -> Option<&Option<String>> {
+        self.0.iter().find(|(name, _)| **name == *column).map(|(_, value)| value)
+    }
+}
+
+impl From<BTreeMap<Arc<str>, Option<String>>> for Image {
+    fn from(columns: BTreeMap<Arc<str>, Option<String>>) -> Self {
+        Self(columns.into_iter().collect())
+    }
+}
 
 /// A row before and after a write. With neither image, any row may have changed.
 #[derive(Debug, Default, Deserialize)]
@@ -28,7 +43,18 @@ pub struct Watched<'a> {
 }
 
 impl Watched<'_> {
-    /// SQL for the image of a row, as JSON. `row` is empty, or a name and a dot.
+    /// The name of each column, and SQL for its value in a typed write.
+    pub fn values_sql<DB: Syntax>(self) -> Vec<(Arc<str>, String)> {
+        let value = |&column: &usize| {
+            let column = &self.catalog.columns[column];
+            let sql = DB::spell(&DB::quote(&column.name), column)
+                + &DB::spell_more("", column, self.catalog);
+            (column.name.as_str().into(), sql)
+        };
+        self.columns.iter().map(value).collect()
+    }
+
+    /// SQL for the image of a row in a trigger, as JSON. `row` is a name and a dot.
     pub fn image_sql<DB: Syntax>(self, row: &str) -> String {
         let member = |&column: &usize| {
             let more = DB::spell_more(row, &self.catalog.columns[column], self.catalog);

@@ -14,6 +14,7 @@ pub(crate) mod mysql;
 pub(crate) mod outbox;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
+mod sorting;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -24,7 +25,7 @@ use larder_core::Result;
 use larder_core::codec::Raw;
 use larder_sql::analysis::Scalar;
 use sqlx::error::{BoxDynError, DatabaseError};
-use sqlx::{Database, Pool};
+use sqlx::{Database, Encode, Pool};
 
 pub use self::argument::Argument;
 pub(crate) use self::argument::Reading;
@@ -32,11 +33,12 @@ pub(crate) use self::connection::{OpenTransaction, Pooled, in_time, outside_pool
 use self::driver::driver;
 pub use self::driver::{Driver, Executed};
 use self::errors::is_of_bad_data_class;
-pub(crate) use self::errors::{is_unknown_column, without_values};
+pub(crate) use self::errors::{is_bad_data, is_retryable, is_unknown_column, without_values};
 pub use self::image::{Change, Image, Watched};
 pub use self::inspect::{Inspect, ProcessLocks, Session, WrittenTable};
 use self::outbox::OutboxEnd;
-pub use self::sql::{Binder, QueryParts, Sql};
+pub use self::sorting::Sorting;
+pub use self::sql::{BindKeyPart, Binder, QueryParts, Sql};
 pub use self::triggers::{Saved, TriggerStatus, Triggers};
 use crate::catalog::{Catalog, CatalogColumn, TableName};
 
@@ -47,7 +49,7 @@ use crate::catalog::{Catalog, CatalogColumn, TableName};
     message = "Larder has no dialect for `{Self}`",
     note = "turn on the larder feature `postgres`, `mysql` or `sqlite`; `sqlx::Any` is not supported"
 )]
-pub trait Dialect: Database + Syntax + Triggers + Inspect {}
+pub trait Dialect: Database + Syntax + Sorting + Triggers + Inspect {}
 
 /// An isolation level. SQLite is serializable at each of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +92,9 @@ pub trait Syntax: Driver {
 
     /// Whether INSERT and UPDATE take RETURNING.
     const RETURNING: bool = true;
+
+    /// How many bytes of values an INSERT of several rows may have, where the protocol has a limit.
+    const MOST_BYTES: Option<usize> = None;
 
     /// Whether an UPDATE can join the row as it was under its lock, and return from that.
     const RETURNS_OLD_ROW: bool = false;
@@ -146,6 +151,26 @@ pub trait Syntax: Driver {
     /// The value of an argument of the type with this name, from what was [`buffered`](Self::buffered).
     fn argument(type_name: &str, sent: &[u8]) -> Option<Argument>;
 
+    /// Reads an argument whose value says all that sqlx would send, so that only a miss has to bind it.
+    /// Also gives a number for its type.
+    fn read_plain<'q>(_value: &impl Encode<'q, Self>, _type_name: &str) -> Option<(Argument, u8)> {
+        None
+    }
+
+    /// Binds what [`read_plain`](Self::read_plain) gave.
+    fn add_plain(
+        _arguments: &mut Self::Arguments,
+        _value: &Argument,
+        _type: u8,
+    ) -> Result<(), BoxDynError> {
+        Ok(())
+    }
+
+    /// Like [`argument`](Self::argument), for a variant of an enum, whose type has a name of its own if it is text.
+    fn variant(type_name: &str, sent: &[u8]) -> Option<Argument> {
+        Self::argument(type_name, sent)
+    }
+
     /// Binds a value of the column's kind, to be compared with it.
     fn add_scalar(
         arguments: &mut Self::Arguments,
@@ -161,21 +186,27 @@ pub trait Syntax: Driver {
     /// A column of a row, as the database sent it.
     fn raw(row: &Self::Row, column: usize) -> Raw;
 
-    /// Makes a JSON value one that [`Driver::text`] can read.
-    fn json_as_text(json: &str) -> String;
-
     /// Ends an INSERT that is to do nothing if a row has its id, given as quoted columns.
     fn unless_taken(id: &[&str]) -> String {
         format!(" ON CONFLICT ({}) DO NOTHING", id.join(", "))
     }
 
-    /// Runs an INSERT that ends in [`unless_taken`](Self::unless_taken), and says whether it added
-    /// its row.
+    /// The same if a row has any of its unique values.
+    fn unless_duplicate(_id: &[&str]) -> String {
+        " ON CONFLICT DO NOTHING".into()
+    }
+
+    /// Runs an INSERT that ends in one of those, and counts its row only if it was added.
     async fn insert_unless_taken(
         connection: &mut Self::Connection,
         sql: Sql<Self>,
-    ) -> Result<bool> {
-        Ok(Self::execute(connection, sql).await?.rows > 0)
+    ) -> Result<Executed> {
+        Self::execute(connection, sql).await
+    }
+
+    /// How far apart the ids are that one INSERT generates, from its [`inserted_id`](Executed::inserted_id) on.
+    async fn id_step(_connection: &mut Self::Connection) -> Result<i64> {
+        Ok(1)
     }
 
     /// Deletes these rows of the outbox, and waits for no other.

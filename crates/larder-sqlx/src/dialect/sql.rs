@@ -13,6 +13,12 @@ pub type Binder<'a, DB> = &'a (
             + Sync
     );
 
+/// Takes the position of one of several keys, and of one of its parts.
+pub type BindKeyPart<'a, DB> = dyn Fn(usize, usize, &mut <DB as Database>::Arguments) -> Result<(), BoxDynError>
+    + Send
+    + Sync
+    + 'a;
+
 /// SQL in which every name is quoted and every value is bound.
 pub struct Sql<DB: Driver> {
     pub text: String,

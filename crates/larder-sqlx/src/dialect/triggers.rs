@@ -24,6 +24,12 @@ pub trait Triggers: Syntax {
     /// Judges the triggers that the table has.
     fn check_triggers(table: Watched<'_>) -> TriggerStatus;
 
+    /// Has a transaction that Larder did not begin report what triggers write in it, also before now.
+    /// False if that has been too much.
+    async fn adopt(_connection: &mut Self::Connection, _outbox: &str) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Removes and returns what triggers wrote to the outbox in this transaction, unless
     /// [`save_to_outbox`](Self::save_to_outbox) reports that.
     async fn take_captured(

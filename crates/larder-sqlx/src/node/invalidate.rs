@@ -7,6 +7,7 @@ use std::time::Duration;
 use larder_core::guard::{Guard, TableGuards};
 use larder_core::model::Model;
 use larder_core::model::family::guard_of;
+use larder_core::read::note_deferred_commit;
 use larder_core::{AsKey, Cached, ErrorKind, KeyText, Result, Tag};
 
 use super::{Client, Database, Node};
@@ -155,10 +156,14 @@ impl<DB: Dialect> Node<DB> {
         &self,
         commit: impl Future<Output = Result<Committed>> + Send + 'static,
     ) -> Result<Committed> {
-        self.engine.commits().spawn(commit).await.map_err(|error| {
+        let committed = self.engine.commits().spawn(commit).await.map_err(|error| {
             ErrorKind::UnknownCommit
                 .caused_by("the commit was cut short and may have landed", error)
-        })?
+        })??;
+        if committed.deferred {
+            note_deferred_commit();
+        }
+        Ok(committed)
     }
 
     /// Invalidates what has been committed, for every key in the record. False if that is deferred.
@@ -206,12 +211,16 @@ impl<DB: Dialect> Node<DB> {
     /// Follows the invalidation of these guards. Once it returns, no node serves what they covered.
     pub async fn settle(&self, guards: Vec<Guard>, delivered: bool) -> Committed {
         if delivered && !guards.is_empty() {
-            self.engine.settle().await;
-            if let Some(presence) = &self.presence {
-                presence.confirm().await;
-            }
+            self.wait_out_trust().await;
         }
         Committed { guards, deferred: !delivered }
+    }
+
+    async fn wait_out_trust(&self) {
+        self.engine.settle().await;
+        if let Some(presence) = &self.presence {
+            presence.confirm().await;
+        }
     }
 }
 
@@ -240,5 +249,18 @@ impl<DB: Dialect> Client<DB> {
             Ok(node.settle(changes.guards(), delivered).await)
         };
         self.node.run_to_end(invalidate).await
+    }
+
+    pub async fn catch_up(&self) -> Result<Committed> {
+        let no_outbox = "`catch_up` needs the outbox; call `larder::migrate`, install `Capture` and leave `outbox` on";
+        let relay = self.node.relay.clone().ok_or_else(|| ErrorKind::Setup.error(no_outbox))?;
+        let node = self.node.clone();
+        let catch_up = async move {
+            let delivered = relay.catch_up().await?;
+            // Also if the outbox was empty: another node may have relayed its rows just now.
+            node.wait_out_trust().await;
+            Ok(Committed { guards: Vec::new(), deferred: !delivered })
+        };
+        self.node.run_to_end(catch_up).await
     }
 }

@@ -4,6 +4,7 @@
 //! twice does no harm, so every node's relay follows the whole table, with no coordination.
 
 mod cursor;
+mod drain;
 mod relay;
 mod removal;
 mod scan;

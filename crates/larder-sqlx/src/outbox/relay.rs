@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use larder_core::guard::Guard;
-use larder_core::{Disabled, Engine, ErrorKind, Result};
+use larder_core::task::Turns;
+use larder_core::{Disabled, Engine, Result};
 use parking_lot::Mutex;
 use sqlx::Pool;
 use tokio::time::{Instant, MissedTickBehavior};
@@ -39,17 +40,18 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Relay<DB: Dialect> {
     pub tables: Tables,
     owner: Owner,
-    engine: Arc<Engine>,
+    pub(super) engine: Arc<Engine>,
     schema: Arc<Schema>,
     pool: Pool<DB>,
     /// Not the pool's, so that a busy application cannot hold up the relay.
     connection: tokio::sync::Mutex<Option<DB::Connection>>,
     pub(super) tracker: Arc<Mutex<Tracker>>,
     pub(super) cursor: Mutex<Cursor>,
+    pub(super) turns: Turns,
 }
 
 #[derive(Clone, Copy)]
-enum Job {
+pub(super) enum Job {
     Remove,
     Poll { check_owner: bool },
     Drain,
@@ -65,9 +67,18 @@ impl<DB: Dialect> Relay<DB> {
         schema: Arc<Schema>,
         pool: Pool<DB>,
     ) -> Result<Arc<Self>> {
-        let (connection, tracker, cursor) = Default::default();
-        let relay =
-            Arc::new(Self { tables, owner, engine, schema, pool, connection, tracker, cursor });
+        let (connection, tracker, cursor, turns) = Default::default();
+        let relay = Arc::new(Self {
+            tables,
+            owner,
+            engine,
+            schema,
+            pool,
+            connection,
+            tracker,
+            cursor,
+            turns,
+        });
         let weak = Arc::downgrade(&relay);
         relay.engine.drain_with(Box::new(move || {
             let relay = weak.upgrade();
@@ -141,7 +152,7 @@ impl<DB: Dialect> Relay<DB> {
         *self.connection.lock().await = None;
     }
 
-    async fn run(&self, job: Job) -> Result<()> {
+    pub(super) async fn run(&self, job: Job) -> Result<()> {
         let mut slot = self.connection.lock().await;
         let attempt = async {
             // Taken out, so that a job which fails or is cancelled leaves no doubtful connection.
@@ -193,25 +204,7 @@ impl<DB: Dialect> Relay<DB> {
         self.move_cursor(connection, first, took).await
     }
 
-    /// In two passes, since a row may be replaced before the first has read it: by a node that
-    /// collapses a backlog, or on SQLite by a commit that takes it over.
-    async fn drain(&self, connection: &mut DB::Connection) -> Result<()> {
-        for _ in 0..2 {
-            let ids = self.page(connection).await?;
-            if !self.is_owner(connection).await? {
-                break;
-            }
-            if ids.len() == PAGE {
-                return self.invalidate(&[Guard::namespace()]).await;
-            }
-            let unfinished = self.tracker.lock().unfinished(&ids);
-            self.invalidate(&self.guards_in(connection, &unfinished).await?).await?;
-            self.finish(unfinished);
-        }
-        Ok(())
-    }
-
-    async fn is_owner(&self, connection: &mut DB::Connection) -> Result<bool> {
+    pub(super) async fn is_owner(&self, connection: &mut DB::Connection) -> Result<bool> {
         let asked = Instant::now();
         let owner = self.tables.owner::<DB>(connection).await?;
         self.cursor.lock().note_round_trip(asked.elapsed());
@@ -233,7 +226,11 @@ impl<DB: Dialect> Relay<DB> {
         Ok(true)
     }
 
-    async fn guards_in(&self, connection: &mut DB::Connection, ids: &[i64]) -> Result<Vec<Guard>> {
+    pub(super) async fn guards_in(
+        &self,
+        connection: &mut DB::Connection,
+        ids: &[i64],
+    ) -> Result<Vec<Guard>> {
         let mut changes = Changes::default();
         for ids in ids.chunks(IDS_PER_STATEMENT) {
             let select = format!("SELECT {RECORD_COLUMNS} FROM {}", self.tables.outbox);
@@ -293,14 +290,5 @@ impl<DB: Dialect> Relay<DB> {
             self.tracker.lock().end_delivery(rows, true);
         }
         Ok(())
-    }
-
-    async fn invalidate(&self, guards: &[Guard]) -> Result<()> {
-        let delivered = self.engine.try_invalidate(guards).await;
-        if delivered {
-            Ok(())
-        } else {
-            Err(ErrorKind::Other.error("Redis did not acknowledge an invalidation"))
-        }
     }
 }

@@ -16,6 +16,9 @@ const REDIS: &str = "redis:";
 /// Takes the place of [`REDIS`] once all writers follow the record. Release 0.1 takes it for another cache.
 const UPGRADED: &str = "redis/2:";
 
+/// Ends the name of a cache whose guards have other keys in Redis.
+const HASHED: &str = " with hashed keys";
+
 /// The cache that a database serves.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Owner {
@@ -27,8 +30,10 @@ pub(crate) struct Owner {
 impl Owner {
     pub fn of(engine: &Engine) -> Self {
         let store = if engine.uses_redis() { REDIS } else { IN_PROCESS };
+        let settings = engine.settings();
+        let hashed = if settings.hash_keys && engine.uses_redis() { HASHED } else { "" };
         Self {
-            cache: format!("{store}{}", engine.settings().namespace),
+            cache: format!("{store}{}{hashed}", settings.namespace),
             is_upgraded: engine.uses_redis(),
         }
     }

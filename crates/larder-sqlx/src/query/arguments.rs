@@ -12,14 +12,13 @@ use sqlx::{Arguments, Encode, SqlStr, Type, TypeInfo};
 
 use crate::dialect::{Argument, Dialect, Reading, Sql};
 
-/// Room for these spares most hits a second allocation.
-const USUAL_ARGUMENTS: usize = 4;
-const USUAL_BYTES: usize = 64;
-
 pub(crate) struct Bound<DB: Dialect> {
     pub sql: SqlStr,
-    sent: Result<DB::Arguments>,
+    /// Those that have been bound, if any has. Boxed, since a query is moved several times.
+    sent: Option<Box<Result<DB::Arguments>>>,
     pub values: SmallVec<[Argument; 2]>,
+    /// The types of the last values, which are [plain](crate::dialect::Syntax::read_plain) and not bound yet.
+    unbound: SmallVec<[u8; 16]>,
     pub key: KeyText,
     /// Where the application wrote it. A warning gives that, since SQL may hold values.
     pub location: &'static Location<'static>,
@@ -29,45 +28,65 @@ impl<DB: Dialect> Bound<DB> {
     #[inline]
     #[track_caller]
     pub fn new(sql: SqlStr) -> Self {
-        let (values, key) = Default::default();
-        Self { sql, sent: Ok(DB::Arguments::default()), values, key, location: Location::caller() }
+        let (values, unbound, key) = Default::default();
+        Self { sql, sent: None, values, unbound, key, location: Location::caller() }
     }
 
     #[inline]
     pub fn bind<'q, A: Encode<'q, DB> + Type<DB>>(&mut self, argument: A) {
-        if let Err(error) = self.try_bind(argument) {
-            self.sent = Err(sqlx::Error::Encode(error).into());
-        }
-    }
-
-    #[inline]
-    fn try_bind<'q, A: Encode<'q, DB> + Type<DB>>(
-        &mut self,
-        argument: A,
-    ) -> Result<(), BoxDynError> {
-        let Ok(sent) = &mut self.sent else { return Ok(()) };
-        let (type_info, read) =
-            (&argument.produces().unwrap_or_else(A::type_info), Cell::new(Argument::Null));
-        if sent.len() == 0 {
-            sent.reserve(USUAL_ARGUMENTS, USUAL_BYTES);
-        }
-        sent.add(Reading::<A, DB> { value: argument, type_info, read: &read })?;
-        let value = read.into_inner();
+        let type_info = &argument.produces().unwrap_or_else(A::type_info);
+        let value = match DB::read_plain(&argument, type_info.name()) {
+            Some((value, plain_type)) => {
+                self.unbound.push(plain_type);
+                value
+            }
+            None => self.bind_now(argument, type_info),
+        };
         // Postgres's name of a type that is known by its number.
         self.key.text(Some(type_info.name()).filter(|it| *it != "?").unwrap_or(type_name::<A>()));
         spell(&value, &mut self.key);
         self.values.push(value);
-        Ok(())
+    }
+
+    fn bind_now<'q, A: Encode<'q, DB> + Type<DB>>(
+        &mut self,
+        value: A,
+        type_info: &DB::TypeInfo,
+    ) -> Argument {
+        let (mut sent, read) = (
+            self.sent.take().unwrap_or_else(|| Ok(Default::default()).into()),
+            Cell::new(Argument::Null),
+        );
+        if let Ok(arguments) = &mut *sent {
+            let bound = self
+                .add_unbound(arguments)
+                .and_then(|()| arguments.add(Reading::<A, DB> { value, type_info, read: &read }));
+            if let Err(error) = bound {
+                *sent = Err(sqlx::Error::Encode(error).into());
+            }
+        }
+        self.unbound.clear();
+        self.sent = Some(sent);
+        read.into_inner()
+    }
+
+    fn add_unbound(&self, arguments: &mut DB::Arguments) -> Result<(), BoxDynError> {
+        let values = &self.values[self.values.len() - self.unbound.len()..];
+        values
+            .iter()
+            .zip(&self.unbound)
+            .try_for_each(|(value, &it)| DB::add_plain(arguments, value, it))
     }
 
     /// Fails if an argument could not be encoded.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.sent.as_ref().map(drop).map_err(Clone::clone)
+        if let Some(Err(error)) = self.sent.as_deref() { Err(error.clone()) } else { Ok(()) }
     }
 
     pub fn to_sql(&self) -> Result<Sql<DB>> {
-        let arguments = self.sent.clone()?;
+        let mut arguments = self.sent.as_deref().cloned().transpose()?.unwrap_or_default();
+        self.add_unbound(&mut arguments).map_err(sqlx::Error::Encode)?;
         Ok(Sql { text: self.sql.as_str().to_owned(), arguments })
     }
 
@@ -98,8 +117,8 @@ fn spell(argument: &Argument, out: &mut KeyText) {
             out.text("t");
             return out.text(text);
         }
-        Argument::One(Scalar::Bytes(bytes)) => ("b", bytes),
-        Argument::Many(_, bytes) | Argument::Other(bytes) => ("o", bytes),
+        Argument::One(Scalar::Bytes(bytes)) => ("b", &bytes[..]),
+        Argument::Many(_, bytes) | Argument::Other(bytes) => ("o", &bytes[..]),
     };
     out.text(kind);
     bytes.spell(out);
@@ -111,6 +130,7 @@ impl<DB: Dialect> Clone for Bound<DB> {
             sql: self.sql.clone(),
             sent: self.sent.clone(),
             values: self.values.clone(),
+            unbound: self.unbound.clone(),
             key: self.key.clone(),
             location: self.location,
         }

@@ -46,6 +46,10 @@ impl Resolved {
         of_tables.chain(of_keys).chain(of_views).next()
     }
 
+    pub fn is_local_only(&self) -> bool {
+        self.tables.iter().chain(&self.keyed).any(|table| table.is_local_only)
+    }
+
     pub fn is_outdated(&self) -> bool {
         self.tables.iter().any(|table| table.is_outdated())
             || self.keyed.iter().any(|table| !table.has_reliable_keys())

@@ -154,14 +154,15 @@ where
         let read = self.client.read();
         self.bound.check()?;
         let declared = match self.dependencies {
-            Some(_) => Box::pin(self.declare()).await?,
+            Some(_) => Box::pin(self.declare()).await?.map(Box::new),
             None => None,
         };
         if self.client.audit_is_due() {
-            Box::pin(self.audit(is_first_row, declared.clone())).await;
+            Box::pin(self.audit(is_first_row, declared.as_deref().cloned())).await;
         }
         let keyspace = self.keyspace(is_first_row);
-        let source = || SelectSource::new(self.client, self.call(is_first_row, declared));
+        let source =
+            || SelectSource::new(self.client, self.call(is_first_row, declared.map(|it| *it)));
         let value = read.get_one(&keyspace, &self.bound.key, source).await?;
         read.done();
         Ok(value)
@@ -183,7 +184,7 @@ where
             let shape = format!("{} {is_first_row} {is_declared} {sql}", type_name::<D>());
             let of_values =
                 if is_first_row { Keyspace::of_values::<T> } else { Keyspace::of_values::<Vec<T>> };
-            of_values(name, &shape, Policy::new())
+            of_values(name, &shape, const { &Policy::new() })
         })
     }
 

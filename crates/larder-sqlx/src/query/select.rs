@@ -225,6 +225,11 @@ impl<DB: Dialect> Source for SelectSource<DB> {
         self.uncached_because.as_deref()
     }
 
+    fn is_local_only(&self) -> bool {
+        self.statement.is_local_only()
+            || self.call.declared.as_ref().is_some_and(Resolved::is_local_only)
+    }
+
     fn is_outdated(&self) -> bool {
         self.statement.is_outdated()
             || self.call.declared.as_ref().is_some_and(Resolved::is_outdated)

@@ -50,6 +50,10 @@ impl Source for ValueSource {
         self.declared.uncached_because()
     }
 
+    fn is_local_only(&self) -> bool {
+        self.declared.is_local_only()
+    }
+
     fn is_outdated(&self) -> bool {
         self.declared.is_outdated()
     }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use larder_core::model::Listing;
 use larder_core::read::Source;
 use larder_core::{AsKey, Explanation, KeyText, Result};
 
-use super::Repo;
-use super::{Stored, StoredLookup};
+use super::list_source::Lists;
+use super::{Repo, Stored, StoredLookup};
 use crate::dialect::Dialect;
 use crate::node::Invalidations;
 
@@ -37,7 +38,8 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     ) -> Result<Explanation> {
         let key = lookup.into_key();
         let text = KeyText::of(&key);
-        self.client.read().explain(Arc::new(self.index_source::<L>(vec![key]).await?), &text).await
+        let source = self.list_source(Lists::of::<L>(vec![key], Listing::Ids)).await?;
+        self.client.read().explain(Arc::new(source), &text).await
     }
 
     pub(super) async fn get_audited(&self, id: M::Id) -> Result<Option<Arc<M>>> {
@@ -58,15 +60,15 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         );
     }
 
-    pub(super) fn audit_index<L: StoredLookup<DB, Model = M>>(&self, key: Option<&L::Key>) {
-        let Some(key) = key.cloned() else { return };
-        let repo = self.clone();
+    pub(super) fn audit_list(&self, lists: &Lists<M, DB>) {
+        let Some((at, key)) = fastrand::choice(lists.texts().iter().enumerate()) else { return };
+        let (repo, sample) = (self.clone(), lists.only(vec![at]));
         self.client.audit(
-            M::model().indexes[L::INDEX].name,
-            KeyText::of(&key),
-            Box::pin(async move {
-                Ok(Arc::new(repo.index_source::<L>(vec![key]).await?) as Arc<dyn Source>)
-            }),
+            lists.keyspace().label(),
+            key.clone(),
+            Box::pin(
+                async move { Ok(Arc::new(repo.list_source(sample).await?) as Arc<dyn Source>) },
+            ),
             Invalidations::add_model::<M>,
         );
     }

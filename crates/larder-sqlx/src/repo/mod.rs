@@ -4,11 +4,18 @@
 //! entries, and the SQL that loads them.
 
 mod batch;
+mod count;
 mod find;
 mod inspect;
+mod keys;
+mod list_source;
+mod paging;
+mod relations;
 mod select;
+mod select_page;
 mod sources;
 mod stored;
+mod variants;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -20,10 +27,13 @@ use larder_core::read::Read;
 use larder_core::{AsKey, KeyText, Result};
 use smallvec::SmallVec;
 
-pub(crate) use self::select::{Keys, select};
+pub(crate) use self::keys::Keys;
+pub use self::paging::{Page, Paging};
+pub(crate) use self::select::select;
 use self::sources::{ModelTable, RowSource};
 pub(crate) use self::stored::is_same;
-pub use self::stored::{Bind, Stored, StoredLookup};
+pub use self::stored::{Bind, Insertable, Stored, StoredLookup};
+pub use self::variants::{NoVariants, Variants};
 use crate::dialect::Dialect;
 use crate::node::Client;
 
@@ -112,7 +122,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     }
 }
 
-/// A keyspace holds one type, so this fails only for "not found".
+/// `None` for "not found".
 #[inline]
 pub(crate) fn downcast<T: Send + Sync + 'static>(value: Option<Value>) -> Option<Arc<T>> {
     value?.downcast().ok()

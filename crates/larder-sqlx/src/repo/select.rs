@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use larder_core::codec::{LoadedValue, Raw};
 use larder_core::model::{encode_row, key_of};
-use larder_core::{ErrorKind, Key, KeyText, Result};
-use sqlx::error::BoxDynError;
+use larder_core::{ErrorKind, KeyText, Result};
 use sqlx::{Column, Row};
 
-use super::Stored;
+use super::{Keys, Stored};
 use crate::dialect::Dialect;
 use crate::dialect::Sql;
 use crate::schema::{Access, Plan};
@@ -18,52 +17,8 @@ use crate::schema::{Access, Plan};
 /// Keys in one query. Each stays under every database's limits on arguments, on the depth of an
 /// expression and on columns.
 const MOST_IN_LIST: usize = 4096;
-const MOST_ALTERNATIVES: usize = 512;
+pub(super) const MOST_ALTERNATIVES: usize = 512;
 const MOST_FLAGS: usize = 128;
-
-type BindPart<K, DB> =
-    fn(&K, usize, &mut <DB as sqlx::Database>::Arguments) -> Result<(), BoxDynError>;
-type BindAny<'a, DB> = dyn Fn(usize, usize, &mut <DB as sqlx::Database>::Arguments) -> Result<(), BoxDynError>
-    + Send
-    + Sync
-    + 'a;
-
-/// Keys of any type.
-pub(crate) struct Keys<'a, DB: Dialect> {
-    texts: Vec<KeyText>,
-    /// Takes the position of a key and of one of its parts.
-    bind: Box<BindAny<'a, DB>>,
-}
-
-impl<'a, DB: Dialect> Keys<'a, DB> {
-    pub fn new<K: Key>(keys: impl IntoIterator<Item = &'a K>, bind: BindPart<K, DB>) -> Self {
-        let keys: Vec<&K> = keys.into_iter().collect();
-        Self {
-            texts: keys.iter().map(|&key| KeyText::of(key)).collect(),
-            bind: Box::new(move |key, part, arguments| bind(keys[key], part, arguments)),
-        }
-    }
-
-    fn push_condition(
-        &self,
-        sql: &mut Sql<DB>,
-        plan: &Plan,
-        access: &Access,
-        key: usize,
-    ) -> Result<()> {
-        for (part, (&column, is_null)) in
-            access.columns.iter().zip(self.texts[key].nulls()).enumerate()
-        {
-            sql.separate(part, " AND ");
-            if is_null {
-                sql.push(plan.column(column)).push(" IS NULL");
-            } else {
-                plan.push_equals(sql, column, |arguments| (self.bind)(key, part, arguments))?;
-            }
-        }
-        Ok(())
-    }
-}
 
 /// How one query asks for several keys, and how its rows are sorted back to them.
 #[derive(Clone, Copy, PartialEq)]
@@ -170,7 +125,7 @@ fn statement<DB: Dialect>(
     sql.push(" FROM ").push(&plan.quoted_table).push(" WHERE (");
     if form == Form::InList {
         sql.push(plan.column(access.columns[0])).push(" IN ");
-        sql.bind_list(chunk.len(), &|at, arguments| (keys.bind)(chunk.start + at, 0, arguments))?;
+        sql.bind_list(chunk.len(), &|at, arguments| keys.bind(chunk.start + at, 0, arguments))?;
     } else {
         for key in chunk.clone() {
             keys.push_condition(sql.separate(key - chunk.start, " OR "), plan, access, key)?;

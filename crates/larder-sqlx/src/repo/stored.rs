@@ -28,7 +28,9 @@ use crate::dialect::{Dialect, Sent};
     message = "`{Self}` is not a model that `{DB}` can store",
     note = "it needs `#[derive(sqlx::FromRow, larder::Cached)]`, and fields that sqlx can encode and decode for this database"
 )]
-pub trait Stored<DB: Dialect>: Cached + for<'r> FromRow<'r, DB::Row> {
+pub trait Stored<DB: Dialect>:
+    Cached + Insertable<Self, DB> + for<'r> FromRow<'r, DB::Row>
+{
     /// The repository with the model's finders, such as `ProductRepo<DB>`.
     type Repo: From<Repo<Self, DB>>
         + Deref<Target = Repo<Self, DB>>
@@ -39,21 +41,30 @@ pub trait Stored<DB: Dialect>: Cached + for<'r> FromRow<'r, DB::Row> {
         + 'static;
 
     #[doc(hidden)]
-    fn bind_column(&self, column: usize, arguments: &mut DB::Arguments) -> Result<(), BoxDynError>;
-
-    #[doc(hidden)]
     fn bind_id(
         id: &Self::Id,
         part: usize,
         arguments: &mut DB::Arguments,
     ) -> Result<(), BoxDynError>;
 
-    #[doc(hidden)]
-    fn encode_column(&self, column: usize) -> Sent;
-
-    /// The same for the default that an optional field holds while the table lacks its column.
+    /// What is sent for the default that an optional field holds while the table lacks its column.
     #[doc(hidden)]
     fn encode_default(column: usize) -> Sent;
+}
+
+/// What can be inserted as a row of `M`: the model, or the struct that its `insertable(..)` declares.
+///
+/// Only `derive(Cached)` implements it.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be inserted as a `{M}`",
+    note = "pass the model, or the struct that its `#[cache(insertable(..))]` declares"
+)]
+pub trait Insertable<M, DB: Dialect>: Sync {
+    #[doc(hidden)]
+    fn bind_column(&self, column: usize, arguments: &mut DB::Arguments) -> Result<(), BoxDynError>;
+
+    #[doc(hidden)]
+    fn encode_column(&self, column: usize) -> Sent;
 }
 
 /// Whether the database would receive the same for both. In doubt it would not.

@@ -190,3 +190,11 @@ impl<DB: Dialect> Walk<'_, DB> {
 pub(super) fn wide_guards(catalog: &Catalog, triggers: &TriggerStatus) -> Vec<Guard> {
     [catalog.table_name().wide_guards(), triggers.foreign_families.clone()].concat()
 }
+
+impl SideEffects {
+    /// Those whose change sets off a cascade.
+    pub fn referenced_columns(&self) -> impl Iterator<Item = usize> {
+        let on_update = self.cascades.iter().filter(|it| !it.on_update.is_empty());
+        on_update.flat_map(|cascade| &cascade.referenced).copied()
+    }
+}

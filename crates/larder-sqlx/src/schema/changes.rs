@@ -5,6 +5,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 
+use foldhash::fast::RandomState;
 use larder_core::Result;
 use larder_core::guard::{Guard, TableGuards};
 
@@ -39,10 +40,10 @@ pub(super) enum Followed {
 
 #[derive(Default)]
 pub(crate) struct Changes {
-    followed: HashMap<TableGuards, Vec<Followed>>,
-    guards: HashSet<Guard>,
+    followed: HashMap<TableGuards, Vec<Followed>, RandomState>,
+    guards: HashSet<Guard, RandomState>,
     /// How many rows or keys have been counted under each wide guard.
-    counts: HashMap<Guard, usize>,
+    counts: HashMap<Guard, usize, RandomState>,
     everything: bool,
 }
 
@@ -52,8 +53,11 @@ impl Changes {
             self.guards.extend(guards);
         }
         if self.guards.len() > MOST_GUARDS {
-            *self =
-                Self { guards: [Guard::namespace()].into(), everything: true, ..Self::default() };
+            *self = Self {
+                guards: HashSet::from_iter([Guard::namespace()]),
+                everything: true,
+                ..Self::default()
+            };
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use larder_core::KeyKind;
 use larder_core::guard::Guard;
-use larder_core::model::{Declared, Model, Role};
+use larder_core::model::{Declared, Index, Model, Role};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::TableName;
@@ -19,7 +19,8 @@ pub(crate) enum TableKey {
     Id(Vec<String>),
     /// The rows under each value of these columns have a guard.
     Rows(Vec<String>),
-    /// So has the list of their ids, which changes with the `placing` columns.
+    /// So has the list of their ids, which changes with the `placing` columns. Without columns, it is
+    /// the list of the whole table.
     Index { columns: Vec<String>, placing: Vec<String> },
     /// A key or tag that a model declares, with the column of each argument and its [`kind_name`].
     Declared { template: String, arguments: Vec<(String, String)> },
@@ -52,19 +53,39 @@ pub(super) fn id_of(model: &Model) -> TableKey {
 }
 
 fn of_model(model: &Model) -> Vec<TableKey> {
-    let mut keys = vec![id_of(model), TableKey::Rows(names(model, model.id.iter().copied()))];
-    let is_deletion =
-        |&column: &usize| matches!(model.columns[column].role, Role::DeletedAt | Role::DeletedFlag);
-    for index in model.indexes {
-        let order = index.order.iter().map(|order| order.column);
-        let deletion = (0..model.columns.len()).filter(is_deletion);
-        let placing = index.columns.iter().chain(model.id).copied().chain(order).chain(deletion);
-        let columns = names(model, index.columns.iter().copied());
-        keys.push(TableKey::Rows(columns.clone()));
-        keys.push(TableKey::Index { columns, placing: names(model, placing) });
+    let mut keys = vec![id_of(model), of_rows(model, model.id)];
+    for index in model.indexes.iter().filter(|index| !index.columns.is_empty()) {
+        keys.extend([of_rows(model, index.columns), of_list(model, index, index.columns)]);
     }
+    keys.extend(of_whole_table(model));
     keys.extend(model.invalidates.iter().map(|declared| of_declared(model, declared)));
     keys
+}
+
+pub(super) fn of_rows(model: &Model, columns: &[usize]) -> TableKey {
+    TableKey::Rows(names(model, columns.iter().copied()))
+}
+
+/// The lists of an index, guarded by these of its columns.
+pub(super) fn of_list(model: &Model, index: &Index, columns: &[usize]) -> TableKey {
+    let order = index.order.iter().map(|order| order.column);
+    let placing = index.columns.iter().chain(model.id).copied().chain(order).chain(deletion(model));
+    TableKey::Index {
+        columns: names(model, columns.iter().copied()),
+        placing: names(model, placing),
+    }
+}
+
+/// `None` if it would add the `soft_delete` column to the images of a model that asks for no list at all.
+/// With the triggers of release 0.1, each write would then invalidate all its rows.
+pub(super) fn of_whole_table(model: &Model) -> Option<TableKey> {
+    let (whole, others) = model.indexes.split_last()?;
+    let is_free = deletion(model).is_none() || !others.is_empty() || !whole.order.is_empty();
+    is_free.then(|| of_list(model, whole, &[]))
+}
+
+fn deletion(model: &Model) -> Option<usize> {
+    model.columns.iter().position(|it| matches!(it.role, Role::DeletedAt | Role::DeletedFlag))
 }
 
 fn of_declared(model: &Model, declared: &Declared) -> TableKey {

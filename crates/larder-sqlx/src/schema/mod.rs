@@ -3,8 +3,10 @@
 //! Every guard that a `Plan` gives to a read must be deleted by its `Table` for every write that
 //! could change that read's answer. A table is described at its first use, and kept until it changes.
 
+mod access;
 mod cascade;
 mod changes;
+mod exact;
 mod functions;
 mod keys;
 mod plan;
@@ -32,9 +34,10 @@ use quick_cache::sync::Cache;
 use sqlx::Pool;
 use tokio::time::Instant;
 
+pub(crate) use self::access::Access;
 pub(crate) use self::changes::{Changes, MOST_ROWS};
 use self::functions::Overloads;
-pub(crate) use self::plan::{Access, Plan};
+pub(crate) use self::plan::Plan;
 use self::reads::Reads;
 pub(crate) use self::record::{KeyRecord, insert_rows};
 use self::refresh::History;
@@ -273,9 +276,9 @@ impl Schema {
         let side_effects =
             Box::pin(cascade::of::<DB>(connection, &catalog, self.follows_capture, &mut sources))
                 .await?;
-        let guards_indexes = self.record.is_followed();
+        let follows_record = self.record.is_followed();
         let recorded = self.record.keys(&catalog.guards());
-        let mut table = Table::new::<DB>(catalog, side_effects, sources, recorded, guards_indexes);
+        let mut table = Table::new::<DB>(catalog, side_effects, sources, recorded, follows_record);
         table.revision = revision;
         table.is_captured = self.follows_capture && table.triggers.sees_every_write;
         table.cause = self.uncached_because(&table);

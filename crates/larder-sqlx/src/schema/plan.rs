@@ -3,15 +3,15 @@
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
-use larder_core::guard::{Guard, Guards};
-use larder_core::model::{Model, Order, Role};
-use larder_core::read::MergedLookups;
+use larder_core::guard::Guard;
+use larder_core::model::{Model, Role};
 use larder_core::{ErrorKind, KeyText, Result};
 use sqlx::error::BoxDynError;
 
+use super::access::Access;
 use super::keys::{self, TableKey};
 use super::table::Table;
-use crate::catalog::{CatalogColumn, Unique};
+use crate::catalog::CatalogColumn;
 use crate::dialect::Dialect;
 use crate::dialect::Sql;
 
@@ -22,8 +22,8 @@ pub(crate) struct Plan {
     /// The quoted name of each of the model's columns. `None` for an optional one that the table lacks.
     columns: Vec<Option<String>>,
     pub select_list: String,
-    /// The row's image, as text.
-    pub image: String,
+    /// The name of each column of the row's image, and its SQL.
+    pub image: Vec<(Arc<str>, String)>,
     /// Whether the image holds nothing but the id, as Rust spells it.
     pub image_is_id: bool,
     /// With soft delete, the condition that live rows meet.
@@ -32,21 +32,6 @@ pub(crate) struct Plan {
     pub indexes: Vec<Access>,
     /// What merges the loads of its rows, whose type depends on the model. Made on first use.
     pub row_batcher: OnceLock<Arc<dyn Any + Send + Sync>>,
-}
-
-/// A way to look rows up: by id, or by an index.
-pub(crate) struct Access {
-    /// Columns of the model.
-    pub columns: &'static [usize],
-    pub unique: bool,
-    /// Whether the database finds a row for exactly the key that is spelled like the row's.
-    pub exact: bool,
-    pub order_by: String,
-    /// Carried by the entries.
-    pub guards: Guards,
-    /// Carried by whatever depends on the content of the rows that a key finds.
-    pub content_guards: Guards,
-    pub lookups: MergedLookups,
 }
 
 impl Plan {
@@ -86,7 +71,7 @@ impl Plan {
                 0 => select_list.join(", "),
                 revision => format!("/* {revision} */ {}", select_list.join(", ")),
             },
-            image: DB::json_as_text(&table.watched().image_sql::<DB>("")),
+            image: table.watched().values_sql::<DB>(),
             image_is_id: by_id.exact && table.watches_only(&id),
             live,
             by_id,
@@ -103,6 +88,11 @@ impl Plan {
     /// The quoted name of a column that the table has.
     pub fn column(&self, column: usize) -> &str {
         self.columns[column].as_deref().unwrap_or_default()
+    }
+
+    /// The same with the table's name, so that no alias in the select list can be taken for it.
+    pub fn qualified<DB: Dialect>(&self, column: usize) -> String {
+        format!("{}.{}", DB::quote(&self.table.catalog.name), self.column(column))
     }
 
     /// Appends `column = value`, by the equality of the column's own type.
@@ -148,6 +138,7 @@ impl Plan {
         let is_other_id = |key: &TableKey| matches!(key, TableKey::Id(_)) && *key != own;
         let mut guards = self.table.wide_guards();
         if let Some(rows) = &self.by_id.guards.by_key
+            && self.by_id.exact
             && !self.table.keys.iter().any(is_other_id)
             && let Some(whole) = guards.first_mut()
         {
@@ -156,113 +147,6 @@ impl Plan {
         }
         guards
     }
-}
-
-impl Access {
-    /// `order` is `None` for the id.
-    fn new<DB: Dialect>(
-        model: &Model,
-        table: &Table,
-        columns: &'static [usize],
-        unique: bool,
-        order: Option<&[Order]>,
-    ) -> Result<Self> {
-        let located = table.locate(model, columns).unwrap_or_default();
-        let names = table.names(&located);
-        // A write by id reaches hidden rows too, so an id must be unique among them as well.
-        let is_enforced = table.catalog.uniques.iter().any(|index| {
-            (order.is_some() || index.predicate.is_none()) && enforces(index, &names, model)
-        });
-        if unique && !is_enforced {
-            return Err(ErrorKind::Setup.error(format!(
-                "`{}` takes ({}) to be unique, but no primary key or unique index of {} makes it so; add one{}",
-                model.name,
-                names.join(", "),
-                table.catalog.table_name(),
-                if order.is_some() { ", or declare it as `index`" } else { "" },
-            )));
-        }
-        let exact = columns
-            .iter()
-            .zip(&located)
-            .all(|(&ours, &theirs)| table.is_exact(theirs, model.columns[ours].kind));
-        if !exact {
-            tracing::info!(model = model.name, columns = ?names, "equality here is not byte equality, so all values share one guard");
-        }
-        let naming = table.catalog.guards();
-        let mut common: Vec<Guard> =
-            [naming.whole()].into_iter().chain(order.map(|_| naming.lookups())).collect();
-        // A node that does without some columns caches rows with defaults in them. One more guard,
-        // named after those columns, makes its entries a miss for a node that has found them.
-        let all = model.columns.iter().map(|column| column.name);
-        let lacking = Vec::from_iter(all.filter(|name| table.catalog.find(name).is_none()));
-        common.extend((!lacking.is_empty()).then(|| naming.whole_index(&lacking)));
-        let choose = |by_key, coarse: Guard| {
-            if exact {
-                Guards { common: common.as_slice().into(), by_key: Some(by_key) }
-            } else {
-                Guards { common: common.iter().cloned().chain([coarse]).collect(), by_key: None }
-            }
-        };
-        let content_guards = choose(naming.rows(&names), naming.any_change());
-        let guards = match order {
-            Some(_) => choose(naming.index_values(&names), naming.whole_index(&names)),
-            None => content_guards.clone(),
-        };
-        let order_by = order
-            .filter(|_| !unique)
-            .map(|order| order_by::<DB>(model, table, order))
-            .unwrap_or_default();
-        Ok(Self {
-            columns,
-            unique,
-            exact,
-            order_by,
-            guards,
-            content_guards,
-            lookups: MergedLookups::default(),
-        })
-    }
-}
-
-/// Names are qualified, so that no alias in the select list can be taken for them.
-fn order_by<DB: Dialect>(model: &Model, table: &Table, order: &[Order]) -> String {
-    let terms = order
-        .iter()
-        .map(|order| (order.column, order.descending))
-        .chain(model.id.iter().map(|&column| (column, false)));
-    let term = |(column, descending): (usize, bool)| {
-        let name = DB::quote(model.columns[column].name);
-        format!(
-            "{}.{name}{}",
-            DB::quote(&table.catalog.name),
-            if descending { " DESC" } else { "" }
-        )
-    };
-    format!(" ORDER BY {}", terms.map(term).collect::<Vec<_>>().join(", "))
-}
-
-/// A partial index counts if it can be taken to cover the rows that a lookup finds. Should it
-/// not, a lookup that finds two rows fails.
-fn enforces(index: &Unique, columns: &[&str], model: &Model) -> bool {
-    let deletion = model
-        .columns
-        .iter()
-        .find(|column| matches!(column.role, Role::DeletedAt | Role::DeletedFlag));
-    let live_only = index
-        .predicate
-        .as_ref()
-        .zip(deletion)
-        .filter(|(predicate, column)| Unique::mentions(predicate, column.name));
-    let skips_nulls = |predicate: &String| {
-        predicate.to_lowercase().contains("is not null")
-            && columns.iter().any(|column| Unique::mentions(predicate, column))
-    };
-    let is_given = |name: &String| {
-        columns.contains(&name.as_str()) || live_only.is_some_and(|(_, column)| column.name == name)
-    };
-    (live_only.is_some() || index.predicate.as_ref().is_none_or(skips_nulls))
-        && index.columns.iter().all(is_given)
 }
 
 fn missing_column(model: &Model, table: &Table, column: &str) -> larder_core::Error {

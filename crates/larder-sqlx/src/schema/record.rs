@@ -8,12 +8,13 @@
 //! Without Redis, a node is its own only writer, and the record is in its memory.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use larder_core::guard::{Guard, TableGuards};
 use larder_core::store::Token;
+use larder_core::task::Turns;
 use larder_core::{Engine, ErrorKind, Result};
 use parking_lot::RwLock;
 use sqlx::Pool;
@@ -41,10 +42,7 @@ pub(crate) struct KeyRecord {
     /// Whether rows that this node had seen are gone.
     has_loss: AtomicBool,
     state: RwLock<State>,
-    /// How many [`restamp`](Self::restamp)s have begun.
-    begun: AtomicU64,
-    /// The number of the last that has succeeded. Its lock makes them take turns.
-    ended: tokio::sync::Mutex<u64>,
+    restamps: Turns,
 }
 
 #[derive(Default)]
@@ -245,21 +243,20 @@ impl KeyRecord {
         tables
             .into_iter()
             .for_each(|table| _ = self.state.write().stamps.entry(table).or_default());
-        let asked = self.begun.load(SeqCst);
-        let mut ended = self.ended.lock().await;
-        if *ended > asked || !self.is_shared() {
+        if !self.is_shared() {
             return Ok(());
         }
-        let number = self.begun.fetch_add(1, SeqCst) + 1;
-        let tables = Vec::from_iter(self.state.read().stamps.keys().cloned());
-        // They are wide, and have no expiry.
-        let tokens =
-            engine.mint(tables.iter().map(TableGuards::keys).collect(), Duration::ZERO).await;
-        read.await?;
-        let stamps = tables.into_iter().zip(tokens.into_iter().flatten().map(Some));
-        self.state.write().stamps.extend(stamps);
-        *ended = number;
-        Ok(())
+        let restamp = async {
+            let tables = Vec::from_iter(self.state.read().stamps.keys().cloned());
+            // They are wide, and have no expiry.
+            let tokens =
+                engine.mint(tables.iter().map(TableGuards::keys).collect(), Duration::ZERO).await;
+            read.await?;
+            let stamps = tables.into_iter().zip(tokens.into_iter().flatten().map(Some));
+            self.state.write().stamps.extend(stamps);
+            Ok(())
+        };
+        self.restamps.take(restamp).await
     }
 
     /// What these changes lack, for the keys that this node knows of by now.

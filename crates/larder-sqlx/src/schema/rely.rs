@@ -157,7 +157,7 @@ impl Schema {
     /// Forgets the tables whose record has grown, so that their next write follows it.
     pub fn follow_record(&self) {
         let is_behind = |table: &&Arc<Table>| {
-            table.guards_indexes != self.record.is_followed()
+            table.follows_record != self.record.is_followed()
                 || self.record.has_more(&table.guards, &table.keys)
         };
         let behind = Vec::from_iter(self.tables.read().values().filter(is_behind).cloned());

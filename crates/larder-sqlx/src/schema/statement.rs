@@ -79,6 +79,11 @@ impl Statement {
         !self.is_used.load(Relaxed) && !self.is_used.swap(true, Relaxed)
     }
 
+    /// Whether it may read a table that stays out of Redis.
+    pub fn is_local_only(&self) -> bool {
+        self.tables().chain(&self.reads.tables).any(|table| table.is_local_only)
+    }
+
     pub fn refuse_write(&self) -> Result<()> {
         let refusal = "a cached read cannot write; run this statement in a `Tx`, from `Db::begin`";
         if self.writes == Writes::Yes { Err(ErrorKind::Setup.error(refusal)) } else { Ok(()) }

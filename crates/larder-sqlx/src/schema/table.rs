@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
+use larder_core::KeyText;
 use larder_core::guard::{Guard, GuardsByKey, TableGuards};
 use larder_core::model::Model;
-use larder_core::{KeyKind, KeyText};
 
 use super::cascade::{SideEffects, Sources, wide_guards};
+use super::exact;
 use super::keys::{self, TableKey, TableKeys, kind_name};
 use super::rely::{Needed, UNRECORDED};
 use crate::catalog::Catalog;
@@ -30,6 +31,8 @@ pub(crate) struct Table {
     pub triggers: TriggerStatus,
     /// Whether every write of a row reaches this cache by capture.
     pub is_captured: bool,
+    /// Whether one of its models keeps it out of Redis.
+    pub is_local_only: bool,
     /// The cause and the cure, if nothing from it may be cached.
     pub(super) cause: Option<String>,
     /// All that its writes follow: those of the models, the catalogue and the record.
@@ -49,8 +52,8 @@ pub(crate) struct Table {
     to_capture: BTreeSet<usize>,
     /// Whether its triggers lack some of those, or report one that is gone.
     pub has_old_triggers: bool,
-    /// Whether it guards the catalogue's indexes. No reader relies on them unless all writers follow the record.
-    pub(super) guards_indexes: bool,
+    /// Whether all writers do. Otherwise no reader relies on a guard that release 0.1 does not delete.
+    pub(super) follows_record: bool,
     /// Deleted by any write of a row: its values in every id and index, and its declared keys.
     by_row: Vec<ByValue>,
     always: Vec<Guard>,
@@ -79,28 +82,32 @@ impl Table {
         side_effects: SideEffects,
         sources: Sources,
         recorded: TableKeys,
-        guards_indexes: bool,
+        follows_record: bool,
     ) -> Self {
         let guards = catalog.guards();
         let of_models = keys::of_models(&catalog.table_name());
-        let cascades = side_effects.cascades.iter().filter(|it| !it.on_update.is_empty());
+        let mut relied_on = of_models.clone();
+        if follows_record {
+            relied_on.extend(exact::partial_keys::<DB>(&catalog));
+        }
         let mut table = Self {
             whole: guards.whole(),
             any_change: guards.any_change(),
             triggers: TriggerStatus::default(),
             is_captured: false,
+            is_local_only: catalog.table_name().models().any(|model| model.policy.is_local_only()),
             cause: None,
             keys: Arc::default(),
-            model_keys: Needed::new(of_models.clone()),
+            model_keys: Needed::new(relied_on.clone()),
             column_keys: Needed::default(),
             revision: 0,
             sources,
             is_outdated: false.into(),
             is_used: false.into(),
-            watched: cascades.flat_map(|cascade| &cascade.referenced).copied().collect(),
+            watched: side_effects.referenced_columns().collect(),
             to_capture: BTreeSet::new(),
             has_old_triggers: false,
-            guards_indexes,
+            follows_record,
             by_row: Vec::new(),
             always: [&[guards.any_change()], side_effects.of_any_write.as_slice()].concat(),
             indexes: Vec::new(),
@@ -109,11 +116,12 @@ impl Table {
             guards,
         };
         table.watch(of_models);
-        // Triggers that serve this program's models are no fault, whatever else they lack.
-        let fault = DB::check_triggers(table.watched()).fault;
+        let required = Watched { catalog: &table.catalog, columns: &table.required_columns() };
+        let fault = DB::check_triggers(required).fault;
+        table.watch(relied_on);
         table.watch(recorded);
         table.to_capture = table.watched.clone();
-        if guards_indexes {
+        if follows_record {
             table.watch_indexed::<DB>();
         }
         table.triggers = TriggerStatus { fault, ..DB::check_triggers(table.watched()) };
@@ -145,6 +153,7 @@ impl Table {
 
     /// The guards of a column's values, if it is guarded.
     pub fn guards_by(&self, column: usize) -> Option<&GuardsByKey> {
+        self.catalog.columns[column].exact_kind()?;
         let rows = self.guards.rows(&self.names(&[column]));
         self.by_row.iter().map(|by_value| &by_value.guards).find(|guards| **guards == rows)
     }
@@ -196,6 +205,19 @@ impl Table {
 
     pub fn to_capture(&self) -> Watched<'_> {
         Watched { catalog: &self.catalog, columns: &self.to_capture }
+    }
+
+    /// Triggers that report these are no fault, whatever else they lack: it is what release 0.1 asked for
+    /// this program's models.
+    fn required_columns(&self) -> BTreeSet<usize> {
+        let is_exact = |by_value: &&ByValue| {
+            by_value.columns.iter().all(|&at| self.catalog.columns[at].exact_kind().is_some())
+        };
+        let by_row = self.by_row.iter().filter(is_exact).flat_map(|it| &it.columns);
+        let of_whole_table = self.guards.whole_index(&[]);
+        let placing =
+            self.indexes.iter().filter(|it| it.whole != of_whole_table).flat_map(|it| &it.placing);
+        by_row.chain(placing).copied().chain(self.side_effects.referenced_columns()).collect()
     }
 
     fn triggers_lack<DB: Dialect>(&self, columns: &BTreeSet<usize>) -> bool {
@@ -283,8 +305,8 @@ impl Table {
         columns: Vec<usize>,
         name: impl Fn(&[&str]) -> GuardsByKey,
     ) -> Option<ByValue> {
-        let exact =
-            columns.iter().all(|&column| self.catalog.columns[column].kind != KeyKind::Opaque);
+        let exact = !columns.is_empty()
+            && columns.iter().all(|&at| self.catalog.columns[at].names_guards());
         exact.then(|| ByValue { guards: name(&self.names(&columns)), columns })
     }
 
@@ -295,11 +317,6 @@ impl Table {
 
     pub(super) fn names(&self, columns: &[usize]) -> Vec<&str> {
         columns.iter().map(|&column| self.catalog.columns[column].name.as_str()).collect()
-    }
-
-    /// Whether a Rust value of this kind names the same guard as the column's values that equal it.
-    pub(super) fn is_exact(&self, column: usize, kind: KeyKind) -> bool {
-        kind != KeyKind::Opaque && kind == self.catalog.columns[column].kind
     }
 
     /// Whether an image holds no columns but these.
@@ -321,7 +338,9 @@ impl Table {
             }
             _ => true,
         };
-        let mut guards = self.always.clone();
+        let mut guards =
+            Vec::with_capacity(self.always.len() + 2 * self.by_row.len() + 3 * self.indexes.len());
+        guards.extend_from_slice(&self.always);
         let mut by_value: Vec<&ByValue> = self.by_row.iter().collect();
         for index in self.indexes.iter().filter(|index| differs(&index.placing)) {
             guards.push(index.whole.clone());

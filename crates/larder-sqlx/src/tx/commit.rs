@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -22,11 +23,11 @@ use crate::schema::Schema;
 const WRITE_THROUGH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How things stood when the transaction began.
-#[derive(Clone, Copy)]
 pub(super) struct Start {
     /// Of the schema.
     pub revision: usize,
     pub change_count: Option<i64>,
+    pub _counted: Arc<()>,
 }
 
 /// The whole commit, counted and traced. Made in the caller's task, so that the span is a child of
@@ -54,7 +55,7 @@ async fn commit<DB: Dialect>(
     mut state: TxState<DB>,
 ) -> Result<Committed> {
     let node @ Node { engine, relay, .. } = &*client.node;
-    let saved = save_to_outbox(node, &mut open.transaction, start, &mut state).await;
+    let saved = save_to_outbox(node, &mut open.transaction, &start, &mut state).await;
     let changes = &mut state.invalidations.changes;
     if saved.is_err() {
         // Except on Postgres, statements that followed a silent rollback were committed one by one.
@@ -64,6 +65,9 @@ async fn commit<DB: Dialect>(
             false => {}
         }
     }
+    // It may have taken over captured rows, and leaves none for `catch_up` to find in their place.
+    let pending = (DB::ONE_WRITER && relay.is_some() && !engine.uses_redis())
+        .then(|| engine.hold(changes.guards()));
     let outcome = match saved {
         Ok(outbox_ids) => {
             open.into_inner()?.commit().await.map(|()| outbox_ids).map_err(commit_error::<DB>)
@@ -75,12 +79,14 @@ async fn commit<DB: Dialect>(
         }
     };
     let missed = node.database.schema.missed_since(start.revision);
+    drop(start);
     if !missed.is_empty() && !changes.guards().is_empty() {
         changes.add(missed);
     }
     // Commit-first: a load between an earlier delete and COMMIT would cache the old row under a new
     // token. A failed commit invalidates too, for the statements that committed by themselves.
     let delivered = node.invalidate(changes).await;
+    drop(pending);
     let guards = changes.guards();
     if outcome.as_ref().is_err_and(Error::is_unknown_commit) {
         // With Redis and the outbox, the row appears exactly if the commit lands.
@@ -115,7 +121,7 @@ async fn commit<DB: Dialect>(
 async fn save_to_outbox<DB: Dialect>(
     node: &Node<DB>,
     connection: &mut DB::Connection,
-    start: Start,
+    start: &Start,
     state: &mut TxState<DB>,
 ) -> Result<Vec<i64>> {
     // Even if the transaction has ended, its guards are needed: raw SQL that followed a rollback has
@@ -162,7 +168,7 @@ async fn save_to_outbox<DB: Dialect>(
 async fn name_raw_writes<DB: Dialect>(
     schema: &Schema,
     connection: &mut DB::Connection,
-    start: Start,
+    start: &Start,
     state: &mut TxState<DB>,
 ) -> Result<bool> {
     if let Some(before) = start.change_count

@@ -1,12 +1,13 @@
 //! Typed writes that may add a row.
 
-use larder_core::{ErrorKind, Result};
+use larder_core::model::Role;
+use larder_core::{ErrorKind, KeyKind, Result};
 
 use super::Tx;
-use super::statements::RowFilter;
-use super::write::{Write, check_nothing_is_dropped, not_written};
+use super::statements::{MOST_IDS, RowFilter, chunk_length};
+use super::write::{Taken, Write, check_nothing_is_dropped, not_written};
 use crate::dialect::Dialect;
-use crate::repo::Stored;
+use crate::repo::{Insertable, Stored};
 use crate::schema::Plan;
 
 /// Each retry takes another transaction that inserts the same id and a third that deletes it.
@@ -24,9 +25,65 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// # Ok(()) });
     /// ```
     pub async fn insert<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
+        self.insert_new::<M>(row).await
+    }
+
+    /// [Inserts](Self::insert) the struct that a model's `insertable(..)` declares, which has no `generated` fields.
+    pub async fn insert_new<M: Stored<DB>>(&mut self, row: &impl Insertable<M, DB>) -> Result<M> {
         let plan = self.plan::<M>().await?;
-        check_nothing_is_dropped(&plan, row)?;
-        self.try_insert(&plan, row, false).await?.ok_or_else(|| not_written(&plan))
+        self.try_insert(&plan, &[row], None).await?.pop().ok_or_else(|| not_written(&plan))
+    }
+
+    /// Inserts a row, or gives `None` if another has its id or one of its unique values. That is no failure,
+    /// so the transaction goes on.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let again = Product { id: 0, sku: "TEA-1".into(), category_id: 7, price_cents: 900 };
+    /// assert!(db.begin().await?.insert_or_ignore(&again).await?.is_none());
+    /// # Ok(()) });
+    /// ```
+    pub async fn insert_or_ignore<M: Stored<DB>>(
+        &mut self,
+        row: &impl Insertable<M, DB>,
+    ) -> Result<Option<M>> {
+        let plan = self.plan::<M>().await?;
+        if plan.table.catalog.diverts_inserts {
+            return Err(ErrorKind::Setup.error(format!(
+                "a trigger may store a `{}` by itself, which cannot be told from a duplicate; use `insert` in a savepoint",
+                plan.model.name
+            )));
+        }
+        Ok(self.try_insert(&plan, &[row], Some(Taken::AnyUnique)).await?.pop())
+    }
+
+    /// Inserts any number of rows in few statements, and returns them as stored, in the same order.
+    ///
+    /// After an error some may have been inserted, so roll the transaction back.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let mugs = ["MUG-1", "MUG-2"].map(|sku| Product { id: 0, sku: sku.into(), category_id: 8, price_cents: 1500 });
+    /// let mut tx = db.begin().await?;
+    /// assert_eq!(tx.insert_many(&mugs).await?[1].id, 4);
+    /// tx.commit().await?;
+    /// # Ok(()) });
+    /// ```
+    pub async fn insert_many<M: Stored<DB>>(
+        &mut self,
+        rows: &[impl Insertable<M, DB>],
+    ) -> Result<Vec<M>> {
+        let rows = Vec::from_iter(rows.iter().map(|row| row as &dyn Insertable<M, DB>));
+        let (plan, mut stored) = (self.plan::<M>().await?, Vec::with_capacity(rows.len()));
+        while let rest @ [_, ..] = &rows[stored.len()..] {
+            let chunk = &rest[..insertable_at_once(&plan, rest)];
+            let inserted = self.try_insert(&plan, chunk, None).await?;
+            if inserted.len() != chunk.len() {
+                return Err(not_written(&plan));
+            }
+            stored.extend(inserted);
+        }
+        Ok(stored)
     }
 
     /// Overwrites the row that has this one's id, whatever its version, or inserts it if there is
@@ -42,12 +99,12 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// ```
     pub async fn upsert<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
         let plan = self.plan::<M>().await?;
-        check_nothing_is_dropped(&plan, row)?;
+        check_nothing_is_dropped::<M, DB>(&plan, row)?;
         let has_own_id = plan.generated_id().next().is_none();
         // MySQL locks the gap in which a missing row would be, where two upserts would deadlock.
         if !DB::RETURNING
             && has_own_id
-            && let Some(stored) = self.try_insert(&plan, row, true).await?
+            && let Some(stored) = self.try_insert::<M>(&plan, &[row], Some(Taken::Id)).await?.pop()
         {
             return Ok(stored);
         }
@@ -58,7 +115,11 @@ impl<DB: Dialect> Tx<'_, DB> {
             if let Some(old) = self.lock::<M>(&plan, &row.id(), RowFilter::All).await? {
                 return self.overwrite(&plan, old, row).await;
             }
-            match self.try_insert(&plan, row, unless_taken).await? {
+            match self
+                .try_insert::<M>(&plan, &[row], unless_taken.then_some(Taken::Id))
+                .await?
+                .pop()
+            {
                 Some(stored) => return Ok(stored),
                 None if unless_taken => {}
                 None => break,
@@ -70,19 +131,50 @@ impl<DB: Dialect> Tx<'_, DB> {
     async fn try_insert<M: Stored<DB>>(
         &mut self,
         plan: &Plan,
-        row: &M,
-        unless_taken: bool,
-    ) -> Result<Option<M>> {
+        rows: &[&dyn Insertable<M, DB>],
+        unless: Option<Taken>,
+    ) -> Result<Vec<M>> {
+        rows.iter().try_for_each(|&row| check_nothing_is_dropped(plan, row))?;
         if !DB::RETURNING {
             check_id_is_reported(plan)?;
         }
         // A row that had the id before proves nothing: the trigger may have dropped a duplicate.
         let may_be_diverted = plan.table.catalog.diverts_inserts
-            && !unless_taken
+            && unless.is_none()
             && (plan.generated_id().next().is_some()
-                || self.lock::<M>(plan, &row.id(), RowFilter::All).await?.is_none());
-        self.store(plan, Write::Insert { row, unless_taken, may_be_diverted }).await
+                || self.lock_written(plan, rows, None).await?.is_empty());
+        self.store(plan, Write::Insert { rows, unless, may_be_diverted }).await
     }
+}
+
+/// How many of the first rows go into one statement.
+fn insertable_at_once<M, DB: Dialect>(plan: &Plan, rows: &[&dyn Insertable<M, DB>]) -> usize {
+    let catalog = &plan.table.catalog;
+    let columns = Vec::from_iter(plan.columns_where(|role| role != Role::Generated));
+    // A trigger could set an id, and then none could be told from the first.
+    let has_unknown_ids =
+        !DB::RETURNING && catalog.has_other_triggers() && plan.generated_id().next().is_some();
+    if columns.is_empty() || catalog.diverts_inserts || has_unknown_ids {
+        return 1;
+    }
+    let is_read_back = !DB::RETURNING || catalog.has_other_triggers();
+    let most = if is_read_back { rows.len().min(MOST_IDS) } else { rows.len() };
+    let mut count = chunk_length(most, columns.len());
+    if let Some(most) = DB::MOST_BYTES {
+        let may_be_large =
+            |&column: &usize| plan.described(column).is_none_or(|it| it.kind != KeyKind::Integer);
+        let (columns, mut bytes) = (Vec::from_iter(columns.into_iter().filter(may_be_large)), 0);
+        let fits = |row: &&&dyn Insertable<M, DB>| {
+            bytes += columns
+                .iter()
+                .flat_map(|&column| row.encode_column(column))
+                .map(|it| it.len())
+                .sum::<usize>();
+            bytes <= most
+        };
+        count = chunk_length(rows[..count].iter().take_while(fits).count(), 1);
+    }
+    count
 }
 
 /// Without RETURNING, an inserted row can be read back only by an id that is known.

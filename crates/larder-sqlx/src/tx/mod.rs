@@ -4,10 +4,13 @@
 //! `commit` saves those to the outbox, commits, and only then deletes them.
 
 mod commit;
+mod delete;
 mod insert;
 mod raw;
 mod read;
 mod repo;
+mod retry;
+mod rows;
 mod state;
 mod statements;
 mod update;
@@ -22,6 +25,7 @@ use larder_core::{AsKey, Cached, Result, Tag};
 use sqlx::{Connection, Transaction};
 
 use self::commit::Start;
+use self::retry::Conflicts;
 use self::state::TxState;
 use crate::catalog::TableName;
 use crate::dialect::{Dialect, Isolation, OpenTransaction};
@@ -61,12 +65,37 @@ impl<DB: Dialect> Tx<'static, DB> {
         let mut open =
             OpenTransaction::begin(&client.node.database.pool, DB::begin(isolation)).await?;
         let change_count = DB::change_count(&mut open.transaction).await?;
-        let start = Start { revision: client.node.database.schema.revision(), change_count };
-        let mut state = TxState::new(Invalidations::default());
+        let mut tx = Self::new(client, open, change_count);
         // Saves a statement in place of the one that took the count.
-        state.is_untouched = change_count.is_some();
-        let client = client.with_call(Call { mode: Mode::Aside, ..client.call.clone() });
-        Ok(Self { client, level: Level::Outermost(open, start), state })
+        tx.state.is_untouched = change_count.is_some();
+        Ok(tx)
+    }
+
+    /// Anything may have run in it, as on the bare connection.
+    pub(crate) async fn adopt(
+        client: &Client<DB>,
+        transaction: Transaction<'static, DB>,
+    ) -> Result<Self> {
+        let open = OpenTransaction::of(transaction, &client.node.database.pool).await;
+        let mut tx = Self::new(client, open, None);
+        tx.state.raw.is_unknown = true;
+        if let Some(relay) = &client.node.relay
+            && !DB::adopt(tx.connection(), &relay.tables.outbox).await?
+        {
+            tx.invalidate_all();
+        }
+        Ok(tx)
+    }
+
+    fn new(client: &Client<DB>, open: OpenTransaction<DB>, change_count: Option<i64>) -> Self {
+        let revision = client.node.database.schema.revision();
+        let start =
+            Start { revision, change_count, _counted: client.node.engine.count_transaction() };
+        Self {
+            client: client.with_call(Call { mode: Mode::Aside, ..client.call.clone() }),
+            level: Level::Outermost(open, start),
+            state: TxState::new(Invalidations::default(), Conflicts::default()),
+        }
     }
 
     /// Commits after a success and rolls back after a failure.
@@ -96,7 +125,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         self.state.interrupted = true;
         let savepoint = connection.begin().await?;
         self.state.interrupted = false;
-        let state = TxState::new(self.state.invalidations.branch());
+        let state = TxState::new(self.state.invalidations.branch(), self.state.conflicts.clone());
         Ok(Tx {
             client: self.client.clone(),
             level: Level::Savepoint(savepoint, &mut self.state),
@@ -251,6 +280,7 @@ impl<DB: Dialect> Deref for Tx<'_, DB> {
 impl<DB: Dialect> DerefMut for Tx<'_, DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
         (self.state.raw.is_unknown, self.state.is_untouched) = (true, false);
+        self.state.conflicts.note_sql::<DB>();
         self.level.connection()
     }
 }

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
+use futures_util::{TryFutureExt, TryStreamExt};
 use larder_core::Result;
 use larder_sql::{Effects, Name};
 use sqlx::{Describe, Either, Execute, Executor, SqlStr};
@@ -90,6 +91,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         let parts = QueryParts::of(query);
         self.state.raw.note::<DB>(parts.sql.as_str());
         self.state.is_untouched = false;
+        self.state.conflicts.note_sql::<DB>();
         parts
     }
 }
@@ -105,8 +107,10 @@ impl<'c, DB: Dialect> Executor<'c> for &'c mut Tx<'_, DB> {
     where
         'c: 'e,
     {
-        let parts = self.note(query);
-        DB::run_many(self.connection(), parts)
+        let (parts, conflicts) = (self.note(query), self.state.conflicts.clone());
+        Box::pin(
+            DB::run_many(self.connection(), parts).inspect_err(move |it| conflicts.note_raw(it)),
+        )
     }
 
     fn fetch_optional<'e, 'q: 'e, E: 'q + Execute<'q, DB>>(
@@ -116,8 +120,11 @@ impl<'c, DB: Dialect> Executor<'c> for &'c mut Tx<'_, DB> {
     where
         'c: 'e,
     {
-        let parts = self.note(query);
-        DB::run_optional(self.connection(), parts)
+        let (parts, conflicts) = (self.note(query), self.state.conflicts.clone());
+        Box::pin(
+            DB::run_optional(self.connection(), parts)
+                .inspect_err(move |it| conflicts.note_raw(it)),
+        )
     }
 
     fn prepare_with<'e>(

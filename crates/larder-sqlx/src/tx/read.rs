@@ -45,7 +45,8 @@ impl<DB: Dialect> Tx<'_, DB> {
                 &plan.by_id,
                 &Keys::new(&ids, M::bind_id),
             )
-            .await?;
+            .await;
+            let found = self.state.conflicts.note(found)?;
             Ok(found.into_iter().map(|mut rows| Some(rows.pop()?.model)).collect())
         }
     }
@@ -61,13 +62,14 @@ impl<DB: Dialect> Tx<'_, DB> {
         self.client.do_not_cache_loader();
         let (plan, key) = (self.plan::<L::Model>().await?, lookup.into_key());
         self.keep_secured_rows_private(&plan);
-        let mut found = select::<L::Model, DB>(
+        let found = select::<L::Model, DB>(
             self.connection(),
             &plan,
             &plan.indexes[L::INDEX],
             &Keys::new([&key], L::bind_key),
         )
-        .await?;
+        .await;
+        let mut found = self.state.conflicts.note(found)?;
         Ok(L::found(found.pop().into_iter().flatten().map(|row| row.model).collect()))
     }
 

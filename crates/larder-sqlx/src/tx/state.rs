@@ -10,6 +10,7 @@ use larder_core::{Cached, ErrorKind, Result};
 use sqlx::Connection;
 
 use super::raw::RawSql;
+use super::retry::Conflicts;
 use crate::dialect::Dialect;
 use crate::node::{Client, Invalidations};
 use crate::repo::{Repo, Stored};
@@ -21,6 +22,7 @@ type Hook = BoxFuture<'static, ()>;
 pub(super) struct TxState<DB: Dialect> {
     pub invalidations: Invalidations,
     pub raw: RawSql,
+    pub conflicts: Conflicts,
     /// How many rows typed writes have changed themselves.
     pub typed_rows: i64,
     /// Whether no statement has run that could have ended the transaction.
@@ -32,10 +34,11 @@ pub(super) struct TxState<DB: Dialect> {
 }
 
 impl<DB: Dialect> TxState<DB> {
-    pub fn new(invalidations: Invalidations) -> Self {
+    pub fn new(invalidations: Invalidations, conflicts: Conflicts) -> Self {
         Self {
             invalidations,
             raw: RawSql::default(),
+            conflicts,
             typed_rows: 0,
             is_untouched: false,
             write_through: HashMap::new(),

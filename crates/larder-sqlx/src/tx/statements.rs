@@ -2,38 +2,77 @@
 
 use larder_core::Result;
 use larder_core::model::Role;
+use sqlx::error::BoxDynError;
 
-use super::write::Write;
+use super::write::{Taken, Write};
 use crate::catalog::DefaultLookup;
-use crate::dialect::{Binder, Dialect, Sql};
-use crate::repo::Stored;
+use crate::dialect::{BindKeyPart, Binder, Dialect, Sql};
+use crate::repo::{Insertable, Stored};
 use crate::schema::Plan;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RowFilter {
     Live,
-    /// Also the rows that a soft delete has hidden.
+    /// Those that a soft delete has hidden.
+    Hidden,
     All,
 }
 
+/// How many rows a statement may have. Batches of all sizes share a few prepared statements, and those
+/// of a round size need just one.
+const LENGTHS: [usize; 10] = [1_000, 500, 200, 100, 50, 20, 10, 5, 2, 1];
+
+/// In a statement that finds rows by id. It stays under every database's limit on the depth of an expression.
+pub(super) const MOST_IDS: usize = 500;
+
+/// SQLite's limit, which is the lowest.
+const MOST_ARGUMENTS: usize = 32_766;
+
+/// The ids of some rows.
+pub(super) struct Ids<'a, DB: Dialect> {
+    pub count: usize,
+    pub bind: &'a BindKeyPart<'a, DB>,
+}
+
+/// How many of this many rows go into the next statement.
+pub(super) fn chunk_length(rows: usize, arguments_each: usize) -> usize {
+    let fits = |&length: &usize| length <= rows && length * arguments_each <= MOST_ARGUMENTS;
+    LENGTHS.into_iter().find(fits).unwrap_or(1)
+}
+
 /// The statement of a write, without RETURNING.
-pub(super) fn of<M: Stored<DB>, DB: Dialect>(plan: &Plan, write: &Write<'_, M>) -> Result<Sql<DB>> {
+pub(super) fn of<M: Stored<DB>, DB: Dialect>(
+    plan: &Plan,
+    write: &Write<'_, M, DB>,
+) -> Result<Sql<DB>> {
+    let (count, bind) = (write.ids().len(), &binder::<M, DB>(write.ids()));
+    let ids = Ids { count, bind };
     match *write {
-        Write::Insert { row, unless_taken, .. } => {
-            insert(plan, &|column, out| row.bind_column(column, out), unless_taken)
-        }
-        Write::Update { id, row, columns, ref locked } => {
-            let values: Binder<'_, DB> = &|column, out| row.bind_column(column, out);
-            update(plan, &|part, out| M::bind_id(id, part, out), values, columns, locked.is_none())
-        }
-        Write::Delete { id, .. } => delete(plan, &|part, out| M::bind_id(id, part, out)),
+        Write::Insert { rows, unless, .. } => insert(plan, rows, unless),
+        Write::Update { row, columns, ref locked, .. } => update(
+            plan,
+            &ids,
+            &|column, out| row.bind_column(column, out),
+            columns,
+            locked.is_none(),
+        ),
+        Write::Delete { .. } => delete(plan, &ids),
+        Write::Restore { .. } => restore(plan, &ids),
     }
 }
 
-/// Locks a row and reads it. Before its image comes whether `compared` hold the values of `row`.
+/// For [`Ids::bind`].
+pub(super) fn binder<M: Stored<DB>, DB: Dialect>(
+    ids: &[M::Id],
+) -> impl Fn(usize, usize, &mut DB::Arguments) -> Result<(), BoxDynError> + Send + Sync {
+    move |row, part, arguments| M::bind_id(&ids[row], part, arguments)
+}
+
+/// Locks rows and reads them, in the order of `ids`. Before each image comes whether `compared` hold
+/// the values of `row`.
 pub(super) fn lock<DB: Dialect>(
     plan: &Plan,
-    id: Binder<'_, DB>,
+    ids: &Ids<'_, DB>,
     filter: RowFilter,
     compared: Option<(&[usize], Binder<'_, DB>)>,
 ) -> Result<Sql<DB>> {
@@ -48,10 +87,15 @@ pub(super) fn lock<DB: Dialect>(
         }
         sql.push(" THEN 1 ELSE 0 END AS larder_holds");
     }
-    push_image(&mut sql, plan).push(" FROM ").push(&plan.quoted_table);
-    push_where_id(&mut sql, plan, id)?;
-    if let Some(live) = plan.live.as_ref().filter(|_| filter == RowFilter::Live) {
-        sql.push(" AND ").push(live);
+    push_image(&mut sql, plan, "new").push(" FROM ").push(&plan.quoted_table);
+    push_where(&mut sql, plan, ids, filter)?;
+    if ids.count > 1 {
+        sql.push(" ORDER BY CASE");
+        for row in 0..ids.count {
+            push_is_row(sql.push(" WHEN "), plan, ids, row)?;
+            sql.push(&format!(" THEN {row}"));
+        }
+        sql.push(" END");
     }
     sql.push(DB::FOR_UPDATE);
     Ok(sql)
@@ -63,7 +107,7 @@ pub(super) fn find_diverted<DB: Dialect>(
     row: Binder<'_, DB>,
 ) -> Result<Option<Sql<DB>>> {
     let mut sql = Sql::new("SELECT ");
-    push_image(sql.push(&plan.select_list), plan)
+    push_image(sql.push(&plan.select_list), plan, "new")
         .push(" FROM ")
         .push(&plan.quoted_table)
         .push(" WHERE ");
@@ -85,8 +129,11 @@ fn default_lookup(plan: &Plan, column: usize) -> Option<&DefaultLookup> {
     plan.described(column)?.default_lookup.as_ref().filter(|_| plan.table.catalog.diverts_inserts)
 }
 
-/// With `unless_taken`, a row that has the same id makes it do nothing.
-fn insert<DB: Dialect>(plan: &Plan, row: Binder<'_, DB>, unless_taken: bool) -> Result<Sql<DB>> {
+fn insert<M, DB: Dialect>(
+    plan: &Plan,
+    rows: &[&dyn Insertable<M, DB>],
+    unless: Option<Taken>,
+) -> Result<Sql<DB>> {
     let names = |columns: &[usize]| -> Vec<&str> {
         columns.iter().map(|&column| plan.column(column)).collect()
     };
@@ -99,17 +146,22 @@ fn insert<DB: Dialect>(plan: &Plan, row: Binder<'_, DB>, unless_taken: bool) -> 
         sql.push(DB::NO_VALUES);
         return Ok(sql);
     }
-    sql.push(&format!(" ({}) VALUES (", names(&[&columns[..], &generated].concat()).join(", ")));
-    for (position, &column) in columns.iter().enumerate() {
-        sql.separate(position, ", ").bind(|arguments| row(column, arguments))?;
+    sql.push(&format!(" ({}) VALUES ", names(&[&columns[..], &generated].concat()).join(", ")));
+    for (at, row) in rows.iter().enumerate() {
+        sql.separate(at, ", ").push("(");
+        for (position, &column) in columns.iter().enumerate() {
+            sql.separate(position, ", ").bind(|arguments| row.bind_column(column, arguments))?;
+        }
+        for (position, default) in defaults.iter().enumerate() {
+            sql.separate(columns.len() + position, ", ").push(default);
+        }
+        sql.push(")");
     }
-    for (position, default) in defaults.into_iter().enumerate() {
-        sql.separate(columns.len() + position, ", ").push(default);
-    }
-    sql.push(")");
-    if unless_taken {
-        sql.push(&DB::unless_taken(&names(plan.model.id)));
-    }
+    match unless {
+        Some(Taken::Id) => sql.push(&DB::unless_taken(&names(plan.model.id))),
+        Some(Taken::AnyUnique) => sql.push(&DB::unless_duplicate(&names(plan.model.id))),
+        None => &mut sql,
+    };
     Ok(sql)
 }
 
@@ -128,7 +180,7 @@ pub(super) fn can_lock_in_update<DB: Dialect>(plan: &Plan) -> bool {
 /// With `takes_lock`, it changes only a live row of the given version.
 fn update<DB: Dialect>(
     plan: &Plan,
-    id: Binder<'_, DB>,
+    id: &Ids<'_, DB>,
     row: Binder<'_, DB>,
     columns: &[usize],
     takes_lock: bool,
@@ -146,15 +198,13 @@ fn update<DB: Dialect>(
     }
     if takes_lock && !plan.image_is_id {
         // The lock makes this the latest version, not that of the statement's snapshot.
-        sql.push(&format!(" FROM (SELECT {} AS larder_old FROM {}", plan.image, plan.quoted_table));
-        push_where_id(&mut sql, plan, id)?;
+        push_image(sql.push(" FROM (SELECT 1 AS larder_found"), plan, "old");
+        sql.push(" FROM ").push(&plan.quoted_table);
+        push_where(&mut sql, plan, id, RowFilter::All)?;
         sql.push(DB::FOR_UPDATE).push(") AS larder_before");
     }
-    push_where_id(&mut sql, plan, id)?;
+    push_where(&mut sql, plan, id, if takes_lock { RowFilter::Live } else { RowFilter::All })?;
     if takes_lock {
-        if let Some(live) = &plan.live {
-            sql.push(" AND ").push(live);
-        }
         for version in plan.columns_where(|role| role == Role::Version) {
             plan.push_equals(sql.push(" AND "), version, |arguments| row(version, arguments))?;
         }
@@ -162,42 +212,49 @@ fn update<DB: Dialect>(
     Ok(sql)
 }
 
-/// A DELETE, or with soft delete the UPDATE that hides the row.
-fn delete<DB: Dialect>(plan: &Plan, id: Binder<'_, DB>) -> Result<Sql<DB>> {
-    let hide = |role: Role, value: &str| {
+/// A DELETE, or with soft delete the UPDATE that hides the rows.
+fn delete<DB: Dialect>(plan: &Plan, ids: &Ids<'_, DB>) -> Result<Sql<DB>> {
+    let hide = set_deletion(plan, "CURRENT_TIMESTAMP", "TRUE");
+    let mut sql = Sql::new(hide.unwrap_or_else(|| format!("DELETE FROM {}", plan.quoted_table)));
+    push_where(&mut sql, plan, ids, RowFilter::Live)?;
+    Ok(sql)
+}
+
+fn restore<DB: Dialect>(plan: &Plan, id: &Ids<'_, DB>) -> Result<Sql<DB>> {
+    let mut sql = Sql::new(set_deletion(plan, "NULL", "FALSE").unwrap_or_default());
+    push_where(&mut sql, plan, id, RowFilter::All)?;
+    Ok(sql)
+}
+
+/// `None` without soft delete.
+fn set_deletion(plan: &Plan, time: &str, flag: &str) -> Option<String> {
+    let set = |role: Role, value: &str| {
         let column = plan.columns_where(move |other| other == role).next()?;
         Some(format!("{} = {value}", plan.column(column)))
     };
-    let mut sql = Sql::new(
-        match hide(Role::DeletedAt, "CURRENT_TIMESTAMP").or_else(|| hide(Role::DeletedFlag, "TRUE"))
-        {
-            Some(hide) => {
-                let assignments: Vec<String> =
-                    [hide].into_iter().chain(next_version(plan)).collect();
-                format!("UPDATE {} SET {}", plan.quoted_table, assignments.join(", "))
-            }
-            None => format!("DELETE FROM {}", plan.quoted_table),
-        },
-    );
-    push_where_id(&mut sql, plan, id)?;
-    Ok(sql)
+    let set = set(Role::DeletedAt, time).or_else(|| set(Role::DeletedFlag, flag))?;
+    let assignments: Vec<String> = [set].into_iter().chain(next_version(plan)).collect();
+    Some(format!("UPDATE {} SET {}", plan.quoted_table, assignments.join(", ")))
 }
 
 /// Returns the row, then its old image if only this statement can tell that, then its new one.
 pub(super) fn push_returning<M: Stored<DB>, DB: Dialect>(
     sql: &mut Sql<DB>,
     plan: &Plan,
-    write: &Write<'_, M>,
+    write: &Write<'_, M, DB>,
 ) {
     sql.push(" RETURNING ").push(&plan.select_list);
     if matches!(write, Write::Update { locked: None, .. }) && !plan.image_is_id {
-        sql.push(", larder_old");
+        (0..plan.image.len()).for_each(|at| _ = sql.push(&format!(", larder_old_{at}")));
     }
-    push_image(sql, plan);
+    push_image(sql, plan, "new");
 }
 
-fn push_image<'a, DB: Dialect>(sql: &'a mut Sql<DB>, plan: &Plan) -> &'a mut Sql<DB> {
-    sql.push(", ").push(&plan.image).push(" AS larder_image")
+fn push_image<'a, DB: Dialect>(sql: &'a mut Sql<DB>, plan: &Plan, age: &str) -> &'a mut Sql<DB> {
+    for (at, (_, value)) in plan.image.iter().enumerate() {
+        sql.push(", ").push(value).push(&format!(" AS larder_{age}_{at}"));
+    }
+    sql
 }
 
 fn next_version(plan: &Plan) -> Option<String> {
@@ -205,10 +262,41 @@ fn next_version(plan: &Plan) -> Option<String> {
     Some(format!("{version} = {version} + 1"))
 }
 
-fn push_where_id<DB: Dialect>(sql: &mut Sql<DB>, plan: &Plan, id: Binder<'_, DB>) -> Result<()> {
-    sql.push(" WHERE ");
+fn push_where<DB: Dialect>(
+    sql: &mut Sql<DB>,
+    plan: &Plan,
+    ids: &Ids<'_, DB>,
+    filter: RowFilter,
+) -> Result<()> {
+    sql.push(" WHERE (");
+    if let (&[column], true) = (plan.model.id, plan.by_id.exact && ids.count > 1) {
+        sql.push(plan.column(column)).push(" IN ");
+        let bind = ids.bind;
+        sql.bind_list(ids.count, &move |row, arguments| bind(row, 0, arguments))?;
+    } else {
+        for row in 0..ids.count {
+            push_is_row(sql.separate(row, " OR "), plan, ids, row)?;
+        }
+    }
+    sql.push(")");
+    match (&plan.live, filter) {
+        (Some(live), RowFilter::Live) => sql.push(" AND ").push(live),
+        (Some(live), RowFilter::Hidden) => sql.push(&format!(" AND ({live}) IS NOT TRUE")),
+        _ => sql,
+    };
+    Ok(())
+}
+
+fn push_is_row<DB: Dialect>(
+    sql: &mut Sql<DB>,
+    plan: &Plan,
+    ids: &Ids<'_, DB>,
+    row: usize,
+) -> Result<()> {
     for (part, &column) in plan.model.id.iter().enumerate() {
-        plan.push_equals(sql.separate(part, " AND "), column, |arguments| id(part, arguments))?;
+        plan.push_equals(sql.separate(part, " AND "), column, |arguments| {
+            (ids.bind)(row, part, arguments)
+        })?;
     }
     Ok(())
 }

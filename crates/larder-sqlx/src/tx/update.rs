@@ -1,11 +1,12 @@
-//! Typed writes to a row that exists.
+//! Typed writes that change a row which exists.
 
 use larder_core::model::{Role, encode_column};
 use larder_core::{AsKey, Error, ErrorKind, Result};
 
 use super::Tx;
+use super::rows::RawRow;
 use super::statements::{self, RowFilter};
-use super::write::{RawRow, Write, check_nothing_is_dropped, no_column, not_written};
+use super::write::{Write, check_nothing_is_dropped, no_column, not_written};
 use crate::dialect::{Dialect, Sent};
 use crate::repo::{Stored, is_same};
 use crate::schema::Plan;
@@ -27,12 +28,12 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// ```
     pub async fn update<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
         let plan = self.plan::<M>().await?;
-        check_nothing_is_dropped(&plan, row)?;
+        check_nothing_is_dropped::<M, DB>(&plan, row)?;
         let (id, columns) = (&row.id(), &overwritten_columns(&plan));
         if statements::can_lock_in_update::<DB>(&plan)
             && statements::has_assignments(&plan, columns)
             && let Some(stored) =
-                self.store(&plan, Write::Update { id, row, columns, locked: None }).await?
+                self.store(&plan, Write::Update { id, row, columns, locked: None }).await?.pop()
         {
             return Ok(stored);
         }
@@ -113,24 +114,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         }
         let write =
             Write::Update { id: &id, row: &row, columns: &columns, locked: Some(old.image) };
-        Ok(self.store(&plan, write).await?.ok_or_else(|| not_written(&plan))?)
-    }
-
-    /// Deletes a row, or hides it if the model has a `soft_delete` field. Says whether there was one.
-    ///
-    /// ```
-    /// # use larder_docs::*; run(async |db| {
-    /// let mut tx = db.begin().await?;
-    /// assert!(tx.delete::<Product>(2).await?);
-    /// tx.commit().await?;
-    /// # Ok(()) });
-    /// ```
-    pub async fn delete<M: Stored<DB>>(&mut self, id: impl AsKey<M::Id>) -> Result<bool> {
-        let (plan, id) = (self.plan::<M>().await?, id.into_key());
-        let Some(old) = self.lock::<M>(&plan, &id, RowFilter::Live).await? else {
-            return Ok(false);
-        };
-        Ok(self.execute::<M>(&plan, Write::Delete { id: &id, locked: old.image }).await?.changed)
+        Ok(self.store(&plan, write).await?.pop().ok_or_else(|| not_written(&plan))?)
     }
 
     pub(super) async fn overwrite<M: Stored<DB>>(
@@ -144,7 +128,7 @@ impl<DB: Dialect> Tx<'_, DB> {
             return old.decode();
         }
         let write = Write::Update { id, row, columns, locked: Some(old.image) };
-        self.store(plan, write).await?.ok_or_else(|| not_written(plan))
+        self.store(plan, write).await?.pop().ok_or_else(|| not_written(plan))
     }
 }
 

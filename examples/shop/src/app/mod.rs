@@ -25,7 +25,7 @@ where
     Order: Stored<DB>,
     OrderLine: Stored<DB>,
     Product: Stored<DB, Repo = ProductRepo<DB>>,
-    ProductByCategoryId: StoredLookup<DB>,
+    ProductByCategoryId: StoredLookup<DB, Model = Product>,
     ProductBySku: StoredLookup<DB>,
     Review: Stored<DB, Repo = ReviewRepo<DB>>,
     ReviewByProductId: StoredLookup<DB>,
@@ -42,6 +42,7 @@ where
         .route("/categories", get(categories::list))
         .route("/categories/{id}", patch(categories::rename))
         .route("/categories/{id}/products", get(categories::products))
+        .route("/categories/{id}/count", get(categories::count))
         .route("/categories/{id}/top-rated", get(categories::top_rated))
         .route("/categories/{id}/discount", post(categories::discount))
         .route("/orders", post(orders::place))

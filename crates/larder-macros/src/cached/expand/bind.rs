@@ -1,13 +1,13 @@
-//! `impl Stored` and `impl StoredLookup`: hands values to sqlx the way that it reads them back.
+//! `Stored`, `Insertable` and `StoredLookup`: hands values to sqlx the way that it reads them back.
 
 use std::collections::BTreeMap;
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::Type;
 use syn::ext::IdentExt;
+use syn::{Ident, Type};
 
-use crate::cached::model::{Column, DefaultOf, Index, Json, Model};
+use crate::cached::model::{Column, DefaultOf, Index, Insertable, Json, Model, Role};
 use crate::types;
 
 /// How one value is handed to sqlx.
@@ -28,22 +28,16 @@ enum Use {
 
 pub(super) fn stored(model: &Model<'_>) -> TokenStream {
     let (name, repo) = (model.name, model.repo());
-    let columns = |used| {
-        Vec::from_iter(model.columns.iter().map(|column @ Column { field, .. }| {
-            binding(model, column, column.ty, quote!(&self.#field), used)
-        }))
-    };
     let id = model.id.iter().map(|&column| model.columns[column].ty);
     let id = key_bindings(model, &model.id, &Vec::from_iter(id));
-    let bounds = bounds(&columns(Use::Bind));
-    let bind_column = method(quote!(bind_column), quote!(&self), &columns(Use::Bind));
-    let bind_id = method(quote!(bind_id), quote!(__key: &Self::Id), &id);
-    let encodings = columns(Use::Encode).into_iter().map(|binding| binding.call).enumerate();
-    let encode_column = encoder(quote!(encode_column), quote!(&self,), encodings);
+    let bind_id = method(quote!(bind_id), quote!(__key: &Self::Id), id.iter().enumerate());
     let optional = (0..model.columns.len()).filter(|&column| model.is_optional(column));
     let defaults = optional.map(|column| (column, default(model, &model.columns[column])));
     let encode_default = encoder(quote!(encode_default), quote!(), defaults);
+    let (insertable, bounds) = insertable(model, name, |_| true);
     quote! {
+        #insertable
+
         #[automatically_derived]
         impl<DB: ::larder::Dialect> ::larder::Stored<DB> for #name
         where
@@ -52,12 +46,60 @@ pub(super) fn stored(model: &Model<'_>) -> TokenStream {
         {
             type Repo = #repo<DB>;
 
-            #bind_column
             #bind_id
-            #encode_column
             #encode_default
         }
     }
+}
+
+/// The struct that `insertable(..)` asks for.
+pub(super) fn insertable_struct(model: &Model<'_>) -> Option<TokenStream> {
+    let Insertable { name, attributes } = model.insertable.as_ref()?;
+    let is_given = |column: &Column<'_>| column.role != Role::Generated;
+    let fields = model.columns.iter().filter(|it| is_given(it)).map(
+        |Column { visibility, field, ty, .. }| {
+            let doc = format!(" `{}`", field.unraw());
+            quote!(#[doc = #doc] #visibility #field: #ty)
+        },
+    );
+    let doc =
+        format!(" A `{}` to insert, without the fields that the database fills in.", model.label());
+    let (visibility, (insertable, _)) = (model.visibility, insertable(model, name, is_given));
+    Some(quote! {
+        #[doc = #doc]
+        #(#[#attributes])*
+        #visibility struct #name { #(#fields),* }
+
+        #insertable
+    })
+}
+
+/// For a struct that has those of the model's fields which pass the test. Also gives its bounds.
+fn insertable(
+    model: &Model<'_>,
+    name: &Ident,
+    has: impl Fn(&Column<'_>) -> bool,
+) -> (TokenStream, TokenStream) {
+    let columns = |used| {
+        let own = model.columns.iter().enumerate().filter(|(_, column)| has(column));
+        Vec::from_iter(own.map(|(at, column @ Column { field, .. })| {
+            (at, binding(model, column, column.ty, quote!(&self.#field), used))
+        }))
+    };
+    let (bindings, model) = (columns(Use::Bind), model.name);
+    let bounds = bounds(bindings.iter().map(|(_, binding)| binding));
+    let bind_column =
+        method(quote!(bind_column), quote!(&self), bindings.iter().map(|(at, it)| (*at, it)));
+    let encodings = columns(Use::Encode).into_iter().map(|(at, binding)| (at, binding.call));
+    let encode_column = encoder(quote!(encode_column), quote!(&self,), encodings);
+    let insertable = quote! {
+        #[automatically_derived]
+        impl<DB: ::larder::Dialect> ::larder::Insertable<#model, DB> for #name where #bounds {
+            #bind_column
+            #encode_column
+        }
+    };
+    (insertable, bounds)
 }
 
 /// Encodes what sqlx puts in the field while the table lacks its column.
@@ -88,8 +130,8 @@ fn encoder(
 pub(super) fn stored_lookup(model: &Model<'_>, index: &Index) -> TokenStream {
     let (name, lookup) = (model.name, &index.lookup);
     let parts = key_bindings(model, &index.columns, &model.key_types(index));
-    let bounds = bounds(&parts);
-    let bind_key = method(quote!(bind_key), quote!(__key: &Self::Key), &parts);
+    let bounds = bounds(parts.iter());
+    let bind_key = method(quote!(bind_key), quote!(__key: &Self::Key), parts.iter().enumerate());
     quote! {
         #[automatically_derived]
         impl<DB: ::larder::Dialect> ::larder::StoredLookup<DB> for #lookup
@@ -151,15 +193,18 @@ fn binding(
     Binding { types, call }
 }
 
-fn bounds(bindings: &[Binding]) -> TokenStream {
-    let types = bindings.iter().flat_map(|binding| &binding.types);
+fn bounds<'a>(bindings: impl Iterator<Item = &'a Binding>) -> TokenStream {
+    let types = bindings.flat_map(|binding| &binding.types);
     let distinct = BTreeMap::from_iter(types.map(|ty| (types::written(ty), ty))).into_values();
     quote!(#(for<'__a> #distinct: ::larder::__private::Bind<DB>,)*)
 }
 
-fn method(name: TokenStream, subject: TokenStream, bindings: &[Binding]) -> TokenStream {
-    let positions = 0..bindings.len();
-    let calls = bindings.iter().map(|binding| &binding.call);
+fn method<'a>(
+    name: TokenStream,
+    subject: TokenStream,
+    bindings: impl Iterator<Item = (usize, &'a Binding)>,
+) -> TokenStream {
+    let (positions, calls): (Vec<_>, Vec<_>) = bindings.map(|(at, it)| (at, &it.call)).unzip();
     quote! {
         fn #name(#subject, __position: ::core::primitive::usize, __arguments: &mut DB::Arguments)
             -> ::core::result::Result<(), ::larder::__private::BoxDynError>

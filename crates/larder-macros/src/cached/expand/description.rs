@@ -15,8 +15,12 @@ pub(super) fn statics(model: &Model<'_>) -> TokenStream {
         None => quote!(::core::option::Option::None),
     };
     let columns = (0..model.columns.len()).map(|position| column(model, position));
-    let indexes = model.indexes.iter().map(|it| index(model, it));
-    let index_count = model.indexes.len();
+    let indexes = model.indexes.iter().map(|Index { finder, columns, unique, order, .. }| {
+        index(format!("{label}.{}", finder.unraw()), columns, *unique, order)
+    });
+    let indexes = indexes.chain([index(format!("{label}.all"), &[], false, &model.order)]);
+    let index_count = model.indexes.len() + 1;
+    let variants = (0..model.columns.len()).filter_map(|column| variants(model, column));
     let invalidates = model.invalidates.iter().map(|key| declared(model, key));
     let policy = model.policy.fields();
     let version = model.columns.iter().filter(|column| column.role == Role::Version);
@@ -32,6 +36,7 @@ pub(super) fn statics(model: &Model<'_>) -> TokenStream {
             columns: &[#(#columns),*],
             id: &[#(#id),*],
             indexes: &__INDEXES,
+            variants: |__list| { #(#variants)* },
             invalidates: &[#(#invalidates),*],
             #policy,
             keyspace: ::std::sync::OnceLock::new(),
@@ -58,6 +63,7 @@ fn column(model: &Model<'_>, position: usize) -> TokenStream {
         quote!(::larder::__private::KeyKind::Opaque)
     };
     let (optional, nullable) = (model.is_optional(position), types::optional(ty).is_some());
+    let has_module = column.with.is_some();
     quote! {
         ::larder::__private::Column {
             name: #name,
@@ -66,6 +72,7 @@ fn column(model: &Model<'_>, position: usize) -> TokenStream {
             role: ::larder::__private::Role::#role,
             optional: #optional,
             nullable: #nullable,
+            has_module: #has_module,
         }
     }
 }
@@ -77,13 +84,30 @@ fn shape(column: &Column<'_>) -> String {
         None => "",
     };
     let stored = column.try_from.as_ref().map(|ty| format!(" try_from({})", types::written(ty)));
-    format!("{}{json}{}", types::written(column.ty), stored.unwrap_or_default())
+    let with = column.with.as_ref().map(|module| format!(" with({})", types::written(module)));
+    format!(
+        "{}{json}{}{}",
+        types::written(column.ty),
+        stored.unwrap_or_default(),
+        with.unwrap_or_default()
+    )
 }
 
-fn index(model: &Model<'_>, index: &Index) -> TokenStream {
-    let Index { columns, unique, .. } = index;
-    let name = format!("{}.{}", model.label(), index.finder.unraw());
-    let order = index.order.iter().map(|(column, descending)| {
+/// Lists those of a key's field, in case it is an enum.
+fn variants(model: &Model<'_>, position: usize) -> Option<TokenStream> {
+    let Column { ty, try_from, .. } = &model.columns[position];
+    let (stored, private) = (try_from.as_ref().unwrap_or(ty), quote!(::larder::__private));
+    let databases = ["Postgres", "MySql", "Sqlite"].map(|name| format_ident!("{name}"));
+    (model.is_key(position) && !types::is_integer(ty) && !types::is(ty, "String")).then(|| {
+        quote!({
+            use #private::NoVariants as _;
+            #(#private::Variants::<#ty, #stored, #private::dialects::#databases>::list(#position, __list);)*
+        })
+    })
+}
+
+fn index(name: String, columns: &[usize], unique: bool, order: &[(usize, bool)]) -> TokenStream {
+    let order = order.iter().map(|(column, descending)| {
         quote!(::larder::__private::Order { column: #column, descending: #descending })
     });
     quote! {
@@ -92,7 +116,7 @@ fn index(model: &Model<'_>, index: &Index) -> TokenStream {
             columns: &[#(#columns),*],
             unique: #unique,
             order: &[#(#order),*],
-            keyspace: ::std::sync::OnceLock::new(),
+            keyspaces: [const { ::std::sync::OnceLock::new() }; 4],
         }
     }
 }

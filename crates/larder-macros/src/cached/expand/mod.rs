@@ -4,6 +4,7 @@ mod behind;
 mod bind;
 mod description;
 mod lookup;
+mod relations;
 mod repo;
 mod row;
 
@@ -19,8 +20,12 @@ pub(super) fn model(model: &Model<'_>) -> TokenStream {
     let cached = row::cached(model);
     let stored = bind::stored(model);
     let behind = behind::fields(model);
+    let insertable = bind::insertable_struct(model);
+    let relations = model.relations.iter().map(|relation| relations::relation(model, relation));
     quote! {
         #repo
+        #insertable
+        #(#relations)*
         #(#lookups)*
 
         const _: () = {

@@ -1,7 +1,7 @@
 //! `impl Cached`.
 
 use proc_macro2::TokenStream;
-use quote::quote;
+use quote::{quote, quote_spanned};
 
 use crate::cached::model::{Column, Model};
 use crate::types;
@@ -21,16 +21,9 @@ pub(super) fn cached(model: &Model<'_>) -> TokenStream {
         },
     );
     let (writes, reads): (Vec<_>, Vec<_>) = columns
-        .map(|(position, Column { field, ty, .. })| {
-            let (ty, write, read) = match types::optional(ty) {
-                Some(content) => (content, quote!(write_nullable), quote!(read_nullable)),
-                None => (*ty, quote!(write), quote!(read)),
-            };
-            let codec = quote!(<#ty as ::larder::__private::Cacheable>);
-            (
-                quote!(#position => #codec::#write(&self.#field, __out),),
-                quote!(#field: #codec::#read(__columns)?,),
-            )
+        .map(|(position, column @ Column { field, .. })| {
+            let (write, read) = codec(column);
+            (quote!(#position => #write(&self.#field, __out),), quote!(#field: #read,))
         })
         .unzip();
     let skipped = model.skipped.iter();
@@ -63,6 +56,7 @@ pub(super) fn cached(model: &Model<'_>) -> TokenStream {
                 __column: ::core::primitive::usize,
                 __out: __S,
             ) -> ::core::result::Result<__S::Ok, __S::Error> {
+                use ::larder::__private::NoForm as _;
                 match __column {
                     #(#writes)*
                     _ => ::core::result::Result::Err(::larder::__private::serde::ser::Error::custom(
@@ -74,6 +68,7 @@ pub(super) fn cached(model: &Model<'_>) -> TokenStream {
             fn deserialize_columns<'__de, __A: ::larder::__private::serde::de::SeqAccess<'__de>>(
                 __columns: &mut __A,
             ) -> ::core::result::Result<Self, __A::Error> {
+                use ::larder::__private::NoForm as _;
                 ::core::result::Result::Ok(Self {
                     #(#reads)*
                     #(#skipped)*
@@ -82,4 +77,31 @@ pub(super) fn cached(model: &Model<'_>) -> TokenStream {
             }
         }
     }
+}
+
+/// The function that writes a column, and the expression that reads it from `__columns`.
+fn codec(Column { ty, with, .. }: &Column<'_>) -> (TokenStream, TokenStream) {
+    if let Some(module) = with {
+        let span = types::blame(module);
+        let read = quote_spanned! {span=> {
+            struct __With(#ty);
+
+            impl<'__de> ::larder::__private::serde::Deserialize<'__de> for __With {
+                fn deserialize<__D: ::larder::__private::serde::Deserializer<'__de>>(__input: __D)
+                    -> ::core::result::Result<Self, __D::Error>
+                {
+                    ::core::result::Result::map(#module::deserialize(__input), __With)
+                }
+            }
+
+            ::larder::__private::next_column::<__With, __A>(__columns)?.0
+        }};
+        return (quote_spanned!(span=> #module::serialize), read);
+    }
+    let (ty, write, read) = match types::optional(ty) {
+        Some(content) => (content, quote!(write_nullable), quote!(read_nullable)),
+        None => (*ty, quote!(write), quote!(read)),
+    };
+    let codec = quote!(<#ty as ::larder::__private::Cacheable<{ ::larder::__private::FormOf::<#ty>::EXISTS }>>);
+    (quote!(#codec::#write), quote!(#codec::#read(__columns)?))
 }

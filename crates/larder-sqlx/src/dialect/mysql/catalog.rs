@@ -1,5 +1,7 @@
 //! Reads a table from MySQL's catalogue.
 
+use std::collections::{BTreeMap, HashSet};
+
 use larder_core::{ErrorKind, KeyKind, Result};
 use sqlx::{AssertSqlSafe, MySql, MySqlConnection};
 
@@ -18,7 +20,7 @@ FROM information_schema.TABLES t LEFT JOIN information_schema.ENGINES e ON e.ENG
 WHERE t.TABLE_SCHEMA = ? AND t.TABLE_NAME = ?";
 
 const COLUMNS: &str = "
-SELECT COLUMN_NAME, DATA_TYPE, COLLATION_NAME, EXTRA, GENERATION_EXPRESSION, PRIVILEGES
+SELECT COLUMN_NAME, DATA_TYPE, COLLATION_NAME, EXTRA, GENERATION_EXPRESSION, PRIVILEGES, COLUMN_TYPE
 FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
 
 /// The column is NULL where the index has an expression.
@@ -83,7 +85,7 @@ pub(super) async fn describe(
     catalog.indexed = ask::<1>(connection, INDEXED, &this.repeat(2)).await?.into_flattened();
 
     let mut expressions: Vec<(String, String)> = Vec::new();
-    for [name, type_name, collation, extra, expression, rights] in
+    for [name, type_name, collation, extra, expression, rights, declared_type] in
         ask(connection, COLUMNS, &this).await?
     {
         if extra.contains("auto_increment") {
@@ -95,9 +97,9 @@ pub(super) async fn describe(
         expressions.extend((!expression.is_empty()).then(|| (name.clone(), expression)));
         let kind = kind_of(&type_name, &collation);
         let is_hidden = catalog.may_hide_columns && !rights.contains("select");
-        catalog
-            .columns
-            .push(CatalogColumn { is_hidden, ..CatalogColumn::new(name, type_name, kind) });
+        let labels = (type_name == "enum").then(|| labels(&declared_type, &collation));
+        let column = CatalogColumn::new(name, type_name, kind);
+        catalog.columns.push(CatalogColumn { is_hidden, declared_type, labels, ..column });
     }
 
     let keys: Vec<[String; 2]> = ask(connection, UNIQUES, &this).await?;
@@ -214,6 +216,19 @@ fn kind_of(type_name: &str, collation: &str) -> KeyKind {
         ) => KeyKind::Text,
         _ => KeyKind::Opaque,
     }
+}
+
+/// None, unless the labels are plain enough to be sure of their bytes, and that no two are equal.
+fn labels(declared_type: &str, collation: &str) -> BTreeMap<String, String> {
+    let list = declared_type.strip_prefix("enum('").and_then(|it| it.strip_suffix("')"));
+    let labels = Vec::from_iter(list.into_iter().flat_map(|list| list.split("','")));
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || " _-.".contains(c);
+    let distinct = HashSet::<_>::from_iter(labels.iter().map(|it| it.to_ascii_lowercase()));
+    let are_known = ["utf8", "latin1", "ascii"].iter().any(|it| collation.starts_with(it))
+        && labels.iter().all(|label| !label.is_empty() && label.chars().all(is_plain))
+        && distinct.len() == labels.len();
+    let known = labels.into_iter().filter(|_| are_known);
+    known.map(|label| (label.to_owned(), hex::encode_upper(label))).collect()
 }
 
 /// How [`Catalog::capture_source`] lists a trigger of Larder's.

@@ -14,7 +14,7 @@ use sqlx::{Arguments, AssertSqlSafe, MySql, MySqlConnection, MySqlPool};
 
 pub(crate) use self::catalog::trigger_for;
 use super::outbox::{FORMAT, OutboxEnd, Uncommitted};
-use super::{Argument, Driver, Isolation, Sql, Syntax, driver};
+use super::{Argument, Driver, Executed, Isolation, Sql, Syntax, driver};
 use crate::catalog::{Catalog, CatalogColumn, TableName};
 
 const INCORRECT_STRING: u16 = 1366;
@@ -36,6 +36,8 @@ impl Syntax for MySql {
     const FOR_UPDATE: &'static str = " FOR UPDATE";
     const NO_VALUES: &'static str = " () VALUES ()";
     const RETURNING: bool = false;
+    // Half of the smallest default for `max_allowed_packet`.
+    const MOST_BYTES: Option<usize> = Some(2 << 20);
     const CASCADES_FIRE_TRIGGERS: bool = false;
     const BEGIN_SNAPSHOT: &'static str =
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY";
@@ -122,6 +124,11 @@ impl Syntax for MySql {
         }))
     }
 
+    fn variant(type_name: &str, sent: &[u8]) -> Option<Argument> {
+        let is_text = ["ENUM", "CHAR", "TEXT"].contains(&type_name);
+        Self::argument(if is_text { "VARCHAR" } else { type_name }, sent)
+    }
+
     fn add_scalar(
         arguments: &mut MySqlArguments,
         value: &Scalar,
@@ -138,22 +145,31 @@ impl Syntax for MySql {
         raw::column(row, column).unwrap_or(Raw::Unknown)
     }
 
-    fn json_as_text(json: &str) -> String {
-        json.to_owned()
-    }
-
     /// Assigns nothing new, but locks the row in the way and reports that there was one.
     fn unless_taken(id: &[&str]) -> String {
         let column = id.first().unwrap_or(&"");
         format!(" ON DUPLICATE KEY UPDATE {column} = IF(@larder_taken := 1, {column}, {column})")
     }
 
+    fn unless_duplicate(id: &[&str]) -> String {
+        Self::unless_taken(id)
+    }
+
     /// The count of rows is one either way, and any trigger hides `LAST_INSERT_ID(..)` from the reply.
-    async fn insert_unless_taken(connection: &mut MySqlConnection, sql: Sql<Self>) -> Result<bool> {
+    async fn insert_unless_taken(
+        connection: &mut MySqlConnection,
+        sql: Sql<Self>,
+    ) -> Result<Executed> {
         Self::script(connection, "SET @larder_taken = 0".into()).await?;
-        Self::execute(connection, sql).await?;
+        let inserted_id = Self::execute(connection, sql).await?.inserted_id;
         let taken = sqlx::raw_sql("SELECT 1 FROM DUAL WHERE @larder_taken = 1");
-        Ok(taken.fetch_all(connection).await?.is_empty())
+        Ok(Executed { rows: taken.fetch_all(connection).await?.is_empty().into(), inserted_id })
+    }
+
+    /// InnoDB reserves all the ids of a list of rows at once, in every lock mode.
+    async fn id_step(connection: &mut MySqlConnection) -> Result<i64> {
+        let step = "SELECT CAST(@@auto_increment_increment AS SIGNED)";
+        Ok(sqlx::query_scalar(step).fetch_one(connection).await?)
     }
 
     fn delete_by_id(outbox: &str, ids: &[i64]) -> Result<Sql<Self>> {

@@ -22,7 +22,8 @@ SELECT n.nspname::text, c.relname::text
 FROM pg_inherits JOIN pg_class c ON c.oid = inhparent JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE inhrelid = $1";
 
-/// The fifth column is whether the type may hold a float. The last is the sequence that fills it.
+/// The fifth column is whether the type may hold a float. The last two are the sequence that fills it, and
+/// the labels of an enum.
 const COLUMNS: &str = "
 SELECT a.attname::text, base.typname::text, base.typnamespace::regnamespace::text,
        base.typnamespace = 'pg_catalog'::regnamespace AND coalesce(co.collisdeterministic, true),
@@ -32,7 +33,8 @@ SELECT a.attname::text, base.typname::text, base.typnamespace::regnamespace::tex
        format_type(a.atttypid, a.atttypmod), a.attgenerated::text, pg_get_expr(d.adbin, d.adrelid),
        (SELECT min(objid::int8) FROM pg_depend JOIN pg_sequence ON seqrelid = objid
         WHERE classid = 'pg_class'::regclass AND refclassid = classid
-          AND refobjid = a.attrelid AND refobjsubid = a.attnum)
+          AND refobjid = a.attrelid AND refobjsubid = a.attnum),
+       (SELECT array_agg(enumlabel::text) FROM pg_enum WHERE enumtypid = a.atttypid)
 FROM pg_attribute a
 JOIN pg_type declared ON declared.oid = a.atttypid
 JOIN pg_type base ON base.oid = coalesce(nullif(declared.typbasetype, 0), declared.oid)
@@ -133,7 +135,18 @@ type TriggerRow = (
     Option<Vec<String>>,
     Option<bool>,
 );
-type ColumnRow = (String, String, String, bool, bool, String, String, Option<String>, Option<i64>);
+type ColumnRow = (
+    String,
+    String,
+    String,
+    bool,
+    bool,
+    String,
+    String,
+    Option<String>,
+    Option<i64>,
+    Option<Vec<String>>,
+);
 
 pub(super) async fn describe(
     connection: &mut PgConnection,
@@ -273,6 +286,7 @@ fn column((position, row): (usize, ColumnRow)) -> CatalogColumn {
         generated,
         default,
         sequence,
+        labels,
     ) = row;
     let kind = if is_plain { kind_of(&type_name) } else { KeyKind::Opaque };
     // sqlx binds a string as `text`, whose equality would win over theirs and skip their index.
@@ -298,7 +312,16 @@ fn column((position, row): (usize, ColumnRow)) -> CatalogColumn {
     };
     let virtual_expression = default.filter(|_| generated == "v");
     let column = CatalogColumn::new(name, type_name, kind);
-    CatalogColumn { cast, declared_type, may_round, virtual_expression, default_lookup, ..column }
+    let labels = labels.map(|all| all.into_iter().map(|label| (label.clone(), label)).collect());
+    CatalogColumn {
+        cast,
+        declared_type,
+        labels,
+        may_round,
+        virtual_expression,
+        default_lookup,
+        ..column
+    }
 }
 
 fn kind_of(type_name: &str) -> KeyKind {

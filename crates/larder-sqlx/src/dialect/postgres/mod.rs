@@ -13,7 +13,7 @@ use larder_core::{KeyKind, Result};
 use larder_sql::analysis::Scalar;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgRow};
-use sqlx::{Arguments, AssertSqlSafe, PgConnection, PgPool, Postgres};
+use sqlx::{Arguments, AssertSqlSafe, Encode, PgConnection, PgPool, Postgres};
 
 pub(crate) use self::catalog::trigger_on;
 use super::outbox::{FORMAT, OutboxEnd, Uncommitted};
@@ -40,6 +40,7 @@ impl Syntax for Postgres {
     const LOCK_SETUP: Option<&'static str> = Some("SELECT pg_advisory_xact_lock(119165786285426)");
     // Unlike FOR UPDATE, this lets others insert rows that refer to the locked one.
     const FOR_UPDATE: &'static str = " FOR NO KEY UPDATE";
+    const MOST_BYTES: Option<usize> = Some(64 << 20);
     const RETURNS_OLD_ROW: bool = true;
     const TRIGGERS_USE_SESSION_PATH: bool = true;
     const BEGIN_SNAPSHOT: &'static str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
@@ -101,6 +102,24 @@ impl Syntax for Postgres {
         argument::read(type_name, sent)
     }
 
+    #[inline]
+    fn read_plain<'q>(value: &impl Encode<'q, Self>, type_name: &str) -> Option<(Argument, u8)> {
+        argument::read_plain(value, type_name)
+    }
+
+    fn add_plain(
+        arguments: &mut PgArguments,
+        value: &Argument,
+        plain_type: u8,
+    ) -> Result<(), BoxDynError> {
+        argument::add_plain(arguments, value, plain_type)
+    }
+
+    /// Any other type is refused by a column of text or of an enum.
+    fn variant(type_name: &str, sent: &[u8]) -> Option<Argument> {
+        argument::read(type_name, sent).or_else(|| argument::read("TEXT", sent))
+    }
+
     fn add_scalar(
         arguments: &mut PgArguments,
         value: &Scalar,
@@ -111,10 +130,6 @@ impl Syntax for Postgres {
 
     fn raw(row: &PgRow, column: usize) -> Raw {
         raw::column(row, column).unwrap_or(Raw::Unknown)
-    }
-
-    fn json_as_text(json: &str) -> String {
-        format!("{json}::text")
     }
 
     fn delete_by_id(outbox: &str, ids: &[i64]) -> Result<Sql<Self>> {

@@ -102,10 +102,6 @@ impl Syntax for Sqlite {
         raw.unwrap_or(Raw::Unknown)
     }
 
-    fn json_as_text(json: &str) -> String {
-        json.to_owned()
-    }
-
     async fn describe(
         connection: &mut SqliteConnection,
         table: &TableName,
