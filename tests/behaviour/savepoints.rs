@@ -88,7 +88,7 @@ async fn the_limit_on_rows_counts_across_savepoints_but_not_those_rolled_back() 
         let mut tx = db.begin().await.unwrap();
         for round in 0..4 {
             let mut savepoint = tx.savepoint().await.unwrap();
-            for at in 0..400 {
+            for at in 0..1_700 {
                 savepoint
                     .insert(&Product::new(&format!("{kept} {round} {at}"), 3, 1))
                     .await
@@ -100,6 +100,6 @@ async fn the_limit_on_rows_counts_across_savepoints_but_not_those_rolled_back() 
         }
         let committed = tx.commit().await.unwrap();
         assert_eq!(committed.guards().any(|name| name.starts_with("T:")), is_wide);
-        assert!(committed.guards().filter(|name| name.contains(":id:")).count() <= 1_000);
+        assert!(committed.guards().filter(|name| name.contains(":id:")).count() <= 5_000);
     }
 }

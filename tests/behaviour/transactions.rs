@@ -74,7 +74,7 @@ each_database!(
             (|tx| tx.invalidate_model::<Product>(), Origin::Load),
             (|tx| tx.invalidate_table("products"), Origin::Load),
             (|tx| tx.invalidate_all(), Origin::Load),
-            (|tx| (1..=1_001).for_each(|_| tx.invalidate_row::<Product>(1)), Origin::Load),
+            (|tx| (1..=5_001).for_each(|_| tx.invalidate_row::<Product>(1)), Origin::Load),
         ];
         let world = World::<DB>::new().await;
         // A relay could repeat the last round's invalidation in this one.

@@ -3,7 +3,7 @@
 use larder::{Capture, Db, Result};
 use larder_tests::world::{Product, World};
 use larder_tests::{Backend, each_database};
-use sqlx::Sqlite;
+use sqlx::{Postgres, Sqlite};
 
 use super::scene::*;
 
@@ -33,29 +33,67 @@ each_database!(
     }
 
     #[tokio::test]
-    async fn bulk_update_of_a_hundred_rows_spares_the_others() {
-        let (scene, committed) = move_products(110).await;
+    async fn bulk_update_of_thousands_of_rows_spares_the_others() {
+        let (scene, committed) = move_products(4_500).await;
         assert!(!has_wide_guard(&committed));
         assert_eq!(scene.reader.cached_only().price(1).await, 100);
     }
 
     #[tokio::test]
-    async fn bulk_update_of_thousands_of_rows_collapses_into_the_tables_guard() {
-        let (_scene, committed) = move_products(2_500).await;
+    async fn bulk_update_past_the_limit_collapses_into_the_tables_guard() {
+        let (_scene, committed) = move_products(7_000).await;
         assert!(committed.guards().any(|name| name.starts_with("T:")));
         assert!(committed.guards().all(|name| name != "N"));
-        assert!(committed.guards().len() < 2_100, "{}", committed.guards().len());
+        assert!(committed.guards().len() < 10_100, "{}", committed.guards().len());
     }
 
     #[tokio::test]
     async fn the_last_row_of_a_large_statement_invalidates_its_declared_keys() {
         let scene = Captured::<DB>::products().await;
         for (via, first, id) in [(Via::Tx, 10_000, 5), (Via::Outside, 20_000, 6)] {
-            let insert = format!("{}, ({id}, 'n{id}', 1, 1)", more_products(first..first + 1_500));
+            let insert = format!("{}, ({id}, 'n{id}', 1, 1)", more_products(first..first + 6_000));
             scene.check(&Shop, via, &insert).await;
         }
     }
 );
+
+#[tokio::test]
+async fn a_long_log_on_postgres_follows_savepoints_and_ends_with_its_transaction() {
+    let scene =
+        Captured::<Postgres>::new(&more_products(10..2_000), Capture::new().model::<Product>())
+            .await;
+    let writer = World::node_on(scene.world.database.pool(1).await, scene.world.cache()).await;
+    let moving = |ids: &str| {
+        format!("UPDATE products SET category_id = 7 - category_id WHERE id BETWEEN {ids};")
+    };
+    let [first, undone, last] = ["10 AND 999", "1000 AND 1499", "1500 AND 1999"].map(moving);
+    let scripts = [
+        (format!("{first} SAVEPOINT s; {undone} ROLLBACK TO s; {last}"), 1_490),
+        (format!("SAVEPOINT s; {first} {undone} ROLLBACK TO s; {last}"), 500),
+        (moving("10 AND 11"), 2),
+    ];
+    for (script, rows) in scripts {
+        outbox_empties(&scene.reader).await;
+        Everything(2_000).warm(&scene.reader).await;
+        let mut tx = writer.begin().await.unwrap();
+        Postgres::run_script(&mut tx, &script).await.unwrap();
+        let committed = tx.commit().await.unwrap();
+        Everything(2_000).assert_fresh(&scene.reader).await;
+        assert!(!has_wide_guard(&committed));
+        assert_eq!(committed.guards().filter(|name| name.contains(":id:")).count(), rows);
+    }
+}
+
+/// Release 0.1 reads only the first setting, and takes a line with no images for the whole table.
+#[tokio::test]
+async fn a_long_log_on_postgres_tells_the_last_release_of_the_table() {
+    let scene = Captured::<Postgres>::products().await;
+    let mut tx = scene.writer.begin().await.unwrap();
+    Postgres::run_script(&mut tx, &more_products(10..2_000)).await.unwrap();
+    let log = sqlx::query_scalar::<_, String>("SELECT current_setting('larder.captured')");
+    let log = log.fetch_one(&mut *tx).await.unwrap();
+    assert_eq!(log.lines().last(), Some(r#"[0, 1, "public", "products", null]"#));
+}
 
 #[tokio::test]
 async fn a_backlog_on_sqlite_costs_one_flush_however_long_it_is() {

@@ -14,15 +14,15 @@ async fn a_large_statement_leaves_a_bounded_number_of_rows() {
     let scene = Captured::<MySql>::products().await;
     outbox_empties(&scene.reader).await;
     let mut tx = scene.writer.begin().await.unwrap();
-    MySql::run_script(&mut tx, &more_products(10..5_000)).await.unwrap();
+    MySql::run_script(&mut tx, &more_products(10..7_000)).await.unwrap();
     let count = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM larder_outbox");
-    assert_eq!(count.fetch_one(&mut *tx).await.unwrap(), 1_001);
+    assert_eq!(count.fetch_one(&mut *tx).await.unwrap(), 5_001);
 }
 
 #[tokio::test]
 async fn a_large_statement_that_is_undone_hides_no_later_write() {
     let scene = Captured::<MySql>::products().await;
-    let large = more_products(10..1_200);
+    let large = more_products(10..5_200);
     for clock in ["DEFAULT", "1700000000"] {
         let script = format!("SET timestamp = {clock}; BEGIN; {large}; ROLLBACK; {REPRICE}");
         scene.check(&Shop, Via::Outside, &script).await;
@@ -39,7 +39,7 @@ async fn a_large_statement_that_is_undone_hides_no_later_write() {
 #[tokio::test]
 async fn the_statements_of_a_procedure_are_counted_apart() {
     let scene = Captured::<MySql>::products().await;
-    let large = more_products(10..1_200);
+    let large = more_products(10..5_200);
     let procedure = format!(
         "CREATE PROCEDURE retry() BEGIN START TRANSACTION; {large}; ROLLBACK; {REPRICE}; END"
     );
@@ -52,7 +52,7 @@ async fn a_table_that_is_first_written_after_the_list_is_full_is_seen_and_waits_
     let setup = "CREATE TABLE filler (id BIGINT); ALTER TABLE larder_outbox AUTO_INCREMENT = 100000000000000000";
     let capture = Capture::new().model::<Product>().table("filler");
     let scene = Captured::<MySql>::new(setup, capture).await;
-    let fill = format!("INSERT INTO filler VALUES {};", vec!["(1)"; 900].join(", "));
+    let fill = format!("INSERT INTO filler VALUES {};", vec!["(1)"; 1_800].join(", "));
     for isolation in [Isolation::RepeatableRead, Isolation::Serializable] {
         outbox_empties(&scene.reader).await;
         Shop.warm(&scene.reader).await;

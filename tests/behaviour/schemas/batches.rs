@@ -83,7 +83,7 @@ each_database!(
             .await
             .unwrap();
         (0..COUNT).for_each(|id| tx.invalidate_row::<Item>(id));
-        assert!(tx.commit().await.unwrap().guards().len() < 2_000);
+        assert!(tx.commit().await.unwrap().guards().len() < 6_000);
         assert_parents(1).await;
     }
 

@@ -100,7 +100,11 @@ impl Capture {
     /// Creates the triggers that are missing or out of date. Safe to call on every start.
     pub async fn install<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<()> {
         let mut outdated = self.describe(&schema_of(pool).await?, pool).await?;
-        outdated.retain(|table| table.has_old_triggers || table.triggers.fault.is_some());
+        outdated.retain(|table| {
+            table.has_old_triggers
+                || table.triggers.gives_up_early
+                || table.triggers.fault.is_some()
+        });
         if outdated.is_empty() {
             return Ok(());
         }

@@ -18,8 +18,8 @@ use crate::schema::MOST_ROWS;
 /// Where MariaDB's `IF NOT EXISTS` does nothing, MySQL's fails.
 const TRIGGER_ON_OTHER_TABLE: u16 = 4100;
 
-/// A few thousand ids. Past this the list names only tables, as `schema.table` in hex.
-const LONGEST_LIST: usize = 32_768;
+/// Holds [`MOST_ROWS`] ids of 12 digits. Past this the list names only tables, as `schema.table` in hex.
+const LONGEST_LIST: usize = 65_536;
 
 /// Rows of the outbox that an adopted transaction starts with.
 const MOST_ADOPTED: usize = 5_000;
@@ -37,7 +37,8 @@ impl Triggers for MySql {
     }
 
     fn check_triggers(table: Watched<'_>) -> TriggerStatus {
-        Expected { reports, ..Expected::new(signs(table.catalog)) }.check::<Self>(table)
+        let if_patient = Some(format!("_rows <= {MOST_ROWS}"));
+        Expected { reports, if_patient, ..Expected::new(signs(table.catalog)) }.check::<Self>(table)
     }
 
     /// The list may be left over from earlier transactions, or never have been begun. Then every captured

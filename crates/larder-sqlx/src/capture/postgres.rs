@@ -3,6 +3,8 @@
 //! Besides the outbox, the trigger appends each change to a transaction-local setting, which
 //! savepoints roll back. `commit()` reads that and not the table, where a scan would make all
 //! SERIALIZABLE transactions conflict.
+//!
+//! Each append copies the setting, so a long log goes on in further ones of a few rows each.
 
 use std::collections::HashSet;
 
@@ -15,11 +17,19 @@ use crate::catalog::Catalog;
 use crate::dialect::outbox::{FORMAT, Record, insert_guards};
 use crate::dialect::postgres::trigger_on;
 use crate::dialect::{Driver, Saved, Sql, Syntax, TriggerStatus, Triggers, Watched};
+use crate::schema::MOST_ROWS;
 
 const READ_LOG: &str = "current_setting('larder.captured', true)";
 
-/// A few hundred rows. Past this, each table that is written gets one row that stands for all.
+/// A few hundred rows. Past this, the log gets only one line for each table, with the id [`CONTINUED`].
 const LONGEST_LOG: usize = 65_536;
+
+/// Says that the table's further rows are in other settings. Release 0.1 reads it as all of its rows.
+const CONTINUED: i64 = 0;
+
+/// Counts the further rows. Followed by `_` and a number, it names each setting that holds some.
+const FURTHER: &str = "larder.further";
+const ROWS_PER_SETTING: usize = 64;
 
 const ROWS: &str = "larder_capture";
 const TRUNCATE: &str = "larder_capture_truncate";
@@ -31,7 +41,8 @@ impl Triggers for Postgres {
     }
 
     fn check_triggers(table: Watched<'_>) -> TriggerStatus {
-        Expected::new(signs(table.catalog)).check::<Self>(table)
+        let if_patient = Some(FURTHER.to_owned());
+        Expected { if_patient, ..Expected::new(signs(table.catalog)) }.check::<Self>(table)
     }
 
     async fn save_to_outbox(
@@ -49,8 +60,8 @@ impl Triggers for Postgres {
         let rows = Self::fetch(connection, sql).await?;
         let mut saved = Saved::default();
         for row in &rows {
-            if outbox.is_some() {
-                read_log(&Self::text(row, 1)?.unwrap_or_default(), &mut saved);
+            if outbox.is_some() && read_log(&Self::text(row, 1)?.unwrap_or_default(), &mut saved) {
+                read_further_rows(connection, &mut saved).await?;
             }
             if wrote_row {
                 saved.ids.push(Self::integer(row, 0)?);
@@ -79,15 +90,26 @@ fn triggers(table: Watched<'_>, outbox: &str) -> String {
         "
 -- {signature}
 {option}DECLARE
-    captured text;
+    state text := coalesce(current_setting('{setting}', true), '');
+    log_name text := 'larder.captured';
+    further integer := 0;
     change text;
     outbox_id bigint;
 BEGIN
-    IF current_setting('{setting}', true) = 'whole' THEN
+    IF state = 'whole' THEN
         RETURN NULL;
     END IF;
-    captured := coalesce({READ_LOG}, '');
-    IF TG_OP = 'TRUNCATE' OR octet_length(captured) > {LONGEST_LOG} THEN
+    IF state <> 'continued' AND octet_length({READ_LOG}) > {LONGEST_LOG} THEN
+        state := set_config('{setting}', 'continued', true);
+        PERFORM set_config(log_name,
+            {READ_LOG} || json_build_array({CONTINUED}, {FORMAT}, {schema}, {table_name}, NULL) || chr(10), true);
+    END IF;
+    IF state = 'continued' THEN
+        further := coalesce(nullif(current_setting('{FURTHER}', true), ''), '0');
+        PERFORM set_config('{FURTHER}', (further + 1)::text, true);
+        log_name := '{FURTHER}_' || further / {ROWS_PER_SETTING};
+    END IF;
+    IF TG_OP = 'TRUNCATE' OR further >= {MOST_ROWS} THEN
         PERFORM set_config('{setting}', 'whole', true);
     ELSE
         change := json_build_object(
@@ -96,8 +118,8 @@ BEGIN
     END IF;
     INSERT INTO {outbox} (format, table_schema, table_name, payload)
         VALUES ({FORMAT}, {schema}, {table_name}, change) RETURNING id INTO outbox_id;
-    PERFORM set_config('larder.captured',
-        captured || json_build_array(outbox_id, {FORMAT}, {schema}, {table_name}, change) || chr(10), true);
+    PERFORM set_config(log_name, coalesce(current_setting(log_name, true), '')
+        || json_build_array(outbox_id, {FORMAT}, {schema}, {table_name}, change) || chr(10), true);
     RETURN NULL;
 END
 "
@@ -154,16 +176,30 @@ fn signs(catalog: &Catalog) -> Vec<String> {
     signs
 }
 
-fn read_log(log: &str, saved: &mut Saved) {
+/// True if it is continued.
+fn read_log(log: &str, saved: &mut Saved) -> bool {
     type Line = (i64, i64, String, String, Option<String>);
+    let mut is_continued = false;
     for line in log.lines() {
-        let parsed: Result<Line, _> = serde_json::from_str(line);
-        saved.captured.push(parsed.map_or(
-            Record::Unknown,
-            |(id, format, schema, table, payload)| {
+        match serde_json::from_str::<Line>(line) {
+            Ok((CONTINUED, ..)) => is_continued = true,
+            Ok((id, format, schema, table, payload)) => {
                 saved.ids.push(id);
-                Record::parse(format, Some(schema), Some(table), payload)
-            },
-        ));
+                saved.captured.push(Record::parse(format, Some(schema), Some(table), payload));
+            }
+            Err(_) => saved.captured.push(Record::Unknown),
+        }
     }
+    is_continued
+}
+
+async fn read_further_rows(connection: &mut PgConnection, saved: &mut Saved) -> Result<()> {
+    let settings = format!(
+        "SELECT current_setting('{FURTHER}_' || n)
+         FROM generate_series(0, (current_setting('{FURTHER}')::integer - 1) / {ROWS_PER_SETTING}) n"
+    );
+    for row in Postgres::fetch(connection, Sql::new(settings)).await? {
+        read_log(&Postgres::text(&row, 0)?.unwrap_or_default(), saved);
+    }
+    Ok(())
 }

@@ -52,13 +52,20 @@ pub(super) struct Expected {
     pub if_complete: Vec<String>,
     /// This too, if they report every row that a write pushes out.
     pub if_precise: Option<String>,
+    /// And this, if they report as many single rows as a commit can use.
+    pub if_patient: Option<String>,
     /// Whether it holds the SQL that reports a column. Takes the column's name and that SQL.
     pub reports: fn(&Catalog, &str, &str) -> bool,
 }
 
 impl Expected {
     pub fn new(if_complete: Vec<String>) -> Self {
-        Self { if_complete, if_precise: None, reports: |catalog, _, sql| catalog.capture_has(sql) }
+        Self {
+            if_complete,
+            if_precise: None,
+            if_patient: None,
+            reports: |catalog, _, sql| catalog.capture_has(sql),
+        }
     }
 
     pub fn check<DB: Syntax>(self, table: Watched<'_>) -> TriggerStatus {
@@ -96,6 +103,7 @@ impl Expected {
             lacks_column: unreported.is_some(),
             fault: fault.map(|fault| format!("the capture triggers are {fault}")),
             is_imprecise: precise.any(|text| !catalog.capture_has(&text)),
+            gives_up_early: self.if_patient.is_some_and(|text| !catalog.capture_has(&text)),
             foreign_families,
         }
     }

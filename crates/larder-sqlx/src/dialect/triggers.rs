@@ -61,6 +61,8 @@ pub struct TriggerStatus {
     pub names_dropped_column: bool,
     /// Whether, as release 0.1 wrote them, they can hide which rows or keys a write changed.
     pub is_imprecise: bool,
+    /// Whether, as release 0.1 wrote them, they give up on single rows sooner than they need to.
+    pub gives_up_early: bool,
     /// The key families that only the program which generated them declares.
     pub foreign_families: Vec<Guard>,
 }

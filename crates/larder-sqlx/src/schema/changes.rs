@@ -15,10 +15,13 @@ use crate::dialect::outbox::{Record, Written};
 use crate::dialect::{Change, Dialect};
 
 /// Past this many rows of a table or keys of a family, its wide guard stands in for the rest.
-pub(crate) const MOST_ROWS: usize = 1_000;
+pub(crate) const MOST_ROWS: usize = 5_000;
 
 /// Past this many guards, the namespace's stands in for all.
 const MOST_GUARDS: usize = 50_000;
+
+/// Past this many, tables and families stand in for further rows and keys, which spares the namespace.
+const MOST_NARROW_GUARDS: usize = 40_000;
 
 /// Stands among guards for a write whose tables have yet to be found out. No guard has this name, and
 /// if nobody finds them, it becomes the namespace's.
@@ -69,15 +72,17 @@ impl Changes {
     pub fn add_within(&mut self, table: &Table, of_row: impl FnOnce() -> Option<Vec<Guard>>) {
         self.follow(&table.guards, Followed::Keys(table.keys.clone()));
         match self.count(&table.whole) {
-            ..=MOST_ROWS => self.add(of_row().unwrap_or_else(|| table.wide_guards())),
-            count if count == MOST_ROWS + 1 => self.add(table.wide_guards()),
+            count if self.has_room(count) => {
+                self.add(of_row().unwrap_or_else(|| table.wide_guards()))
+            }
+            count if count <= MOST_ROWS + 1 => self.add(table.wide_guards()),
             _ => {}
         }
     }
 
     pub fn add_key(&mut self, family: Guard, key: Guard) {
-        let guard = if self.count(&family) > MOST_ROWS { family } else { key };
-        self.add([guard]);
+        let count = self.count(&family);
+        self.add([if self.has_room(count) { key } else { family }]);
     }
 
     pub async fn add_records<DB: Dialect>(
@@ -171,6 +176,10 @@ impl Changes {
         if !all.contains(&followed) {
             all.push(followed);
         }
+    }
+
+    fn has_room(&self, count: usize) -> bool {
+        count <= MOST_ROWS && self.guards.len() < MOST_NARROW_GUARDS
     }
 
     fn count(&mut self, wide: &Guard) -> usize {

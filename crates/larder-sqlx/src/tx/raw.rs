@@ -16,7 +16,10 @@ use super::Tx;
 use crate::catalog::TableName;
 use crate::dialect::{Dialect, QueryParts};
 use crate::node::Invalidations;
-use crate::schema::{MOST_ROWS, Schema};
+use crate::schema::Schema;
+
+/// Past this many tables and functions, what a transaction wrote counts as unknown.
+const MOST_NAMES: usize = 1_000;
 
 #[derive(Default)]
 pub(super) struct RawSql {
@@ -54,7 +57,7 @@ impl RawSql {
             *self.written.entry(table).or_default() |= truncates;
         }
         self.calls.extend(calls);
-        if self.written.len() + self.calls.len() > MOST_ROWS {
+        if self.written.len() + self.calls.len() > MOST_NAMES {
             *self = Self { is_unknown: true, ..Self::default() };
         }
     }

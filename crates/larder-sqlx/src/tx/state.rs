@@ -14,7 +14,6 @@ use super::retry::Conflicts;
 use crate::dialect::Dialect;
 use crate::node::{Client, Invalidations};
 use crate::repo::{Repo, Stored};
-use crate::schema::MOST_ROWS;
 
 type Hook = BoxFuture<'static, ()>;
 
@@ -113,6 +112,8 @@ pub(super) trait WriteThrough<DB: Dialect>: Any + Send + Sync {
     fn run(self: Box<Self>, client: &Client<DB>) -> BoxFuture<'static, Result<()>>;
 }
 
+const MOST_WRITTEN_THROUGH: usize = 1_000;
+
 struct Ids<M: Cached>(Vec<M::Id>);
 
 impl<M: Stored<DB>, DB: Dialect> WriteThrough<DB> for Ids<M> {
@@ -120,7 +121,7 @@ impl<M: Stored<DB>, DB: Dialect> WriteThrough<DB> for Ids<M> {
     fn merge(&mut self, more: Box<dyn Any>) {
         if let Ok(more) = more.downcast::<Self>() {
             self.0.extend(more.0);
-            self.0.truncate(MOST_ROWS);
+            self.0.truncate(MOST_WRITTEN_THROUGH);
         }
     }
 
