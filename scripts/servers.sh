@@ -16,8 +16,16 @@ find_servers() {
     export PATH
 }
 
+apt_install() {
+    local sudo=""
+    is_root || sudo=sudo
+    say "installing with ${sudo:+sudo }apt-get: $*"
+    $sudo apt-get update -qq || say "apt-get update failed; trying the package lists at hand"
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+}
+
 install_servers() {
-    local apt="" brew="" sudo=""
+    local apt="" brew=""
     find_servers
     have initdb || { apt="$apt postgresql" brew="$brew postgresql@17"; }
     [ -n "${LARDER_TEST_MYSQL:-}" ] || have mariadbd || { apt="$apt mariadb-server" brew="$brew mariadb"; }
@@ -28,10 +36,7 @@ install_servers() {
 
     # shellcheck disable=SC2086 # The lists are meant to split.
     if have apt-get; then
-        is_root || sudo=sudo
-        say "installing with ${sudo:+sudo }apt-get:$apt"
-        $sudo apt-get update -qq || say "apt-get update failed; trying the package lists at hand"
-        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $apt || return 1
+        apt_install $apt || return 1
     elif have brew; then
         say "installing with Homebrew:$brew"
         brew install $brew || return 1

@@ -28,10 +28,3 @@ jobs:
       # The oldest Rust that the crates claim to build on.
       - run: rustup toolchain install 1.95.0 --profile default && rustup default 1.95.0
       - run: scripts/check-packages
-
-  page:
-    runs-on: ubuntu-latest
-    timeout-minutes: 20
-    steps:
-      - uses: actions/checkout@v4
-      - run: scripts/check-page

@@ -10,7 +10,6 @@ use crate::load::{Ids, Reads, latencies, median, quantile, throughput};
 use crate::ratios::{HandWrittenUpdates, LarderUpdates};
 use crate::report::{Table, count, time};
 use crate::rig::{ROWS, Rig};
-use crate::slow_link;
 
 const REPEATS: usize = 3;
 const TURN: Duration = Duration::from_millis(400);
@@ -42,9 +41,7 @@ pub async fn commits(rig: &Rig) -> Result<()> {
 
 pub async fn reads_over_a_slow_link(rig: &Rig) -> Result<()> {
     rig.flush().await?;
-    let redis = rig.redis_url.trim_start_matches("redis://").parse()?;
-    let proxy = slow_link::start(redis, Duration::from_millis(1))?;
-    let rig = Rig { redis_url: format!("redis://{proxy}"), ..rig.clone() };
+    let rig = rig.with_distant_redis()?;
     let (ids, all) = (Ids::zipf(ROWS), Vec::from_iter(1..=ROWS));
     let mut peer = rig.hand_written().await?;
     peer.fill(&all).await?;

@@ -14,6 +14,7 @@ mod rig;
 mod shop;
 mod slow_link;
 mod staleness;
+mod web;
 
 use anyhow::{Result, bail, ensure};
 

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, ensure};
 use larder::Freshness;
 
 use crate::contenders::{Contender, HandWritten, Larder};
-use crate::lists;
 use crate::load::{
     Call, Ids, Reads, Revisions, call, median, quantile, read_each_once, throughput,
 };
 use crate::product::{Product, TTL};
 use crate::report::{Ratio, Report, Table, count};
 use crate::rig::{ROWS, Rig};
+use crate::{lists, web};
 
 /// How many pairs of turns, and how long each is.
 type Pace = (usize, Duration);
@@ -46,6 +46,8 @@ enum Kind {
     Modify,
     Mixed,
     Page,
+    Request,
+    Response,
     InsertMany { returning: bool },
 }
 
@@ -68,7 +70,7 @@ const fn scenario(
     Scenario { name, peer, floor, kind, tasks }
 }
 
-pub static SCENARIOS: [Scenario; 19] = [
+pub static SCENARIOS: [Scenario; 21] = [
     scenario("leased_hit_1", Kind::LeasedHit, 1, "moka", Some(2.0)),
     scenario("leased_hit_64", Kind::LeasedHit, 64, "moka", Some(2.0)),
     scenario("checked_hit_1", Kind::CheckedHit, 1, "GET", Some(0.9)),
@@ -91,6 +93,8 @@ pub static SCENARIOS: [Scenario; 19] = [
         Some(0.7),
     ),
     scenario("insert_many_bare", Kind::InsertMany { returning: false }, 1, "INSERT", Some(0.7)),
+    scenario("request_10", Kind::Request, 1, "ten GETs", Some(6.0)),
+    scenario("response_64", Kind::Response, 64, "a constant", Some(0.85)),
     scenario("transaction_64", Kind::CommitInTx, 64, "UPDATE, DEL", None),
     scenario("modify_64", Kind::Modify, 64, "SELECT, UPDATE, DEL", None),
     scenario("bare_lookup_1", Kind::BareLookup, 1, "quick_cache", None),
@@ -185,6 +189,8 @@ async fn measure(rig: &Rig, scenario: &Scenario, ids: &Ids) -> Result<Turns> {
     let Scenario { kind, tasks, .. } = *scenario;
     let larder = match kind {
         Kind::Miss => return misses(rig, tasks).await,
+        Kind::Request => return web::requests(rig, ids).await,
+        Kind::Response => return web::responses(rig).await,
         Kind::Page => return lists::pages(rig).await,
         Kind::InsertMany { returning } => return lists::inserts(rig, returning).await,
         Kind::LeasedHit | Kind::BareLookup | Kind::Mixed => rig.larder(Freshness::leased()).await?,

@@ -1,6 +1,7 @@
 //! The servers that `scripts/bench` started.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use larder::{Cache, CacheBuilder, Db, Freshness};
@@ -11,7 +12,7 @@ use sqlx::PgPool;
 use tokio::process::{Child, Command};
 
 use crate::contenders::{HandWritten, Larder};
-use crate::product;
+use crate::{product, slow_link};
 
 pub const ROWS: i64 = 10_000;
 
@@ -41,6 +42,13 @@ impl Rig {
         larder::migrate(&rig.pool).await?;
         rig.grow_to(ROWS).await?;
         Ok(rig)
+    }
+
+    /// The same servers, with 1 ms added to each round trip to Redis.
+    pub fn with_distant_redis(&self) -> Result<Self> {
+        let redis = self.redis_url.trim_start_matches("redis://").parse()?;
+        let proxy = slow_link::start(redis, Duration::from_millis(1))?;
+        Ok(Self { redis_url: format!("redis://{proxy}"), ..self.clone() })
     }
 
     pub async fn grow_to(&self, rows: i64) -> Result<()> {

@@ -61,7 +61,7 @@ async fn start(rig: &Rig, cache: &str, freshness: &str) -> Result<(Child, String
     bail!("the shop does not listen on {address}")
 }
 
-async fn wrk(url: &str) -> Result<f64> {
+pub async fn wrk(url: &str) -> Result<f64> {
     let output = Command::new("wrk").args(["-t1", "-c64", "-d1s", url]).output().await;
     let output = String::from_utf8(output.context("this scenario needs `wrk`")?.stdout)?;
     ensure!(!output.contains("Non-2xx") && !output.contains("Socket errors"), "{output}");

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {
         Ok(entries) => entries.flat_map(|entry| sources(entry.unwrap().path())).collect(),
+        Err(_) if path.extension().is_some_and(|it| it != "rs") => Vec::new(),
         Err(_) => vec![path.with_extension("rs")].into_iter().filter(|it| it.exists()).collect(),
     }
 }
@@ -31,7 +32,7 @@ fn imports(file: &Path) -> Vec<String> {
 
 #[test]
 fn no_module_imports_from_its_own_layer_or_a_higher_one() {
-    for name in ["larder-core", "larder-redis", "larder-sqlx"] {
+    for name in ["larder-axum", "larder-core", "larder-redis", "larder-sqlx"] {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates").join(name).join("src");
         let (list, mut lower) = (fs::read_to_string(root.join("lib.rs")).unwrap(), Vec::new());
         let mut checked = 1;

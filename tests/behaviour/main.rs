@@ -49,5 +49,6 @@ mod telemetry;
 mod topologies;
 mod transactions;
 mod users_tests;
+mod web;
 mod write_behind;
 mod write_through;

@@ -4,10 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use axum::body::{Body, to_bytes};
+use axum::http::{Request, Response};
 use fastrand::Rng;
-use larder::{Cx, Db, Origin, Result, observe};
+use larder::web::{RequestLayer, ResponseCacheLayer};
+use larder::{Cx, Db, Origin, Result, in_request, observe};
 use larder_tests::{Backend, PATIENCE, each_database};
 use tokio::time::timeout;
+use tower::{Layer, ServiceExt, service_fn};
 
 use crate::database::Database;
 use crate::items::{
@@ -37,6 +41,10 @@ pub enum Read {
     Inferred(i64),
     Join(i64),
     OwnSql,
+    /// Rows in turn and then a composed value, as one request.
+    Request([i64; 3]),
+    /// A shelf, through the response cache.
+    Response(i64),
 }
 
 type Answer = Vec<(Filter, Vec<Item>)>;
@@ -102,7 +110,7 @@ async fn read_once<DB: Reads>(node: &Node<DB>, id: i64, read: Read) {
 
 impl Read {
     fn near(id: i64, random: &mut Rng) -> Self {
-        match random.u8(..25) {
+        match random.u8(..30) {
             0 => Self::Rows([id, random.i64(0..ITEMS), random.i64(0..ITEMS)]),
             1 => Self::Index(id % SHELVES),
             2 => Self::Composed(id % SHELVES),
@@ -116,6 +124,8 @@ impl Read {
             11 => Self::Inferred(id % SHELVES),
             12..15 => Self::Join(id % SHELVES),
             15 => Self::OwnSql,
+            16..19 => Self::Request([random.i64(0..ITEMS), id, id % SHELVES]),
+            19..21 => Self::Response(id % SHELVES),
             _ => Self::Row(id),
         }
     }
@@ -181,6 +191,19 @@ each_database!(
                         db.query_as::<Item>(DB::sql(sql)).bind(shelf).fetch_all().await?.to_vec(),
                     )
                 }
+                Read::Request([first, second, shelf]) => {
+                    let reads = async {
+                        let mut answer = Answer::new();
+                        for id in [first, second] {
+                            answer.push((Filter::Id(id), owned(items.get(id).await?)));
+                            tokio::task::yield_now().await;
+                        }
+                        answer.push((Filter::Shelf(shelf), composed(db, shelf).await?));
+                        Result::<_>::Ok(answer)
+                    };
+                    in_request(reads).await?
+                }
+                Read::Response(shelf) => on_shelf(shelf, response(db, shelf).await?),
                 Read::OwnSql => {
                     let first_shelf = |cx: Cx<DB>| async move {
                         Ok(sqlx::query_as(DB::sql(PLACED)).bind(0_i64).fetch_all(&cx).await?)
@@ -193,6 +216,21 @@ each_database!(
                 }
             })
         }
+    }
+
+    async fn response(db: &Db<DB>, shelf: i64) -> Result<Vec<Item>> {
+        let items = db.repo::<Item>();
+        let handler = service_fn(move |_: Request<Body>| {
+            let items = items.clone();
+            async move {
+                let json = serde_json::to_string(&owned(items.by_shelf(shelf).await?)).unwrap();
+                Result::<_>::Ok(Response::new(json))
+            }
+        });
+        let layers = (RequestLayer::new(), ResponseCacheLayer::new(db, "shelf"));
+        let request = Request::get(format!("/{shelf}")).body(Body::empty()).unwrap();
+        let body = layers.layer(handler).oneshot(request).await?.into_body();
+        Ok(serde_json::from_slice(&to_bytes(body, usize::MAX).await.unwrap()).unwrap())
     }
 
     async fn composed(db: &Db<DB>, shelf: i64) -> Result<Vec<Item>> {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fastrand::Rng;
-use larder::{Policy, Result, Tx};
+use larder::{Policy, Result, Tx, in_request};
 use larder_tests::{Backend, each_database};
 use sqlx::Pool;
 
 use crate::database::{Database, next_version, write_item, write_place};
-use crate::items::{HOT_ITEMS, ITEMS, Item, Owner, Place};
+use crate::items::{Filter, HOT_ITEMS, ITEMS, Item, Owner, Place};
 use crate::judge::Violation;
 use crate::ledger::{Fate, Ledger, SECOND, now};
 use crate::node::Node;
@@ -25,7 +25,7 @@ pub async fn write_forever<DB: Writes>(node: Arc<Node<DB>>, mut random: Rng) {
         node.judge.ledger.pause(random.i64(0..node.role.pace.write_pause)).await;
         let began = node.judge.begin();
         // MariaDB's locks on gaps can deadlock, whatever order the rows are taken in.
-        if let Err(error) = DB::transact(&node, &mut random).await
+        if let Err(error) = in_request(DB::transact(&node, &mut random)).await
             && !error.is_retryable()
         {
             node.judge.failed(began, "a transaction", &error);
@@ -101,6 +101,18 @@ each_database!(
             }
             change
                 .end(ledger, if committed.is_deferred() { Fate::Deferred } else { Fate::Returned });
+            // The request began before its commit, and must see it all the same.
+            let began = node.judge.begin();
+            for id in change.ids().into_iter().filter(|_| node.aside.is_none()) {
+                let row = Vec::from_iter(node.db.repo::<Item>().get(id).await?.as_deref().cloned());
+                if let Some((violation, detail)) = node.judge.check(began, Filter::Id(id), &row) {
+                    node.judge.report(
+                        violation,
+                        began,
+                        format!("its writer read {row:?}; {detail}"),
+                    );
+                }
+            }
             Ok(())
         }
 

@@ -2,7 +2,7 @@
 //!
 //! The read path and the write path both work on this.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -325,6 +325,16 @@ impl Engine {
     /// The same for each model, index and key family.
     pub fn stats_by_label(&self) -> Vec<(&'static str, Stats)> {
         self.stats.by_label()
+    }
+
+    /// Counts a value that its source left uncached.
+    pub fn count_uncached(&self, label: &'static str, cause: &'static str) {
+        self.stats.with(label, |stats| stats.count_cause(cause));
+    }
+
+    /// Those counts, by their cause.
+    pub fn uncached_counts(&self, label: &'static str) -> BTreeMap<&'static str, u64> {
+        self.stats.with(label, |stats| stats.causes())
     }
 
     /// Ages every entry, as this node sees it.

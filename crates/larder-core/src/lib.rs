@@ -40,5 +40,5 @@ pub use key::{AsKey, Key, KeyKind, KeyPart, KeyText};
 pub use model::family::{CacheKey, Tag};
 pub use model::{Cached, CachedRepository, Lookup};
 pub use observe::{CachedCopy, Explanation, Observed, Origin, Stats, TableExplanation, Validity};
-pub use read::observe;
+pub use read::{in_request, observe};
 pub use remote::{Disabled, Drain, Status};

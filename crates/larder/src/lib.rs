@@ -35,6 +35,7 @@
 //! | Set up | [`Cache::builder`], [`migrate`], [`Db::new`] |
 //! | Read | [`Db::repo`], [`Repo::page`], [`Db::query_as`], [`query_as!`], [`Db::fetch`] |
 //! | Write | [`Tx`], [`Db::transaction`], [`Capture`], [`Db::catch_up`], [`Db::flush`] |
+//! | Serve requests and jobs | [`in_request`], and the module `web` |
 //! | Tune | [`Policy`], [`Freshness`] |
 //! | Watch and test | [`observe`], [`Db::health`], [`Repo::explain`], [`Audit`], [`testing`] |
 //!
@@ -45,6 +46,7 @@
 //! | `postgres`, `mysql`, `sqlite` | The database. Like sqlx's, `sqlite` bundles SQLite |
 //! | `redis`, `redis-sentinel`, `redis-cluster` | A cache that nodes share |
 //! | `redis-tls-rustls`, `redis-tls-native-tls` | `rediss://` URLs |
+//! | `axum` | The module `web`: tower layers and a dashboard |
 //! | `uuid`, `chrono`, `time`, `rust_decimal` | Those types as keys |
 //!
 //! # Compatibility
@@ -59,7 +61,7 @@
 pub use larder_core::{
     AsKey, CacheKey, Cached, CachedCopy, CachedRepository, EarlyRefresh, Error, Explanation,
     Freshness, Key, KeyPart, KeyText, Lookup, Observed, Origin, Policy, Result, Stats,
-    TableExplanation, Tag, Validity, async_trait, observe,
+    TableExplanation, Tag, Validity, async_trait, in_request, observe,
 };
 pub use larder_macros::{Cached, KeyPart, cache_key, query_as, query_scalar};
 pub use larder_sqlx::{
@@ -71,6 +73,14 @@ pub use larder_sqlx::{
 /// What [`Db::query_as`] and [`query_as!`] return.
 pub mod query {
     pub use larder_sqlx::{Checked, CheckedQuery, Declared, Query, Rows, Scalars, Undeclared};
+}
+
+/// Tower layers and a dashboard, for axum and any other framework on the `http` crate.
+#[cfg(feature = "axum")]
+pub mod web {
+    pub use larder_axum::{
+        Dashboard, RequestLayer, RequestService, ResponseCache, ResponseCacheLayer,
+    };
 }
 
 /// What the macros expand to. It changes without notice.

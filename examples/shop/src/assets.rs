@@ -15,5 +15,7 @@ pub fn routes() -> Router {
         .route("/assets/shop.css", file(CSS, include_str!("../assets/shop.css")))
         .route("/assets/shop.js", file(SCRIPT, include_str!("../assets/shop.js")))
         .route("/assets/activity.js", file(SCRIPT, include_str!("../assets/activity.js")))
+        .route("/assets/forms.js", file(SCRIPT, include_str!("../assets/forms.js")))
+        .route("/assets/numbers.js", file(SCRIPT, include_str!("../assets/numbers.js")))
         .route("/assets/dom.js", file(SCRIPT, include_str!("../assets/dom.js")))
 }

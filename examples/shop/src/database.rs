@@ -14,6 +14,8 @@ pub async fn postgres(url: &str) -> Result<PgPool, BoxError> {
     larder::migrate(&pool).await?;
     sqlx::migrate!("migrations/postgres").run(&mut connection).await?;
     connection.close().await?;
+    // Not a new migration, which would keep a node of the last release from starting.
+    crate::models::capture().install(&pool).await?;
     Ok(pool)
 }
 

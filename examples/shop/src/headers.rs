@@ -1,30 +1,13 @@
-//! Response headers that show what the cache did. They are for show; caching works without them.
+//! A response header that shows what a commit did. It is for show; caching works without it.
 
-use std::time::Instant;
-
-use axum::extract::Request;
-use axum::middleware::Next;
 use axum::response::{IntoResponse, IntoResponseParts, Response, ResponseParts};
-use larder::{Committed, Origin};
+use larder::Committed;
 
 /// A bulk write deletes more guards than a header can hold.
-const MAX_LISTED_GUARDS: usize = 10;
+const MAX_VALUES_LISTED: usize = 3;
 
-/// Adds `Server-Timing`, and `Cache-Status` (RFC 9211) if the handler made a cached read.
-pub async fn observe_reads(request: Request, next: Next) -> impl IntoResponse {
-    let began = Instant::now();
-    let (response, observed) = larder::observe(next.run(request)).await;
-    let timing = format!("shop;dur={:.3}", began.elapsed().as_secs_f64() * 1e3);
-    let status = observed.origin().map(|origin| match origin {
-        Origin::Local => "larder; hit; detail=memory",
-        Origin::Redis => "larder; hit; detail=redis",
-        Origin::SharedLoad => "larder; fwd=miss; collapsed; detail=database",
-        _ => "larder; fwd=miss; detail=database",
-    });
-    ([("server-timing", timing)], status.map(|status| [("cache-status", status)]), response)
-}
-
-/// Adds `Cache-Invalidated`: the guards that a commit deleted.
+/// Adds `Cache-Invalidated`: the guards that a commit deleted. `r:public.products:id:+497` stands for 497 more
+/// that begin alike.
 pub struct Invalidated(pub Committed);
 
 impl IntoResponseParts for Invalidated {
@@ -33,12 +16,20 @@ impl IntoResponseParts for Invalidated {
     fn into_response_parts(self, parts: ResponseParts) -> Result<ResponseParts, Response> {
         let mut guards: Vec<&str> = self.0.guards().collect();
         guards.sort_unstable();
-        let mut list = guards[..guards.len().min(MAX_LISTED_GUARDS)].join(", ");
-        if guards.len() > MAX_LISTED_GUARDS {
-            list += &format!(", +{}", guards.len() - MAX_LISTED_GUARDS);
+        let mut list = Vec::new();
+        for alike in guards.chunk_by(|a, b| stem(a) == stem(b)) {
+            list.extend(alike.iter().take(MAX_VALUES_LISTED).map(ToString::to_string));
+            if let more @ 1.. = alike.len().saturating_sub(MAX_VALUES_LISTED) {
+                list.push(format!("{}:+{more}", stem(alike[0])));
+            }
         }
-        [("cache-invalidated", list)]
+        [("cache-invalidated", list.join(", "))]
             .into_response_parts(parts)
             .map_err(IntoResponse::into_response)
     }
+}
+
+/// A guard's kind, table and columns, without its values.
+fn stem(guard: &str) -> &str {
+    guard.match_indices(':').nth(2).map_or(guard, |(end, _)| &guard[..end])
 }

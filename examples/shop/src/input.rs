@@ -16,7 +16,6 @@ pub type Quantity = Within<1, 1_000_000>;
 pub type Stock = Within<0, 1_000_000_000>;
 pub type Rating = Within<1, 5>;
 pub type PageSize = Within<1, 1_000>;
-pub type Percent = Within<1, 100>;
 
 /// Trimmed text of 1 to `MAX` characters.
 #[derive(Deserialize)]
@@ -50,6 +49,26 @@ impl<const MIN: i64, const MAX: i64> TryFrom<i64> for Within<MIN, MAX> {
             Ok(Self(number))
         } else {
             Err(format!("must be from {MIN} to {MAX}"))
+        }
+    }
+}
+
+/// Above 0 and up to 100, with at most two decimals.
+#[derive(Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Percent {
+    pub hundredths: i64,
+}
+
+impl TryFrom<f64> for Percent {
+    type Error = &'static str;
+
+    fn try_from(percent: f64) -> Result<Self, Self::Error> {
+        let hundredths = (percent * 100.0).round();
+        if (1.0..=10_000.0).contains(&hundredths) && hundredths / 100.0 == percent {
+            Ok(Self { hundredths: hundredths as i64 })
+        } else {
+            Err("must be from 0.01 to 100, with at most two decimals")
         }
     }
 }

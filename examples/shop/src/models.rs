@@ -1,4 +1,4 @@
-//! The rows and the cached values. These declarations are all that the shop says about caching.
+//! The rows and the cached values. With two layers, these are all that the shop says about caching.
 
 use larder::{Cached, Capture, cache_key};
 use serde::{Deserialize, Serialize};
@@ -76,7 +76,6 @@ pub struct Rated {
 
 cache_key! {
     pub Bestsellers -> Vec<Bestseller> = "bestsellers", ttl = "5m";
-    pub ProductPage(id: i64) -> Option<String> = "product:{id}:page";
 }
 
 /// The tables on which Larder sees raw SQL, whoever runs it. The migrations hold their triggers.

@@ -1,4 +1,4 @@
-//! What surrounds the shop's routes: health, metrics, limits and a clean stop.
+//! What surrounds the shop's routes: health, metrics, the layers and a clean stop.
 
 use std::io;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::get;
 use axum::{BoxError, Json, Router, middleware};
+use larder::web::{Dashboard, RequestLayer};
 use larder::{Db, Dialect, Freshness};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use serde_json::json;
@@ -13,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
 use crate::config::Config;
-use crate::{assets, error, headers, input};
+use crate::{assets, error, input};
 
 /// How long requests under way may take once the shop is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
@@ -29,6 +30,7 @@ pub fn router<DB: Dialect>(
         (Some(_), Freshness::Checked) => ("Redis", Some("checked")),
         (Some(_), _) => ("Redis", Some("leased")),
     };
+    let dashboard = Dashboard::new(&db);
     // Always 200: without Redis the shop is slower, and still right.
     let health = async move || {
         let caching = db.health().caching;
@@ -39,10 +41,11 @@ pub fn router<DB: Dialect>(
     routes
         .route("/health", get(health))
         .route("/metrics", get(async move || metrics.render()))
+        .route_service("/larder", dashboard)
         .merge(assets::routes())
         .layer(DefaultBodyLimit::max(input::MAX_BODY_BYTES))
         .layer(middleware::map_response(error::refusals_as_json))
-        .layer(middleware::from_fn(headers::observe_reads))
+        .layer(RequestLayer::new())
 }
 
 /// Collects what the shop and Larder record. Call it before the cache is built.

@@ -53,7 +53,8 @@ impl Shop {
         let (method, path) = line.split_once(' ').unwrap();
         let request = Request::builder().method(method).uri(path);
         let request = request.header("content-type", "application/json");
-        let request = request.body(Body::from(body.to_string())).unwrap();
+        let body = if body.is_null() { Body::empty() } else { body.to_string().into() };
+        let request = request.body(body).unwrap();
         let (head, body) = self.router.clone().oneshot(request).await.unwrap().into_parts();
         let bytes = to_bytes(body, usize::MAX).await.unwrap();
         let body = serde_json::from_slice(&bytes);
@@ -167,12 +168,15 @@ async fn a_page_follows_its_parts_and_escapes_them() {
 async fn capture_sees_a_discount_in_raw_sql() {
     let shop = Shop::open().await;
     let before = shop.get("/categories/3/products").await.field_of_each("price_cents");
-    let reply = shop.send("POST /categories/3/discount", json!({ "percent": 50 })).await;
+    shop.get("/categories/4/products").await;
+    let reply = shop.send("POST /categories/3/discount", json!({ "percent": 7.5 })).await;
     assert_eq!(reply.body["products"], 500);
-    assert!(reply.headers["cache-invalidated"].len() < 1_000);
+    let invalidated = reply.headers["cache-invalidated"].to_str().unwrap();
+    assert!(invalidated.len() < 1_000 && invalidated.contains("r:main.products:id:+497"));
+    assert!(shop.get("/categories/4/products").await.is_hit());
 
     let after = shop.get("/categories/3/products").await.field_of_each("price_cents");
-    assert_eq!(after, before.iter().map(|cents| cents / 2).collect::<Vec<_>>());
+    assert_eq!(after, before.iter().map(|cents| cents * 925 / 1000).collect::<Vec<_>>());
 }
 
 #[tokio::test]
@@ -220,6 +224,7 @@ async fn a_bad_request_is_told_its_cause() {
         ("POST /products/0/reviews", json!({ "rating": 5, "body": "Good" }), 404, "product 0"),
         ("POST /products/0/views", Value::Null, 404, "product 0"),
         ("POST /categories/1/discount", json!({ "percent": 101 }), 422, "percent"),
+        ("POST /categories/1/discount", json!({ "percent": 7.125 }), 422, "two decimals"),
         ("POST /orders", order(&[]), 422, "items"),
         ("POST /orders", order(&[(0, 1)]), 404, "Product"),
     ];

@@ -1,13 +1,15 @@
 //! Counts of what reads and commits did.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, PoisonError};
+use std::time::Duration;
 
 use crossbeam_utils::sync::ShardedLock;
 use foldhash::fast::RandomState;
+use parking_lot::Mutex;
 
 /// Threads count hits on different cache lines, or the count would cost more than the hit.
 const STRIPES: usize = 16;
@@ -48,6 +50,8 @@ pub struct Stats {
     pub unchanged_reloads: u64,
     /// Values that were too large to cache, or stayed out of Redis because serde might alter them.
     pub uncacheable: u64,
+    /// How long all loads took together.
+    pub load_time: Duration,
 }
 
 impl Stats {
@@ -99,6 +103,9 @@ struct Stripe {
 pub(crate) struct StatCounters {
     stripes: [Stripe; STRIPES],
     events: [AtomicU64; Event::Uncacheable as usize + 1],
+    load_micros: AtomicU64,
+    /// How often a value was left uncached, for each of the few causes that its source names.
+    causes: Mutex<BTreeMap<&'static str, u64>>,
 }
 
 impl StatCounters {
@@ -122,6 +129,18 @@ impl StatCounters {
         self.events[event as usize].fetch_add(1, Relaxed);
     }
 
+    pub fn add_load_time(&self, time: Duration) {
+        self.load_micros.fetch_add(time.as_micros() as u64, Relaxed);
+    }
+
+    pub fn count_cause(&self, cause: &'static str) {
+        *self.causes.lock().entry(cause).or_default() += 1;
+    }
+
+    pub fn causes(&self) -> BTreeMap<&'static str, u64> {
+        self.causes.lock().clone()
+    }
+
     fn add_to(&self, stats: &mut Stats) {
         let count = |event: Event| self.events[event as usize].load(Relaxed);
         for stripe in &self.stripes {
@@ -142,6 +161,7 @@ impl StatCounters {
         stats.background_loads += count(Event::BackgroundLoad);
         stats.unchanged_reloads += count(Event::UnchangedReload);
         stats.uncacheable += count(Event::Uncacheable);
+        stats.load_time += Duration::from_micros(self.load_micros.load(Relaxed));
     }
 }
 

@@ -15,6 +15,7 @@ use tracing::Instrument;
 
 use super::request::Request;
 use super::stamp::{Minted, stamp};
+use super::task::TaskContext;
 use super::{Mode, Source};
 use crate::clock::Moment;
 use crate::codec::LoadedValue;
@@ -26,7 +27,6 @@ use crate::entry::{Entry, StampedGuard};
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::Guard;
 use crate::key::KeyText;
-use crate::observe::{Observed, Observer};
 
 /// Stops a recursion that never repeats a key.
 const DEEPEST: usize = 256;
@@ -36,51 +36,6 @@ const LEVELS_PER_TASK: usize = 4;
 
 /// A value built from more guards is not cached: checking them would cost more than a load.
 const MOST_PARTS: usize = 20_000;
-
-tokio::task_local! {
-    static TASK_CONTEXT: TaskContext;
-}
-
-/// What surrounds the running code. It catches the reads that a loader makes through a captured
-/// handle instead of the one it was given.
-#[derive(Clone, Default)]
-pub(super) struct TaskContext {
-    pub loader: Option<Arc<LoadContext>>,
-    pub observer: Option<Arc<Observer>>,
-}
-
-impl TaskContext {
-    #[inline]
-    pub fn current() -> Self {
-        TASK_CONTEXT.try_with(Self::clone).unwrap_or_default()
-    }
-
-    pub fn around<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
-        TASK_CONTEXT.scope(self, future)
-    }
-}
-
-/// Runs a future and tells where the cached reads in it were answered, and whether a commit was deferred.
-///
-/// Reads inside loaders and in other tasks do not count.
-///
-/// ```
-/// # use larder_docs::*; run(async |db| {
-/// let (tea, observed) = larder::observe(db.repo::<Product>().get(1)).await;
-/// assert_eq!(observed.origin(), Some(larder::Origin::Load));
-/// # Ok(()) });
-/// ```
-pub async fn observe<F: Future>(future: F) -> (F::Output, Observed) {
-    let outer = TaskContext::current();
-    let observer = Arc::new(Observer { observed: Mutex::default(), outer: outer.observer });
-    let output = TaskContext { observer: Some(observer.clone()), ..outer }.around(future).await;
-    (output, observer.observed.lock().clone())
-}
-
-/// Tells whoever observes this task that a commit was deferred.
-pub fn note_deferred_commit() {
-    TaskContext::current().observer.inspect(|observer| observer.note_deferred());
-}
 
 /// One run of a loader.
 pub struct LoadContext {
@@ -111,6 +66,8 @@ pub(super) struct Dependencies {
     pub is_private: bool,
     /// Whether the source has found the same value as at its last load of the key.
     pub is_unchanged: bool,
+    /// Whether the loader has begun a transaction or buffered a write.
+    may_have_written: bool,
     /// Guards that showed two tokens.
     pub disputed: Vec<Guard>,
     finished: bool,
@@ -155,7 +112,7 @@ impl LoadContext {
         wanted: Vec<usize>,
     ) -> Result<Vec<Option<LoadedValue>>> {
         let context = self.clone();
-        let outer = TaskContext { loader: Some(self.clone()), observer: None };
+        let outer = TaskContext::of_load(self.clone(), source.is_loader());
         let load = outer.around(async move { source.load(wanted, context).await });
         if !self.depth.is_multiple_of(LEVELS_PER_TASK) {
             return load.await;
@@ -177,6 +134,21 @@ impl LoadContext {
     /// Whether the value may still be cached.
     pub fn is_cacheable(&self) -> bool {
         !self.dependencies.lock().is_uncacheable
+    }
+
+    /// Whether the loader has made a cached read.
+    pub fn has_parts(&self) -> bool {
+        !self.dependencies.lock().parts.is_empty()
+    }
+
+    /// Says that the loader which is running, if one is, begins a transaction or buffers a write.
+    pub fn note_write() {
+        Self::current().inspect(|context| context.dependencies.lock().may_have_written = true);
+    }
+
+    /// See [`note_write`](Self::note_write).
+    pub fn may_have_written(&self) -> bool {
+        self.dependencies.lock().may_have_written
     }
 
     /// Says that the load has found the same value as the last one.
@@ -205,7 +177,7 @@ impl LoadContext {
     }
 
     /// Keeps the value from every other reader, and every value that is built from it.
-    pub(super) fn keep_private(&self) {
+    pub fn keep_private(&self) {
         for context in iter::successors(Some(self), |context| context.parent.as_deref()) {
             let mut dependencies = context.dependencies.lock();
             (dependencies.is_uncacheable, dependencies.is_private) = (true, true);
@@ -215,7 +187,7 @@ impl LoadContext {
     /// The loader that is running in this task, if one is.
     #[inline]
     pub fn current() -> Option<Arc<Self>> {
-        TASK_CONTEXT.try_with(|context| context.loader.clone()).ok()?
+        TaskContext::loader()
     }
 
     /// Replaces the policy's expiry. The value still expires with the first of its parts.

@@ -146,7 +146,8 @@ impl Request {
         let span =
             tracing::debug_span!("larder.load", cache = self.keyspace().label, keys = loads.len());
         let values = context.run(self.source.clone(), positions).instrument(span).await;
-        let dependencies = context.finish();
+        let (dependencies, load_time) = (context.finish(), started.elapsed());
+        self.with_stats(|stats| stats.add_load_time(load_time));
         if dependencies.is_private {
             loads.iter().flat_map(|load| &load.leader).for_each(Leader::keep_private);
         }
@@ -158,7 +159,6 @@ impl Request {
             self.count(Event::UnchangedReload);
             self.source.note_unchanged_reload();
         }
-        let load_time = started.elapsed();
         let labels = [("namespace", self.engine.label()), ("cache", self.keyspace().label.into())];
         metrics::histogram!("larder_load_seconds", &labels).record(load_time);
         let (mut entries, mut budget) = (Vec::with_capacity(loads.len()), YieldBudget::default());

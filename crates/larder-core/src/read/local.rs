@@ -26,11 +26,11 @@ impl Read<'_> {
         let engine @ Engine { local, clock, counters, stats, .. } = &**self.engine;
         let local = local.as_ref().filter(|_| self.is_plain() && engine.status.is_enabled())?;
         let now = clock.aged(self.began);
-        let value = if engine.is_trusted(self.began) {
+        let value = if engine.is_trusted(self.as_of) {
             local.hit(keyspace, key, now, counters)?
         } else {
             let candidate = local.candidate(keyspace, key, now, counters)?;
-            let is_trusted = engine.wait_for_trust(self.began).await;
+            let is_trusted = engine.wait_for_trust(self.as_of).await;
             let value = is_trusted.then(|| candidate.confirm(counters))??;
             stats.with(keyspace.label, |stats| stats.local_hit());
             value
@@ -54,7 +54,7 @@ impl Request {
         let mut entries: Vec<_> =
             open.iter().map(|wanted| local.get(self.keyspace(), &wanted.key)).collect();
         let is_trusted = entries.iter().flatten().any(|entry| self.is_valid_locally(entry))
-            && engine.wait_for_trust(self.began).await;
+            && engine.wait_for_trust(self.as_of).await;
         let now = engine.clock.now();
         if is_trusted {
             engine.renew_trust_if_due(self.began);

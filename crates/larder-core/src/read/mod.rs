@@ -25,21 +25,26 @@ mod refresh;
 mod remote;
 mod request;
 mod stamp;
+mod task;
 mod validate;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Instant;
 use std::{fmt, slice};
 
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 use tracing::Instrument;
 
-use self::context::TaskContext;
-pub use self::context::{LoadContext, note_deferred_commit, observe};
+pub use self::context::LoadContext;
 pub use self::inspect::AuditOutcome;
 pub use self::merge::MergedLookups;
 use self::request::{Answer, Request, Wanted};
+use self::task::TaskContext;
+pub use self::task::{
+    REQUEST_TRUST, in_request, in_request_for, note_deferred_commit, observe, renew_request,
+};
 use crate::clock::Moment;
 use crate::codec::{LoadedValue, Value};
 use crate::config::Policy;
@@ -135,20 +140,24 @@ pub struct Read<'a> {
     policy: Option<&'a Policy>,
     mode: Mode,
     began: Moment,
+    /// What trust must cover: when it began, or its request did.
+    as_of: Moment,
     loader: Option<Arc<LoadContext>>,
     observer: Option<Arc<Observer>>,
 }
 
 impl<'a> Read<'a> {
-    /// Begins a read. It will see every commit that has returned by now.
+    /// Begins a read. It will see every commit that has returned by now, or by the start of its request.
     #[inline(always)]
     pub fn begin(engine: &'a Arc<Engine>, call: &'a Call) -> Self {
-        let TaskContext { loader, observer } = TaskContext::current();
+        let TaskContext { loader, observer, request } = TaskContext::current();
+        let began = engine.clock.real.now();
         let mut read = Self {
             engine,
             policy: call.policy.as_deref(),
             mode: call.mode,
-            began: engine.clock.real.now(),
+            began,
+            as_of: request.map_or(began, |request| request.as_of(engine.clock.real, began)),
             loader: None,
             observer,
         };
@@ -275,7 +284,9 @@ impl<'a> Read<'a> {
         if let Some(observer) = &self.observer {
             observer.note(Origin::Load, false);
         }
+        let started = Instant::now();
         let loaded = load.await.inspect_err(|_| stats.count(Event::FailedLoad));
+        stats.add_load_time(started.elapsed());
         loaded.map_err(|error| self.engine.explain_stall(error))
     }
 

@@ -22,8 +22,10 @@ pub(super) struct Request {
     pub mode: Mode,
     /// Whether neither the call nor a loader sets it apart from other reads of its keyspace.
     pub is_plain: bool,
-    /// It must see every commit that had returned by then.
+    /// It takes no result of a load or lookup that began before then.
     pub began: Moment,
+    /// It must see every commit that had returned by then.
+    pub as_of: Moment,
     /// The loader that made the read.
     pub parent: Option<Arc<LoadContext>>,
     /// In a background refresh, an entry that expires before this counts as expired.
@@ -78,6 +80,7 @@ impl Request {
             mode: read.mode,
             is_plain: read.is_plain(),
             began: read.began,
+            as_of: read.as_of,
             parent: read.loader.clone(),
             must_outlive: read.loader.as_ref().and_then(|loader| loader.must_outlive),
             source,

@@ -11,10 +11,11 @@ mod writes;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
 
-use larder_core::read::{Call, Mode};
-use larder_core::{Disabled, ErrorKind, Policy, Result, Stats};
+use larder_core::read::{Call, Mode, Read, renew_request};
+use larder_core::{Disabled, Engine, ErrorKind, Policy, Result, Stats};
 use sqlx::{Pool, SqlSafeStr};
 
 pub use self::builder::DbBuilder;
@@ -213,7 +214,10 @@ impl<DB: Dialect> Db<DB> {
     /// # Ok(()) });
     /// ```
     pub async fn flush(&self) -> Result<()> {
-        WriteBehind::of(&self.client)?.flush().await
+        let flushed = WriteBehind::of(&self.client)?.flush().await;
+        // Another node may have made the commits.
+        renew_request();
+        flushed
     }
 
     /// Flushes this node's buffered writes, waits for commits under way, delivers what it can of
@@ -232,6 +236,21 @@ impl<DB: Dialect> Db<DB> {
     pub async fn shutdown(&self) -> Result<()> {
         let flushed = WriteBehind::of(&self.client)?.close().await;
         flushed.and(self.stop().await)
+    }
+
+    #[doc(hidden)]
+    pub fn __read(&self) -> Read<'_> {
+        self.client.read()
+    }
+
+    #[doc(hidden)]
+    pub fn __engine(&self) -> &Engine {
+        &self.client.node.engine
+    }
+
+    #[doc(hidden)]
+    pub fn __location_of_query(&self, name: &str) -> Option<&'static Location<'static>> {
+        self.client.node.database.schema.report.location(name)
     }
 
     async fn stop(&self) -> Result<()> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use larder_core::guard::{Guard, TableGuards};
 use larder_core::model::Model;
 use larder_core::model::family::guard_of;
-use larder_core::read::note_deferred_commit;
+use larder_core::read::{note_deferred_commit, renew_request};
 use larder_core::{AsKey, Cached, ErrorKind, KeyText, Result, Tag};
 
 use super::{Client, Database, Node};
@@ -156,7 +156,10 @@ impl<DB: Dialect> Node<DB> {
         &self,
         commit: impl Future<Output = Result<Committed>> + Send + 'static,
     ) -> Result<Committed> {
-        let committed = self.engine.commits().spawn(commit).await.map_err(|error| {
+        let ended = self.engine.commits().spawn(commit).await;
+        // It may have relied on another node's commit, or on that node's relay.
+        renew_request();
+        let committed = ended.map_err(|error| {
             ErrorKind::UnknownCommit
                 .caused_by("the commit was cut short and may have landed", error)
         })??;

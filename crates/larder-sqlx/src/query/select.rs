@@ -101,7 +101,7 @@ impl<DB: Dialect> SelectSource<DB> {
         let own = statement.may_write_because().or(uncertain.filter(|_| call.declared.is_none()));
         if own.is_some() || statement.is_first_use() {
             let (name, location) = (call.keyspace.label(), call.bound.location);
-            tracing::debug!(name, %location, "query");
+            report.note_location(name, location);
             report.note_query(name, own.map(|cause| format!("{cause} (`{name}`, at {location})")));
         }
         let mut tables = bounds.uses.iter().map(|it| &it.table);

@@ -1,6 +1,7 @@
 //! Which tables are cached without capture, and which not at all: for `health()` and the log.
 
 use std::collections::{BTreeMap, HashSet};
+use std::panic::Location;
 
 use larder_core::guard::Guard;
 use parking_lot::Mutex;
@@ -19,6 +20,8 @@ struct State {
     cached: BTreeMap<String, bool>,
     /// Why each table or query is not cached, by its name.
     uncached: BTreeMap<String, String>,
+    /// Where the application wrote each query, by its name.
+    locations: BTreeMap<&'static str, &'static Location<'static>>,
     was_captured: HashSet<Guard>,
     had_row_security: HashSet<Guard>,
     /// What has been logged, and is not to be again.
@@ -62,6 +65,15 @@ impl Report {
             self.0.lock().cached.insert(name.clone(), table.is_captured);
             self.note_cause(name, table.cause.as_deref());
         }
+    }
+
+    pub fn note_location(&self, name: &'static str, location: &'static Location<'static>) {
+        tracing::debug!(name, %location, "query");
+        self.0.lock().locations.insert(name, location);
+    }
+
+    pub fn location(&self, name: &str) -> Option<&'static Location<'static>> {
+        self.0.lock().locations.get(name).copied()
     }
 
     /// Says why the query of this name is not cached, or that it is.

@@ -20,7 +20,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use larder_core::read::{Call, Mode};
+use larder_core::read::{Call, LoadContext, Mode};
 use larder_core::{AsKey, Cached, Result, Tag};
 use sqlx::{Connection, Transaction};
 
@@ -88,6 +88,7 @@ impl<DB: Dialect> Tx<'static, DB> {
     }
 
     fn new(client: &Client<DB>, open: OpenTransaction<DB>, change_count: Option<i64>) -> Self {
+        LoadContext::note_write();
         let revision = client.node.database.schema.revision();
         let start =
             Start { revision, change_count, _counted: client.node.engine.count_transaction() };

@@ -1,6 +1,6 @@
 //! Reads a value together with the writes that wait for it, counting each once.
 
-use larder_core::read::Mode;
+use larder_core::read::{Mode, renew_request};
 use larder_core::write_behind::{Field, Waiting, Write};
 use larder_core::{AsKey, ErrorKind, Result};
 
@@ -37,6 +37,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
 
         // The buffer comes first: a batch that has left it is in the row by then.
         let mut waiting = write_behind.peek(&place).await;
+        renew_request();
         if waiting.writes.is_empty() || field.is_counter() && !waiting.any_sealed {
             let row = self.get(&id).await?;
             let batch = |waiting: &Waiting| waiting.writes.first().map(|(batch, _)| *batch);

@@ -4,6 +4,7 @@ use std::any::type_name;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use larder_core::read::LoadContext;
 use larder_core::store::Fault;
 use larder_core::write_behind::{Field, Write};
 use larder_core::{AsKey, Disabled, ErrorKind, Key, KeyText, Result, codec};
@@ -31,6 +32,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         id: impl AsKey<M::Id>,
         amount: i64,
     ) -> Result<()> {
+        LoadContext::note_write();
         let (id, write) = (id.into_key(), Write::Add(amount));
         let write_behind = WriteBehind::of(&self.client)?;
         let buffer = write_behind.buffer(field)?;
@@ -48,6 +50,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         id: impl AsKey<M::Id>,
         value: T,
     ) -> Result<()> {
+        LoadContext::note_write();
         let write_behind = WriteBehind::of(&self.client)?;
         let (id, at) = (id.into_key(), write_behind.next_time());
         let buffer = write_behind.buffer(field)?;

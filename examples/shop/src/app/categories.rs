@@ -139,8 +139,8 @@ where
     let mut tx = db.begin().await?;
     tx.get::<Category>(id).await?.ok_or_else(|| ApiError::not_found("category", id))?;
     let sql =
-        "UPDATE products SET price_cents = price_cents * (100 - $1) / 100, revision = revision + 1
+        "UPDATE products SET price_cents = price_cents * (10000 - $1) / 10000, revision = revision + 1
                WHERE category_id = $2";
-    let products = DB::execute_with(&mut tx, sql, [discount.percent.0, id]).await?;
+    let products = DB::execute_with(&mut tx, sql, [discount.percent.hundredths, id]).await?;
     Ok((Invalidated(tx.commit().await?), Json(json!({ "products": products }))))
 }

@@ -10,6 +10,7 @@ mod reviews;
 
 use axum::Router;
 use axum::routing::{get, patch, post};
+use larder::web::ResponseCacheLayer;
 use larder::{Db, Stored, StoredLookup};
 use sqlx::{Encode, FromRow, Type};
 
@@ -32,11 +33,14 @@ where
     Rated: for<'r> FromRow<'r, DB::Row>,
     i64: for<'q> Encode<'q, DB> + Type<DB>,
 {
+    // The shop has no accounts, so a cookie changes nothing.
+    let cached_page =
+        ResponseCacheLayer::new(&db, "product_page").public().version(env!("CARGO_PKG_VERSION"));
     Router::new()
         .route("/products", get(products::get_many).post(products::create))
         .route("/products/{id}", get(products::get).patch(products::edit).delete(products::delete))
         .route("/products/by-sku/{sku}", get(products::by_sku))
-        .route("/products/{id}/page", get(products::page))
+        .route("/products/{id}/page", get(products::page).layer(cached_page))
         .route("/products/{id}/views", get(products::views).post(products::count_view))
         .route("/products/{id}/reviews", post(reviews::create))
         .route("/categories", get(categories::list))

@@ -11,8 +11,7 @@ use crate::error::{ApiError, Result};
 use crate::headers::Invalidated;
 use crate::input::{Cents, IdList, Name, Sku, Stock};
 use crate::models::{
-    Category, Product, ProductBySku, ProductPage, ProductRepo, Review, ReviewByProductId,
-    ReviewRepo,
+    Category, Product, ProductBySku, ProductRepo, Review, ReviewByProductId, ReviewRepo,
 };
 
 /// "Not found" is cached too, until an insert takes that id.
@@ -58,7 +57,7 @@ where
         .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "no product has that `sku`"))
 }
 
-/// Built from cached reads, so it is invalidated with any of them.
+/// Its route caches the response, which is invalidated with any of these reads.
 pub async fn page<DB: Dialect>(
     State(db): State<Db<DB>>,
     Path(id): Path<i64>,
@@ -69,15 +68,11 @@ where
     Review: Stored<DB, Repo = ReviewRepo<DB>>,
     ReviewByProductId: StoredLookup<DB>,
 {
-    let page = db
-        .fetch(ProductPage(id), move |cx| async move {
-            let Some(product) = cx.repo::<Product>().get(id).await? else { return Ok(None) };
-            let category = cx.repo::<Category>().get(product.category_id).await?;
-            let reviews = cx.repo::<Review>().by_product_id(id).await?;
-            Ok(Some(crate::page::render(&product, category.as_deref(), &reviews)))
-        })
-        .await?;
-    Arc::unwrap_or_clone(page).map(Html).ok_or_else(|| ApiError::not_found("product", id))
+    let product = db.repo::<Product>().get(id).await?;
+    let product = product.ok_or_else(|| ApiError::not_found("product", id))?;
+    let category = db.repo::<Category>().get(product.category_id).await?;
+    let reviews = db.repo::<Review>().by_product_id(id).await?;
+    Ok(Html(crate::page::render(&product, category.as_deref(), &reviews)))
 }
 
 /// Write-behind: views gather in a buffer, and the row is written about once a second.

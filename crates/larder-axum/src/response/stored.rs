@@ -1,0 +1,134 @@
+//! A response as the cache holds it, and its validator.
+
+use axum::body::{Body, Bytes};
+use axum::http::header::{
+    CACHE_CONTROL, CONNECTION, CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_TYPE,
+    ETAG, IF_NONE_MATCH,
+};
+use axum::http::{self, HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use super::key::Parted;
+use super::rules::items;
+
+/// These speak of one connection, or of one run of the handler.
+const NOT_STORED: [&str; 11] = [
+    "cache-status",
+    "connection",
+    "date",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authentication-info",
+    "proxy-connection",
+    "server-timing",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// With the body, these are what an `ETag` stands for.
+const OF_THE_BODY: [HeaderName; 3] = [CONTENT_TYPE, CONTENT_ENCODING, CONTENT_LANGUAGE];
+
+/// For the headers that this layer and the server add, so that a hit need not grow its map.
+const SPARE_HEADERS: usize = 3;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(into = "Plain", try_from = "Plain")]
+pub(super) struct Stored {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+impl Stored {
+    /// Adds what the handler has left out: an `ETag`, and that caches further out must ask each time.
+    pub fn complete(headers: &mut HeaderMap, body: Option<&Bytes>, is_personal: bool) {
+        if let Some(body) = body.filter(|_| !headers.contains_key(ETAG)) {
+            let mut hash = Parted::default();
+            hash.add([body]);
+            OF_THE_BODY.iter().for_each(|name| hash.add(headers.get_all(name)));
+            let tag = HeaderValue::try_from(format!("\"{}\"", hash.finish()));
+            headers.extend(tag.map(|tag| (ETAG, tag)));
+        }
+        let ask_each_time = if is_personal { "private, no-cache" } else { "no-cache" };
+        headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static(ask_each_time));
+    }
+
+    pub fn new(status: StatusCode, given: &HeaderMap, body: Bytes) -> Self {
+        let is_stored = |name: &HeaderName| {
+            !NOT_STORED.contains(&name.as_str())
+                && !items(given, CONNECTION).any(|it| it.eq_ignore_ascii_case(name.as_ref()))
+        };
+        let headers = given.iter().filter(|(name, _)| is_stored(name));
+        Self::of(status, headers.map(|(name, value)| (name.clone(), value.clone())).collect(), body)
+    }
+
+    fn of(status: StatusCode, mut headers: HeaderMap, body: Bytes) -> Self {
+        let _ = headers.try_reserve(SPARE_HEADERS);
+        Self { status, headers, body }
+    }
+
+    pub fn to_response(&self) -> Response<Body> {
+        let mut response = Response::new(self.body.clone().into());
+        (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers.clone());
+        response
+    }
+}
+
+/// What serde carries.
+#[derive(Serialize, Deserialize)]
+struct Plain {
+    status: u16,
+    headers: Vec<(String, Bytes)>,
+    body: Bytes,
+}
+
+impl From<Stored> for Plain {
+    fn from(Stored { status, headers, body }: Stored) -> Self {
+        let headers = headers
+            .iter()
+            .map(|(name, it)| (name.to_string(), Bytes::copy_from_slice(it.as_ref())));
+        Self { status: status.as_u16(), headers: headers.collect(), body }
+    }
+}
+
+impl TryFrom<Plain> for Stored {
+    type Error = http::Error;
+
+    fn try_from(plain: Plain) -> Result<Self, http::Error> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in plain.headers {
+            headers
+                .try_append(HeaderName::try_from(name)?, HeaderValue::from_maybe_shared(value)?)?;
+        }
+        Ok(Self::of(plain.status.try_into()?, headers, plain.body))
+    }
+}
+
+/// The tags in a request's `If-None-Match`.
+pub(super) struct Conditions(Vec<Vec<u8>>);
+
+impl Conditions {
+    pub fn of(request: &HeaderMap) -> Self {
+        Self(items(request, IF_NONE_MATCH).map(|tag| opaque(tag).to_vec()).collect())
+    }
+
+    /// Turns the response into a 304, if the client has it.
+    pub fn apply(&self, mut response: Response<Body>) -> Response<Body> {
+        let is_known =
+            |tag: &HeaderValue| self.0.iter().any(|it| it == b"*" || it == opaque(tag.as_bytes()));
+        if response.status().is_success() && response.headers().get(ETAG).is_some_and(is_known) {
+            (*response.status_mut(), *response.body_mut()) =
+                (StatusCode::NOT_MODIFIED, Body::empty());
+            for name in OF_THE_BODY.iter().chain([&CONTENT_LENGTH]) {
+                response.headers_mut().remove(name);
+            }
+        }
+        response
+    }
+}
+
+/// `If-None-Match` compares weakly, and a proxy that compresses makes tags weak.
+fn opaque(tag: &[u8]) -> &[u8] {
+    tag.strip_prefix(b"W/").unwrap_or(tag)
+}
