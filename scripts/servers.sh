@@ -30,7 +30,6 @@ install_servers() {
     have initdb || { apt="$apt postgresql" brew="$brew postgresql@17"; }
     [ -n "${LARDER_TEST_MYSQL:-}" ] || have mariadbd || { apt="$apt mariadb-server" brew="$brew mariadb"; }
     [ -n "${LARDER_TEST_REDIS_SERVER:-}" ] || have redis-server || { apt="$apt redis-server" brew="$brew redis"; }
-    have pgbouncer || { apt="$apt pgbouncer" brew="$brew pgbouncer"; }
     have openssl || { apt="$apt openssl" brew="$brew openssl"; }
     [ -n "$apt" ] || return 0
 
@@ -177,4 +176,30 @@ use_postgres_18() {
     [ -z "${LARDER_TEST_POSTGRES_18:-}" ] || return 0
     folder=$(postgres_18_folder) || return 1
     PATH=$folder:$PATH start_postgres "$servers_folder" LARDER_TEST_POSTGRES_18
+}
+
+# Puts on PATH a pgbouncer that keeps prepared statements apart, as 1.21 and later do. It builds one if need be.
+use_pgbouncer() {
+    local own version=1.24.1 sum=da72a3aba13072876d055a3e58dd4aba4a5de4ed6148e73033185245598fd3e0
+    if have pgbouncer && [ "$(pgbouncer --version | sed -n '1s/[^.]*\.\([0-9]*\).*/\1/p')" -ge 21 ]; then return 0; fi
+    if ! have apt-get; then
+        brew install pgbouncer || { say "install pgbouncer 1.21 or later, and run again" && return 1; }
+        return 0
+    fi
+    # Not in the home folder, which `nobody` cannot enter.
+    own=/var/tmp/larder-pgbouncer-$version-$(id -u)
+    if ! { [ -O "$own" ] && [ -x "$own/pgbouncer" ]; }; then
+        apt_install curl gcc make pkg-config libevent-dev || return 1
+        say "building pgbouncer $version in $own"
+        rm -rf "$own" && mkdir -m 755 "$own" && (
+            cd "$own" &&
+                curl --silent --show-error --fail --location --output source.tar.gz \
+                    "http://deb.debian.org/debian/pool/main/p/pgbouncer/pgbouncer_$version.orig.tar.gz" &&
+                echo "$sum  source.tar.gz" | sha256sum --check --quiet &&
+                tar -xzf source.tar.gz --strip-components 1 --no-same-owner &&
+                ./configure --quiet --without-openssl --without-cares CFLAGS=-O0 &&
+                make --silent pgbouncer
+        ) >/dev/null || return 1
+    fi
+    export PATH=$own:$PATH
 }

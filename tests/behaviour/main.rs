@@ -7,6 +7,7 @@ mod cancellation;
 mod cluster;
 mod compile_errors;
 mod composed_values;
+mod deployments;
 mod end_to_end;
 mod entries;
 mod expiry;

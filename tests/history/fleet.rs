@@ -12,6 +12,7 @@ use crate::database::{Database, Kind};
 use crate::ledger::{Ledger, NODES, NodeLog};
 use crate::node::{ROLE, Role};
 use crate::plan::Plan;
+use crate::replica::Replica;
 use crate::servers::Servers;
 
 pub struct Member<'a> {
@@ -30,6 +31,7 @@ pub async fn start<'a, DB: Database>(
     ledger: &'a Ledger,
     database: &TestDatabase<DB>,
     servers: &Servers,
+    replica: Option<&Replica>,
 ) -> Vec<Member<'a>> {
     let mut fleet = Vec::new();
     for index in 0..NODES {
@@ -44,6 +46,7 @@ pub async fn start<'a, DB: Database>(
             database: database_link
                 .as_ref()
                 .map_or(direct.clone(), |link| database.url_through(link.port())),
+            replica: replica.map(|replica| database.url_through(replica.port())),
             redis: servers.address_for(index),
             freshness: spell(if index == 0 { plan.first_node } else { plan.freshness }),
             outbox: plan.outbox,

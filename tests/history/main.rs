@@ -12,6 +12,7 @@ mod nemesis;
 mod node;
 mod plan;
 mod reader;
+mod replica;
 mod report;
 mod run;
 mod servers;
@@ -75,6 +76,12 @@ fn checked_nodes_on_mariadb_without_capture() {
 }
 
 #[test]
+fn checked_nodes_with_a_replica() {
+    let plan = Plan::short(Topology::Single, Freshness::Checked, &[Evict, Flush, HoldData]);
+    keeps_the_promise(Plan { replica: true, ..plan });
+}
+
+#[test]
 fn leased_nodes_on_sqlite() {
     let plan = Plan::short(Topology::Single, Freshness::leased(), &[Partition, Flush, HoldBus]);
     keeps_the_promise(plan.on(Kind::Sqlite, true));
@@ -97,6 +104,8 @@ fn long_run() {
         let plan = Plan::long(Topology::Single, Freshness::Checked, rounds, reads / 50);
         reports.push(keeps_the_promise(plan.on(kind, captured)));
     }
+    let plan = Plan::long(Topology::Single, Freshness::Checked, rounds, reads / 50);
+    reports.push(keeps_the_promise(Plan { replica: true, ..plan }));
     for topology in topologies {
         let plan = Plan::long(topology, Freshness::Checked, rounds, reads / 25);
         reports.push(keeps_the_promise(plan));

@@ -37,6 +37,7 @@ pub struct Role {
     pub folder: PathBuf,
     pub kind: Kind,
     pub database: String,
+    pub replica: Option<String>,
     pub redis: Address,
     pub freshness: String,
     pub outbox: bool,
@@ -132,8 +133,9 @@ async fn connect<DB: Database>(role: &Role) -> larder::Result<Db<DB>> {
     let cache = cache.load_wait(PATIENCE).build().await?;
     let pool =
         PoolOptions::<DB>::new().max_connections(role.connections()).acquire_timeout(PATIENCE);
-    Db::builder(pool.connect_with(DB::connect_options(&role.database)).await?, cache)
-        .outbox(role.outbox)
-        .build()
-        .await
+    let replicas =
+        role.replica.iter().map(|url| pool.clone().connect_lazy_with(DB::connect_options(url)));
+    let db =
+        Db::builder(pool.clone().connect_with(DB::connect_options(&role.database)).await?, cache);
+    replicas.fold(db, |db, replica| db.replica(replica)).outbox(role.outbox).build().await
 }

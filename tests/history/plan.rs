@@ -49,6 +49,8 @@ pub struct Plan {
     pub freshness: Freshness,
     /// The first node's freshness, which only a control sets apart.
     pub first_node: Freshness,
+    /// Whether loads go to a replica that lags and pauses. Only on Postgres.
+    pub replica: bool,
     pub outbox: bool,
     /// If not, nobody writes from outside, and raw SQL is rare.
     pub captured: bool,
@@ -74,6 +76,7 @@ impl Plan {
             topology,
             freshness,
             first_node: freshness,
+            replica: false,
             outbox: true,
             captured: true,
             cache_aside: false,

@@ -49,9 +49,10 @@ impl fmt::Display for Summary<'_> {
                 Topology::Sentinel => "Sentinel",
                 Topology::Cluster { .. } => "Cluster",
             };
-            let Plan { database, captured, freshness, .. } = report.plan;
+            let Plan { database, captured, freshness, replica, .. } = report.plan;
             let capture = if captured { "" } else { ", no capture" };
-            let setup = format!("{database:?}{capture} | {redis} | {freshness:?}");
+            let replica = if replica { ", a replica" } else { "" };
+            let setup = format!("{database:?}{capture}{replica} | {redis} | {freshness:?}");
             Summary(slice::from_ref(report)).row(f, &setup)?;
         }
         self.row(f, "**In all** | |")

@@ -141,9 +141,13 @@ fn health_of(health: &Health) -> Markup {
     let Health { outbox_rows, audit_mismatches, audited, buffered_rows, rejected_writes, .. } =
         health;
     let uncaptured = &health.uncaptured_tables;
+    let local_tier = match health.local_tier {
+        true => format!("{:.1} MiB", health.local_bytes as f64 / 1_048_576.0),
+        false => "off".to_owned(),
+    };
     let facts = [
         ("Cache", state.to_owned(), !health.caching),
-        ("Local tier", format!("{:.1} MiB", health.local_bytes as f64 / 1_048_576.0), false),
+        ("Local tier", local_tier, false),
         ("Pending guards", health.pending_guards.to_string(), health.pending_guards > 0),
         (
             "Outbox",
@@ -165,6 +169,8 @@ fn health_of(health: &Health) -> Markup {
     html! {
         h2 { "Health" }
         dl { @for (name, fact, is_amiss) in facts { div.amiss[is_amiss] { dt { (name) } dd { (fact) } } } }
+        @if health.replica_loads > 0 { p { "Replicas have answered " (health.replica_loads) " loads." } }
+        ul { @for cause in &health.unused_replicas { li { (with_code(cause)) } } }
     }
 }
 
@@ -186,7 +192,7 @@ fn hit_rate(stats: &Stats) -> String {
 }
 
 fn time(duration: Duration) -> String {
-    format!("{duration:.1?}")
+    if duration.is_zero() { "0ms".to_owned() } else { format!("{duration:.1?}") }
 }
 
 impl<DB: Dialect> Clone for Dashboard<DB> {

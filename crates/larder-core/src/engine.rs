@@ -302,6 +302,12 @@ impl Engine {
         self.remote.is_some()
     }
 
+    /// False if it is off, or Redis cannot carry the bus.
+    #[inline]
+    pub fn uses_local_tier(&self) -> bool {
+        self.local.is_some() && !self.remote.as_ref().is_some_and(|it| it.lacks_bus.load(SeqCst))
+    }
+
     /// Whether an invalidation could be delivered now.
     pub fn can_invalidate(&self) -> bool {
         !self.uses_redis() || self.session().is_some()
@@ -327,9 +333,9 @@ impl Engine {
         self.stats.by_label()
     }
 
-    /// Counts a value that its source left uncached.
-    pub fn count_uncached(&self, label: &'static str, cause: &'static str) {
-        self.stats.with(label, |stats| stats.count_cause(cause));
+    /// Counts a value that its source left uncached, and gives the count.
+    pub fn count_uncached(&self, label: &'static str, cause: &'static str) -> u64 {
+        self.stats.with(label, |stats| stats.count_cause(cause))
     }
 
     /// Those counts, by their cause.

@@ -53,6 +53,11 @@ impl Guard {
         Self::named(&format!("f{}:{version:016x}", escape(name).as_str()))
     }
 
+    /// Stands for what a node knows of the tables, as scopes of one kind find them.
+    pub fn of_scopes(hash: u64) -> Self {
+        Self::named(&format!("p:{hash:016x}"))
+    }
+
     /// Printable ASCII without spaces, braces or wildcards.
     pub fn name(&self) -> &str {
         &self.name

@@ -31,7 +31,7 @@ pub mod write_behind;
 pub use async_trait::async_trait;
 pub use config::{EarlyRefresh, EngineSettings, Expiry, Freshness, Policy};
 pub use engine::{Engine, Running};
-pub use entry::Keyspace;
+pub use entry::{Keyspace, ScopeId};
 #[cfg(feature = "sqlx-error")]
 pub use error::RetryableErrors;
 pub use error::{Error, ErrorKind, Result};

@@ -9,11 +9,14 @@ use tokio::time::Instant;
 
 use crate::fault::{self, Outcome};
 use crate::generation::Generation;
-use crate::link::{self, Link, Mode};
+use crate::link::{self, Link};
 use crate::router::Shards;
+use crate::service::Mode;
 
 pub(crate) struct Bus {
     pub link: Link,
+    /// Why it has not subscribed, if the server cannot carry a bus.
+    pub is_absent_because: Option<&'static str>,
     generation: Arc<Generation>,
 }
 
@@ -36,16 +39,11 @@ impl Bus {
         let connection = client.get_multiplexed_async_connection_with_config(&config).await;
         let link = Link::new(connection.map_err(failed)?, server.addr(), generation, mode).await?;
 
-        let verb = if mode == Mode::Standalone { "SUBSCRIBE" } else { "SSUBSCRIBE" };
-        let mut subscribe = Pipeline::new();
-        subscribe.cmd(verb).arg(generation.keys.channel());
-        let replies = link.send(&subscribe, Instant::now()).await?;
-        match replies.first().map(fault::accepted).transpose()? {
-            Some(Value::Push { kind: PushKind::Subscribe | PushKind::SSubscribe, .. }) => {
-                Ok(Self { link, generation: generation.clone() })
-            }
-            _ => Err(fault::unexpected()),
-        }
+        let is_absent_because = match link.service.lacks_bus_because() {
+            None => subscribe(&link, generation, mode).await?,
+            cause => cause,
+        };
+        Ok(Self { link, is_absent_because, generation: generation.clone() })
     }
 
     pub async fn probe(&self, shards: &Shards) -> Outcome<()> {
@@ -74,6 +72,24 @@ impl Bus {
             ([Value::ServerError(error)], _) => Err(fault::of_reply(error)),
             _ => Err(fault::unexpected()),
         }
+    }
+}
+
+/// Gives a cause if the server has no such command.
+async fn subscribe(
+    link: &Link,
+    generation: &Generation,
+    mode: Mode,
+) -> Outcome<Option<&'static str>> {
+    let mut subscribe = Pipeline::new();
+    subscribe
+        .cmd(if mode == Mode::Standalone { "SUBSCRIBE" } else { "SSUBSCRIBE" })
+        .arg(generation.keys.channel());
+    match link.send(&subscribe, Instant::now()).await?.first().map(fault::accepted).transpose() {
+        Ok(Some(Value::Push { kind: PushKind::Subscribe | PushKind::SSubscribe, .. })) => Ok(None),
+        Ok(_) => Err(fault::unexpected()),
+        Err(fault) if fault::is_unknown_command(&fault) => Ok(Some("the server has no SUBSCRIBE")),
+        Err(fault) => Err(fault),
     }
 }
 

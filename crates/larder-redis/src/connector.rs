@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::try_join;
+use deadpool_redis::Config;
+use futures_util::future::{OptionFuture, try_join};
 use larder_core::store::{Connector, Listener, Store};
 use larder_core::{ErrorKind, Result};
 use redis::ConnectionInfo;
@@ -13,15 +14,17 @@ use redis::ConnectionInfo;
 use crate::bus::Bus;
 #[cfg(feature = "cluster")]
 use crate::cluster::{Cluster, Seeds};
+use crate::credentials::{Current, Provider};
 use crate::fault::Outcome;
 use crate::generation::Generation;
 use crate::keys::Keys;
-use crate::link::Mode;
 use crate::router::{Router, Shards};
 #[cfg(feature = "sentinel")]
 use crate::sentinel::Sentinels;
+use crate::service::Mode;
 use crate::shard::Shard;
 use crate::store::RedisStore;
+use crate::tls::RedisTls;
 use crate::url;
 
 /// As good as no deadline, yet safe to add to a clock reading.
@@ -35,6 +38,8 @@ pub enum Topology {
         /// Such as `redis://user:password@host:6379/0`.
         url: String,
     },
+    /// One server, as the application has configured it for its own pool.
+    Configured(Box<Config>),
     /// A primary that sentinels watch.
     #[cfg(feature = "sentinel")]
     Sentinel {
@@ -56,6 +61,7 @@ impl fmt::Debug for Topology {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match self {
             Self::Single { .. } => "Single",
+            Self::Configured(_) => "Configured",
             #[cfg(feature = "sentinel")]
             Self::Sentinel { .. } => "Sentinel",
             #[cfg(feature = "cluster")]
@@ -70,6 +76,7 @@ pub struct RedisConnector {
     target: Target,
     keys: Keys,
     timeout: Duration,
+    credentials: Option<Provider>,
 }
 
 enum Target {
@@ -91,6 +98,10 @@ impl RedisConnector {
                 let server = url::parse("the Redis URL", &url, url::REDIS_PORT)?;
                 (server.redis_settings().db(), Target::Single(server.into()))
             }
+            Topology::Configured(config) => {
+                let server = url::of_config(*config)?;
+                (server.redis_settings().db(), Target::Single(server.into()))
+            }
             #[cfg(feature = "sentinel")]
             Topology::Sentinel { sentinels, primary } => {
                 let sentinels = Sentinels::new(&sentinels, &primary)?;
@@ -100,7 +111,27 @@ impl RedisConnector {
             Topology::Cluster { nodes } => (0, Target::Cluster(Seeds::new(&nodes)?)),
         };
         let keys = Keys::new(namespace, database);
-        Ok(Self { target, keys, timeout: timeout.min(LONGEST_TIMEOUT) })
+        Ok(Self { target, keys, timeout: timeout.min(LONGEST_TIMEOUT), credentials: None })
+    }
+
+    /// Uses these certificates on every connection that has TLS.
+    pub fn tls(mut self, tls: &RedisTls) -> Result<Self> {
+        if *tls != RedisTls::default() {
+            tls.apply(match &mut self.target {
+                Target::Single(server) => vec![server],
+                #[cfg(feature = "sentinel")]
+                Target::Sentinel(sentinels) => sentinels.servers(),
+                #[cfg(feature = "cluster")]
+                Target::Cluster(seeds) => seeds.servers(),
+            })?;
+        }
+        Ok(self)
+    }
+
+    /// Authenticates with these, and not with those of the URL.
+    #[must_use]
+    pub fn credentials(self, credentials: Option<Provider>) -> Self {
+        Self { credentials, ..self }
     }
 
     /// Whether a hash stands for the name of each guard, entry and lock.
@@ -127,8 +158,14 @@ impl Connector for RedisConnector {
         listener: Arc<dyn Listener>,
         subscribe: bool,
     ) -> Outcome<Arc<dyn Store>> {
-        let generation = Generation::new(self.keys.clone(), self.timeout, listener);
+        let fetched = OptionFuture::from(self.credentials.clone().map(Current::fetch)).await;
+        let (credentials, renewal) = fetched.transpose()?.unzip();
+        let generation = Generation::new(self.keys.clone(), self.timeout, listener, credentials);
         let owner = generation.owner();
+        if let Some(renewal) = renewal {
+            let generation = generation.clone();
+            tokio::spawn(async move { generation.while_alive(renewal).await });
+        }
         let (shards, bus) = match &self.target {
             Target::Single(server) => open_one(server, &generation, subscribe).await?,
             #[cfg(feature = "sentinel")]
@@ -148,7 +185,7 @@ impl Connector for RedisConnector {
                 (Shards::Cluster(cluster.into()), bus)
             }
         };
-        let store = RedisStore::new(Router::new(generation, shards), bus, owner)?;
+        let mut store = RedisStore::new(Router::new(generation, shards), bus, owner)?;
         store.check_permissions().await?;
         Ok(Arc::new(store))
     }

@@ -23,9 +23,13 @@ pub(crate) fn of_client(server: &dyn std::fmt::Display, error: &RedisError) -> F
         _ => {
             // The client's own words decide, since the server may be named anything.
             let error = error.to_string();
-            let is_tls = error.contains("certificate") || error.contains("tls-rustls-insecure");
             let cause = format!("cannot reach Redis at {server}: {error}");
-            if is_tls { Fault::Unusable(cause) } else { Fault::Lost(cause) }
+            match error.to_lowercase().contains("certificate") {
+                true => Fault::Unusable(format!(
+                    "{cause}; `redis_tls` takes an authority and a client certificate"
+                )),
+                false => Fault::Lost(cause),
+            }
         }
     }
 }
@@ -36,7 +40,7 @@ fn of_code(code: &str, detail: &str) -> Fault {
     let unusable = |cause: &str| Fault::Unusable(cause.into());
     match code {
         "OOM" => Fault::Refused("Redis is out of memory".into()),
-        "WRONGPASS" => unusable("Redis refused the user name or password in the URL"),
+        "WRONGPASS" => unusable("Redis refused the user name or password"),
         "NOAUTH" => unusable("Redis asks for a password: use redis://user:password@host"),
         "NOPERM" => unusable(&format!("the ACL of the Redis user is too strict: {detail}")),
         "NOPROTO" => without_resp3(),
@@ -84,6 +88,11 @@ pub(crate) fn accepted(value: &Value) -> Outcome<&Value> {
         Value::ServerError(error) => Err(of_reply(error)),
         value => Ok(value),
     }
+}
+
+/// Whether the server has no such command for anyone.
+pub(crate) fn is_unknown_command(fault: &Fault) -> bool {
+    matches!(fault, Fault::Unusable(cause) if cause.contains("unknown command"))
 }
 
 pub(crate) fn is_error(value: &Value, code: &str) -> bool {

@@ -7,6 +7,7 @@ use larder_core::store::{Fault, Listener};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::credentials::Current;
 use crate::fault::Outcome;
 use crate::keys::Keys;
 
@@ -18,14 +19,20 @@ pub(crate) struct Generation {
     pub keys: Keys,
     pub timeout: Duration,
     pub listener: Arc<dyn Listener>,
+    pub credentials: Option<Current>,
     cause: OnceLock<String>,
     ended: CancellationToken,
 }
 
 impl Generation {
-    pub fn new(keys: Keys, timeout: Duration, listener: Arc<dyn Listener>) -> Arc<Self> {
+    pub fn new(
+        keys: Keys,
+        timeout: Duration,
+        listener: Arc<dyn Listener>,
+        credentials: Option<Current>,
+    ) -> Arc<Self> {
         let (cause, ended) = Default::default();
-        Arc::new(Self { keys, timeout, listener, cause, ended })
+        Arc::new(Self { keys, timeout, listener, credentials, cause, ended })
     }
 
     pub fn time_to_open(&self) -> Duration {

@@ -54,8 +54,12 @@ impl<'a> Info<'a> {
     pub fn field(self, name: &str) -> Outcome<&'a str> {
         let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
         value.ok_or_else(|| {
-            Fault::Unusable(format!("the server reports no `{name}`; {}", fault::VERSION_NEEDED))
+            Fault::Unusable(format!("the server's INFO lacks `{name}`, which Larder needs"))
         })
+    }
+
+    pub fn has(self, name: &str) -> bool {
+        self.field(name).is_ok()
     }
 }
 

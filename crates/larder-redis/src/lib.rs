@@ -4,14 +4,18 @@
 
 // Lowest layer first. A module imports only from lower layers.
 
+mod credentials;
 mod fault;
 mod keys;
+mod tls;
 mod url;
 mod window;
 
 mod generation;
 mod incarnation;
 mod reply;
+
+mod service;
 
 mod link;
 
@@ -37,3 +41,6 @@ mod store;
 mod connector;
 
 pub use connector::{RedisConnector, Topology};
+pub use credentials::{Provider, RedisCredentials};
+pub use deadpool_redis::Config;
+pub use tls::RedisTls;

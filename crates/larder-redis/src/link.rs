@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use larder_core::store::Fault;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, ConnectionAddr, Pipeline, Value};
@@ -13,6 +12,7 @@ use tokio::time::Instant;
 use crate::fault::{self, Outcome};
 use crate::generation::Generation;
 use crate::incarnation::{Incarnation, Info};
+use crate::service::{Mode, Service};
 
 /// A primary can be demoted and promoted again while a socket stays open, so a check grows old.
 const CHECK_LASTS: Duration = Duration::from_millis(100);
@@ -20,16 +20,18 @@ const CHECK_LASTS: Duration = Duration::from_millis(100);
 /// A little sooner, so that a check is renewed on a trip that is made anyway.
 const CHECK_DUE: Duration = Duration::from_millis(80);
 
-/// The kind of server that the user asked for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Standalone,
-    #[cfg(feature = "cluster")]
-    Cluster,
-}
-
 /// The client's own limit on replies is off: each round trip has one timer, which is ours.
 pub(crate) fn config(generation: &Generation) -> AsyncConnectionConfig {
+    let config = config_without_credentials(generation);
+    generation
+        .credentials
+        .iter()
+        .cloned()
+        .fold(config, AsyncConnectionConfig::set_credentials_provider)
+}
+
+/// For a sentinel, which has a password of its own.
+pub(crate) fn config_without_credentials(generation: &Generation) -> AsyncConnectionConfig {
     AsyncConnectionConfig::new()
         .set_connection_timeout(Some(generation.time_to_open()))
         .set_response_timeout(None)
@@ -41,6 +43,7 @@ pub(crate) struct Link {
     generation: Arc<Generation>,
     /// The server that the connection reached when it opened, as all others of its shard did.
     pub run_id: String,
+    pub service: Service,
     /// Whether the incarnation includes the cluster epoch.
     with_epoch: bool,
     incarnation: AtomicU64,
@@ -63,15 +66,16 @@ impl Link {
         questions.cmd("INFO").arg("server").cmd("INFO").arg("replication");
         let replies = round_trip(&connection, address, generation, &questions, since).await?;
         let [server, replication] = replies.as_slice() else { return Err(fault::unexpected()) };
-        let server = Info::new(server)?;
-        check_server(server, address, mode)?;
-        let run_id = server.field("run_id")?;
-        let origin = Incarnation::of(run_id, Info::new(replication)?, None)?;
+        let (server, replication) = (Info::new(server)?, Info::new(replication)?);
+        let service = Service::of(server, replication, address, mode)?;
+        let run_id = service.run_id(server, replication)?;
+        let origin = Incarnation::of(run_id, replication, None)?;
         Ok(Self {
             connection,
             address: address.clone(),
             generation: generation.clone(),
             run_id: run_id.into(),
+            service,
             with_epoch: false,
             incarnation: origin.0.into(),
             checked: since.into(),
@@ -133,7 +137,7 @@ impl Link {
         since: Instant,
     ) -> Outcome<Vec<Value>> {
         let asked = commands.len();
-        commands.cmd("INFO").arg("server").arg("replication");
+        commands.cmd("INFO").arg(self.service.sections());
         if self.with_epoch {
             commands.cmd("CLUSTER").arg("INFO");
         }
@@ -141,7 +145,7 @@ impl Link {
         let mut replies = self.send(commands, since).await?;
         let info = Info::new(replies.get(asked).ok_or_else(fault::unexpected)?)?;
         // A proxy can move an open connection. It would then be apart from the bus or the commands.
-        if info.field("run_id")? != self.run_id {
+        if self.service.run_id(info, info)? != self.run_id {
             let cause = format!("a connection to {} moved to another Redis server", self.address);
             return Err(self.generation.cut(cause));
         }
@@ -171,22 +175,4 @@ async fn round_trip(
         Ok(_) => Err(fault::unexpected()),
         Err(error) => Err(generation.cut(fault::of_client(address, &error).to_string())),
     }
-}
-
-fn check_server(server: Info<'_>, address: &ConnectionAddr, wanted: Mode) -> Outcome<()> {
-    let version = server.field("redis_version")?;
-    let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
-    if major.is_none_or(|major| major < 7) {
-        let needed = fault::VERSION_NEEDED;
-        return Err(Fault::Unusable(format!("{address} runs Redis {version}; {needed}")));
-    }
-    // The second name is Valkey's.
-    let mode = server.field("redis_mode").or_else(|_| server.field("server_mode"))?;
-    let mistake = match (mode, wanted == Mode::Standalone) {
-        ("standalone", true) | ("cluster", false) => return Ok(()),
-        ("cluster", true) => "is a cluster node; connect to it as a cluster (`redis-cluster`)",
-        ("sentinel", _) => "is a sentinel; connect to it as one (`redis-sentinel`)",
-        _ => "is not a cluster node; connect to it as a single server",
-    };
-    Err(Fault::Unusable(format!("{address} {mistake}")))
 }

@@ -13,8 +13,7 @@ use futures_util::future::join_all;
 use larder_core::Result;
 use larder_core::store::Fault;
 use redis::aio::MultiplexedConnection;
-use redis::sentinel::{Sentinel, SentinelNodeConnectionInfo};
-use redis::{Client, ConnectionAddr, ConnectionInfo, PushInfo, RedisError, TlsMode};
+use redis::{Client, ConnectionAddr, ConnectionInfo, PushInfo, RedisError};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -57,6 +56,10 @@ impl Sentinels {
         Ok(Self { sentinels, service, primary })
     }
 
+    pub fn servers(&mut self) -> Vec<&mut ConnectionInfo> {
+        self.sentinels.iter_mut().chain([&mut self.primary]).collect()
+    }
+
     pub fn database(&self) -> i64 {
         self.primary.redis_settings().db()
     }
@@ -79,43 +82,24 @@ impl Sentinels {
             return Err(fault.unwrap_or_else(fault::unexpected));
         };
         let agrees = |view: &Outcome<View>| view.as_ref().is_ok_and(|view| view.names(&newest));
-        let witnesses = self.sentinels.iter().zip(&views).filter(|(_, view)| agrees(view));
-        let witnesses: Vec<_> = witnesses.map(|(sentinel, _)| sentinel.clone()).collect();
-        if witnesses.is_empty() || views.iter().flatten().any(|view| view.deposes(&newest)) {
+        let witnesses = || views.iter().flatten().filter(|view| view.names(&newest));
+        if witnesses().count() == 0 || views.iter().flatten().any(|view| view.deposes(&newest)) {
             return Err(self.failing_over());
+        } else if witnesses().all(|view| view.is_down) {
+            return Err(Fault::Lost(format!(
+                "the sentinels say that the primary of `{}` is down",
+                self.service
+            )));
         }
-        let primary = self.confirm(witnesses, generation).await?;
-        if address_of(&primary).as_ref() != Some(&newest.primary) {
-            return Err(self.failing_over());
-        }
+        // Each connection to it checks that it has that role.
+        let (host, port) = newest.primary.clone();
+        let primary = url::moved(&self.primary, host, port);
         for (watcher, view) in watchers.into_iter().zip(&views) {
             let (generation, watch) =
                 (generation.clone(), watcher.watch(newest.clone(), agrees(view)));
             tokio::spawn(async move { generation.while_alive(watch).await });
         }
         Ok(primary)
-    }
-
-    /// The client checks that the sentinels think the primary is up, and that it has that role.
-    async fn confirm(
-        &self,
-        witnesses: Vec<ConnectionInfo>,
-        generation: &Generation,
-    ) -> Outcome<ConnectionInfo> {
-        let mut settings = SentinelNodeConnectionInfo::default()
-            .set_redis_connection_info(self.primary.redis_settings().clone())
-            .set_tcp_settings(self.primary.tcp_settings().clone());
-        if let ConnectionAddr::TcpTls { insecure, .. } = *self.primary.addr() {
-            settings =
-                settings.set_tls_mode(if insecure { TlsMode::Insecure } else { TlsMode::Secure });
-        }
-        let name = format!("the primary of `{}`", self.service);
-        let failed = |error| fault::of_client(&name, &error);
-        let mut sentinels = Sentinel::build(witnesses).map_err(failed)?;
-        let found = sentinels.async_master_for(&self.service, Some(&settings));
-        let found = timeout(generation.time_to_open(), found).await;
-        let client = found.map_err(|_| Fault::Lost(format!("{name} did not answer in time")))?;
-        Ok(client.map_err(failed)?.get_connection_info().clone())
     }
 
     fn failing_over(&self) -> Fault {
@@ -130,6 +114,7 @@ struct View {
     /// During a failover this changes as soon as the successor is promoted.
     primary: Address,
     failing_over: bool,
+    is_down: bool,
     /// `primary` is the successor that this sentinel's failover promoted.
     promoted: bool,
 }
@@ -140,6 +125,7 @@ impl View {
         Some(Self {
             epoch: state.get("config-epoch")?.parse().ok()?,
             failing_over: state.get("flags")?.contains("failover_in_progress"),
+            is_down: state.get("flags")?.contains("_down"),
             promoted: recorded != primary,
             primary,
         })
@@ -224,10 +210,12 @@ impl Watcher {
 
     async fn subscribe(&self) -> Result<MultiplexedConnection, RedisError> {
         let news = self.news.clone();
-        let config = link::config(&self.generation).set_push_sender(move |_: PushInfo| {
-            news.notify_one();
-            Ok::<(), Infallible>(())
-        });
+        let config = link::config_without_credentials(&self.generation).set_push_sender(
+            move |_: PushInfo| {
+                news.notify_one();
+                Ok::<(), Infallible>(())
+            },
+        );
         let client = Client::open(self.sentinel.clone())?;
         let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
         connection.subscribe(&EVENTS).await?;

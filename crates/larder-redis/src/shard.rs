@@ -12,7 +12,8 @@ use tokio::time::Instant;
 use crate::fault::{self, Outcome};
 use crate::generation::Generation;
 use crate::incarnation::Incarnation;
-use crate::link::{self, Link, Mode};
+use crate::link::{self, Link};
+use crate::service::Mode;
 
 /// How commands travel to a shard.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -20,6 +20,7 @@ use crate::large::{self, LARGE};
 use crate::read::Reads;
 use crate::reply::{bytes_of, values_of};
 use crate::router::{Router, Shards};
+use crate::service::Service;
 use crate::shard::{Lane, Reply};
 use crate::write::Writes;
 use crate::write_behind::{self, RedisBuffers};
@@ -51,7 +52,9 @@ pub(crate) struct RedisStore {
     writes: Writes,
     invalidations: Writes,
     bus: Option<Bus>,
-    buffers: Arc<RedisBuffers>,
+    can_publish: bool,
+    /// Not on a server whose scripts cannot read its replication id.
+    buffers: Option<Arc<RedisBuffers>>,
     /// Fresh-tokens: a token that recurred would bring the entries stamped with it back to life.
     tokens: Mutex<fastrand::Rng>,
     _owner: Owner,
@@ -66,9 +69,12 @@ impl RedisStore {
         let (writes, mut tokens) =
             (Writes::new(router.clone(), Lane::Write), fastrand::Rng::with_seed(seed));
         let keys = router.generation.keys.clone();
+        let has_buffers = !matches!(&router.shards, Shards::One(shard) if shard.data.service == Service::Dragonfly);
         Ok(Self {
             reads: Reads::new(router.clone()),
-            buffers: Arc::new(RedisBuffers::new(writes.clone(), keys, tokens.fork())),
+            can_publish: true,
+            buffers: has_buffers
+                .then(|| Arc::new(RedisBuffers::new(writes.clone(), keys, tokens.fork()))),
             writes,
             invalidations: Writes::new(router.clone(), Lane::Invalidate),
             router,
@@ -79,19 +85,25 @@ impl RedisStore {
     }
 
     /// Tries each command to no effect, so that a missing permission is found at the start.
-    pub async fn check_permissions(&self) -> Outcome<()> {
+    pub async fn check_permissions(&mut self) -> Outcome<()> {
         let unused = self.keys().unused_beside(self.keys().channel().as_bytes());
-        let commands = vec![
+        let mut commands = vec![
             cmd("MGET").arg(&unused).take(),
             cmd("GET").arg(&unused).take(),
             cmd("SET").arg(&unused).arg("").arg("XX").take(),
             cmd("PEXPIRE").arg(&unused).arg(1).take(),
             unlock(std::slice::from_ref(&unused), 0),
-            write_behind::permission_check(&unused),
-            self.router.publish(&unused, b""),
             cmd("DEL").arg(&unused).take(),
         ];
-        self.writes.run(commands).await.map(drop)
+        commands.extend(self.buffers.as_ref().map(|_| write_behind::permission_check(&unused)));
+        let publish = vec![self.router.publish(&unused, b"")];
+        self.writes.run(commands).await?;
+        match self.writes.run(publish).await {
+            // Unlike a permission, this is the same for every node, so none of them listens.
+            Err(fault) if fault::is_unknown_command(&fault) => self.can_publish = false,
+            published => drop(published?),
+        }
+        Ok(())
     }
 
     fn random(&self) -> u64 {
@@ -229,7 +241,8 @@ impl RedisStore {
         let key = |guard| self.keys().guard(Guard::name(guard));
         let mut commands = Vec::from_iter(read.iter().map(|it| command_on("GET", &[key(it)])));
         commands.extend(self.router.commands_on("DEL", &Vec::from_iter(guards.iter().map(key))));
-        let publish = vec![self.router.publish(self.keys().channel().as_bytes(), message)];
+        let publish = || self.router.publish(self.keys().channel().as_bytes(), message);
+        let publish = Vec::from_iter(self.can_publish.then(publish));
         let since = Instant::now();
         // Delete-then-publish: a node that heard first would fetch the old entry again, and keep it.
         let replies = self.invalidations.run_in_order(commands, publish).await?;
@@ -319,11 +332,18 @@ impl Store for RedisStore {
     }
 
     fn buffers(self: Arc<Self>) -> Option<Arc<dyn BufferStore>> {
-        Some(self.buffers.clone())
+        Some(self.buffers.clone()?)
+    }
+
+    fn lacks_bus_because(&self) -> Option<&'static str> {
+        self.bus
+            .as_ref()?
+            .is_absent_because
+            .or((!self.can_publish).then_some("the server has no PUBLISH"))
     }
 
     async fn probe(&self) -> Outcome<()> {
-        match &self.bus {
+        match self.bus.as_ref().filter(|_| self.lacks_bus_because().is_none()) {
             Some(bus) => bus.probe(&self.router.shards).await.map_err(fault::lost),
             None => Err(Fault::Lost("this store does not hear the bus".into())),
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use deadpool_redis::Config;
 use larder_core::{Error, ErrorKind, Result};
 use redis::io::tcp::TcpSettings;
 use redis::io::tcp::socket2::TcpKeepalive;
@@ -42,6 +43,20 @@ pub(crate) fn parse(what: &str, text: &str, default_port: u16) -> Result<Connect
         ),
         cause => invalid(what, cause.split(" - ").next().unwrap_or_default()),
     })?;
+    tuned(what, server)
+}
+
+/// Its `pool` is left out, since a node holds a fixed few connections.
+pub(crate) fn of_config(config: Config) -> Result<ConnectionInfo> {
+    const WHAT: &str = "the deadpool configuration";
+    match (config.url, config.connection) {
+        (Some(url), None) => parse(WHAT, &url, REDIS_PORT),
+        (None, connection) => tuned(WHAT, connection.unwrap_or_default().into()),
+        (Some(_), Some(_)) => Err(invalid(WHAT, "it has both a `url` and a `connection`")),
+    }
+}
+
+fn tuned(what: &str, server: ConnectionInfo) -> Result<ConnectionInfo> {
     if server.redis_settings().db() < 0 {
         return Err(invalid(what, "the database number is negative"));
     }
@@ -73,6 +88,17 @@ pub(crate) fn parse_all(
         Ok(server)
     };
     urls.iter().enumerate().map(parse_one).collect()
+}
+
+/// The settings of `template`, for a server at another address.
+#[cfg(any(feature = "sentinel", feature = "cluster"))]
+pub(crate) fn moved(template: &ConnectionInfo, host: String, port: u16) -> ConnectionInfo {
+    template.clone().set_addr(match template.addr().clone() {
+        ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
+            ConnectionAddr::TcpTls { host, port, insecure, tls_params }
+        }
+        _ => ConnectionAddr::Tcp(host, port),
+    })
 }
 
 pub(crate) fn invalid(what: &str, cause: &str) -> Error {

@@ -20,6 +20,8 @@ pub struct Mentions {
     pub calls: Vec<Name>,
     /// Whether it reads the session's user or settings.
     pub reads_session: bool,
+    /// On Postgres, the names of those settings in lower case. `None` stands for one that is computed.
+    pub settings: Vec<Option<String>>,
 }
 
 impl Mentions {
@@ -47,6 +49,12 @@ impl Mentions {
             tables: distinct(tables),
             calls: dialect.calls(&tokens),
             reads_session: (0..tokens.len()).any(of_session),
+            settings: (0..tokens.len())
+                .filter(|&at| {
+                    dialect.name_at(&tokens, at).is_some_and(|it| it.name == "current_setting")
+                })
+                .map(|at| setting_in(&tokens[at + 1..]))
+                .collect(),
         }
     }
 
@@ -57,8 +65,23 @@ impl Mentions {
             .flat_map(|word| [dialect.fold(word, true), dialect.fold(word, false)]);
         let names = distinct(spellings.map(|name| Name { schema: None, name }));
         let reads_session = names.iter().any(|it| OF_SESSION.contains(&&*it.name.to_lowercase()));
-        Self { tables: names.clone(), calls: names, reads_session }
+        Self {
+            tables: names.clone(),
+            calls: names,
+            reads_session,
+            settings: Vec::from_iter(reads_session.then_some(None)),
+        }
     }
+}
+
+/// The first argument of a call, if it is a literal and no more.
+fn setting_in(call: &[Token]) -> Option<String> {
+    let [Token::LParen, Token::SingleQuotedString(name), rest @ ..] = call else { return None };
+    let rest = match rest {
+        [Token::DoubleColon, cast, rest @ ..] if is_any(Some(cast), &["text"]) => rest,
+        rest => rest,
+    };
+    matches!(rest.first(), Some(Token::RParen | Token::Comma)).then(|| name.to_lowercase())
 }
 
 #[cfg(test)]
@@ -87,6 +110,14 @@ mod tests {
         ] {
             assert_eq!(Mentions::of(dialect, sql).reads_session, reads_session, "{sql}");
         }
+    }
+
+    #[test]
+    fn a_setting_is_named_only_by_a_literal() {
+        let sql = r#"SELECT current_setting('App.A'::text, true), pg_catalog."current_setting"('b'),
+                     current_setting('c' || x), current_setting(x)"#;
+        let named = [Some("app.a".to_owned()), Some("b".to_owned()), None, None];
+        assert_eq!(Mentions::of(Dialect::Postgres, sql).settings, named);
     }
 
     #[test]

@@ -11,12 +11,14 @@
 mod cache;
 mod catalog;
 mod fields;
+mod scope;
 
 mod dialect;
 
 mod schema;
 
 mod outbox;
+mod replicas;
 
 mod capture;
 mod node;
@@ -37,9 +39,12 @@ pub use capture::Capture;
 pub use db::{CheckedQuery, Cx, Db, DbBuilder, Entry, Health};
 pub use dialect::{Dialect, Isolation, Sent};
 pub use fields::{Cacheable, FormOf, NoForm};
+#[cfg(feature = "redis")]
+pub use larder_redis::{RedisCredentials, RedisTls};
 pub use node::{Audit, Committed, Mismatch};
 pub use outbox::{migrate, upgrade};
 pub use query::{Checked, Declared, Query, Rows, Scalars, Undeclared};
 pub use repo::{Bind, Insertable, NoVariants, Page, Paging, Repo, Stored, StoredLookup, Variants};
+pub use scope::Scope;
 pub use tx::Tx;
 pub use write_behind::{BufferedField, Register, RejectedWrite, Unsupported, dialects};

@@ -36,6 +36,7 @@
 //! | Read | [`Db::repo`], [`Repo::page`], [`Db::query_as`], [`query_as!`], [`Db::fetch`] |
 //! | Write | [`Tx`], [`Db::transaction`], [`Capture`], [`Db::catch_up`], [`Db::flush`] |
 //! | Serve requests and jobs | [`in_request`], and the module `web` |
+//! | Keep tenants apart, or use replicas | [`Db::scoped`], [`DbBuilder::replica`] |
 //! | Tune | [`Policy`], [`Freshness`] |
 //! | Watch and test | [`observe`], [`Db::health`], [`Repo::explain`], [`Audit`], [`testing`] |
 //!
@@ -56,7 +57,7 @@
 //! traits, only [`KeyPart`](trait@KeyPart) and [`CachedRepository`] are yours to implement.
 //!
 //! Your program must use the same major versions of sqlx (0.9), serde and, to receive metrics,
-//! `metrics` (0.25). It takes Rust 1.95, which a minor release may raise.
+//! `metrics` (0.25). The same goes for axum (0.8) and deadpool-redis (0.23), if you use those parts. It takes Rust 1.95, which a minor release may raise.
 
 pub use larder_core::{
     AsKey, CacheKey, Cached, CachedCopy, CachedRepository, EarlyRefresh, Error, Explanation,
@@ -66,9 +67,11 @@ pub use larder_core::{
 pub use larder_macros::{Cached, KeyPart, cache_key, query_as, query_scalar};
 pub use larder_sqlx::{
     Audit, Cache, CacheBuilder, Capture, Committed, Cx, Db, DbBuilder, Dialect, Entry, Health,
-    Insertable, Isolation, Mismatch, Page, Paging, RejectedWrite, Repo, Stored, StoredLookup, Tx,
-    migrate, testing, upgrade,
+    Insertable, Isolation, Mismatch, Page, Paging, RejectedWrite, Repo, Scope, Stored,
+    StoredLookup, Tx, migrate, testing, upgrade,
 };
+#[cfg(feature = "redis")]
+pub use larder_sqlx::{RedisCredentials, RedisTls};
 
 /// What [`Db::query_as`] and [`query_as!`] return.
 pub mod query {

@@ -143,8 +143,10 @@ onSubmit("order", async ({ quantity }) => {
 
 byId("view").onclick = () => {
   const path = `/products/${shown.product}`;
-  const count = () => write("POST", `${path}/views`).then(() => "View counted.");
+  let done;
+  const count = () => write("POST", `${path}/views`).then(() => (done = "View counted."));
   perform(byId("view"), count, async () => {
+    if (!done) return;
     const counted = (await read(`${path}/views`)).body;
     const { views } = (await read(path)).body;
     byId("notice").append(` That makes ${counted}, with ${views} flushed to the database.`);

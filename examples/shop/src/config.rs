@@ -5,10 +5,11 @@ use std::ffi::OsString;
 use larder::Freshness;
 
 const USAGE: &str = "usage: shop [--take-over | --print-capture]; \
-    the settings are the variables DATABASE_URL, REDIS_URL, FRESHNESS, CACHE and LISTEN";
+    the settings are the variables DATABASE_URL, REPLICA_URL, REDIS_URL, FRESHNESS, CACHE and LISTEN";
 
 pub struct Config {
     pub database: DatabaseUrl,
+    pub replica_url: Option<String>,
     pub redis_url: Option<String>,
     pub freshness: Freshness,
     /// Read from the database alone. Writes still invalidate, for the sake of other nodes.
@@ -47,6 +48,7 @@ impl Config {
         };
         Ok(Self {
             database: database(variable("DATABASE_URL")?.as_deref().unwrap_or("sqlite:shop.db"))?,
+            replica_url: variable("REPLICA_URL")?,
             redis_url: variable("REDIS_URL")?,
             freshness: freshness(variable("FRESHNESS")?.as_deref().unwrap_or("leased"))?,
             paused: !is_on(variable("CACHE")?.as_deref().unwrap_or("on"))?,

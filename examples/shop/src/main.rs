@@ -71,7 +71,13 @@ async fn with_cache<DB: Dialect>(config: &Config, pool: Pool<DB>) -> larder::Res
     if let Some(url) = &config.redis_url {
         cache = cache.redis(url);
     }
-    let db = Db::builder(pool, cache.build().await?).capture(models::capture());
+    let mut db = Db::builder(pool, cache.build().await?).capture(models::capture());
+    if let Some(url) = &config.replica_url {
+        // Lazily, since the shop works while it is down.
+        let unreadable =
+            |_| larder::Error::other("REPLICA_URL is not a URL of the kind of DATABASE_URL");
+        db = db.replica(Pool::connect_lazy(url).map_err(unreadable)?);
+    }
     let db = db.take_over(config.take_over).build().await?;
     if config.paused {
         db.pause();

@@ -93,6 +93,18 @@ async fn an_adopted_transaction_with_more_captured_rows_than_are_listed_invalida
     assert!(committed.guards().any(|it| it == "N"));
 }
 
+/// The triggers of release 0.1 list tables in place of rows from 32 KiB on.
+#[tokio::test]
+async fn an_adopted_transaction_does_not_rely_on_a_list_that_has_turned_to_tables() {
+    let site = Site::<MySql>::capturing(PRESS, &["writers"]).await;
+    site.read(names).await;
+    let mut theirs = site.database.pool(1).await.begin().await.unwrap();
+    let script = "UPDATE writers SET name = 'new'; SET @larder_captured = '7 61.62 '";
+    MySql::run_script(&mut theirs, script).await.unwrap();
+    let committed = site.writer.adopt(theirs).await.unwrap().commit().await.unwrap();
+    assert!(committed.guards().any(|it| it.ends_with("writers:id:1")));
+}
+
 #[tokio::test]
 async fn catching_up_does_not_rest_on_a_look_at_the_outbox_that_began_earlier() {
     let site = Site::<Postgres>::capturing(PRESS, &["writers"]).await;

@@ -6,19 +6,10 @@ use sqlx::Postgres;
 
 use super::site::assert_refused;
 
-/// Since 1.21, pgbouncer can rename prepared statements.
-fn pgbouncer_knows_prepared_statements() -> bool {
-    let output = std::process::Command::new("pgbouncer").arg("--version").output().unwrap();
-    let text = String::from_utf8(output.stdout).unwrap();
-    let version = text.split([' ', '.', '\n']).skip(1).take(2).map(|n| n.parse::<u32>().unwrap());
-    version.ge([1, 21])
-}
-
 #[tokio::test]
 async fn postgres_transaction_pooling_that_mixes_up_statements_is_refused_at_set_up() {
     let world = World::<Postgres>::new().await;
-    let settings =
-        if pgbouncer_knows_prepared_statements() { "max_prepared_statements = 0" } else { "" };
+    let settings = "max_prepared_statements = 0";
     let pooler = PgBouncer::with_settings(&world.database, settings).await;
     // The second node meets the statements that the first has left behind.
     for _ in 0..2 {
@@ -33,12 +24,7 @@ async fn postgres_transaction_pooling_that_mixes_up_statements_is_refused_at_set
 async fn postgres_works_behind_a_pooler_that_keeps_statements_apart() {
     let world = World::<Postgres>::new().await;
     larder::Capture::new().model::<Product>().install(&world.database.pool(1).await).await.unwrap();
-    let settings = if pgbouncer_knows_prepared_statements() {
-        "max_prepared_statements = 200"
-    } else {
-        "pool_mode = session\ndefault_pool_size = 20"
-    };
-    let pooler = PgBouncer::with_settings(&world.database, settings).await;
+    let pooler = PgBouncer::start(&world.database).await;
     let writer = World::node_on(pooler.pool(2).await, world.cache()).await;
     let reader = World::node_on(pooler.pool(2).await, world.cache()).await;
     let price = async || reader.repo::<Product>().by_sku("a").await.unwrap().unwrap().price;

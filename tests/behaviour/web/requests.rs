@@ -8,7 +8,7 @@ use futures_util::stream;
 use larder::web::RequestLayer;
 use larder_core::read::in_request_for;
 use larder_tests::world::{CategoryTotal, Product};
-use larder_tests::{PATIENCE, Proxy, eventually};
+use larder_tests::{Hold, PATIENCE, Proxy, eventually};
 
 use super::*;
 
@@ -19,7 +19,7 @@ struct Scene {
     reader: Db<Sqlite>,
     writer: Db<Sqlite>,
     proxy: Proxy,
-    _world: World<Sqlite>,
+    world: World<Sqlite>,
 }
 
 /// The request that commits.
@@ -36,7 +36,7 @@ impl Scene {
         let reader = without_outbox(world.database.pool(2).await, cache).await;
         reader.repo::<Product>().get_many(1..=4).await.unwrap();
         proxy.clear_recording();
-        Self { reader, writer: node(&world).await, proxy, _world: world }
+        Self { reader, writer: node(&world).await, proxy, world }
     }
 
     /// Commits a price of 101 elsewhere, and runs a read of it while the reader has not heard. Only a probe
@@ -49,15 +49,20 @@ impl Scene {
             By::Itself => commit.await,
             By::Another => tokio::spawn(commit).await.unwrap(),
         }
-        message.held().await;
-        self.proxy.clear_recording();
-        let release = async {
-            eventually("it probes", async || self.proxy.requests(PROBE) > 0).await;
-            message.release();
-            std::future::pending().await
-        };
-        tokio::select! { price = read => price, never = release => never }
+        until_probed(&self.proxy, message, read).await
     }
+}
+
+/// Runs a read while the message is held, which it is until the reader probes.
+async fn until_probed<T>(proxy: &Proxy, message: Hold, read: impl Future<Output = T>) -> T {
+    message.held().await;
+    proxy.clear_recording();
+    let release = async {
+        eventually("it probes", async || proxy.requests(PROBE) > 0).await;
+        message.release();
+        std::future::pending().await
+    };
+    tokio::select! { output = read => output, never = release => never }
 }
 
 async fn ten_reads(db: &Db<Sqlite>) -> String {
@@ -135,6 +140,33 @@ async fn a_loader_does_not_rely_on_the_probe_of_its_request() {
         scene.read_unheard(By::Another, loaded).await
     };
     assert_eq!(in_request_for(PATIENCE, request).await, 101);
+}
+
+#[derive(sqlx::FromRow, larder::Cached)]
+#[cache(table = "web_posts")]
+struct Post {
+    #[cache(id)]
+    id: i64,
+    #[cache(write_behind(add))]
+    views: i64,
+}
+
+#[tokio::test]
+async fn a_request_does_not_lose_a_buffered_write_that_is_flushed_meanwhile() {
+    let Scene { reader, writer, proxy, world } = &Scene::new().await;
+    world.database.execute("CREATE TABLE web_posts (id BIGINT PRIMARY KEY, views BIGINT); INSERT INTO web_posts VALUES (1, 0)").await;
+    let (posts, writer) = (reader.repo::<Post>(), writer.clone());
+    posts.get(1).await.unwrap();
+    let request = async {
+        posts.get(1).await.unwrap();
+        // Only the bus is held, so the buffer is seen to be empty.
+        let message = proxy.hold_reply("web_posts:id:1");
+        let flush =
+            async move { writer.repo::<Post>().add_views(1, 5).await.and(writer.flush().await) };
+        tokio::spawn(flush).await.unwrap().unwrap();
+        until_probed(proxy, message, posts.views_with_pending(1)).await.unwrap()
+    };
+    assert_eq!(in_request_for(PATIENCE, request).await, Some(5));
 }
 
 #[tokio::test]

@@ -167,7 +167,9 @@ async fn a_policy_or_max_age_ends_a_response_sooner() {
     };
     let apps = [
         App::plain(&db),
-        App::of_price(&db, layer(&brief).version("policy"), |price, _| price.into_response()),
+        App::of_price(&db, layer(&brief).version("policy"), |price, _| {
+            ([("cache-control", "max-age=900")], price).into_response()
+        }),
         App::of_price(&db, layer(&db).version("header"), aging),
     ];
     for skipped in [0, 30, 31] {
@@ -199,4 +201,34 @@ async fn nested_routes_stay_apart_and_two_layers_report_once() {
             [1, 1]
         );
     }
+}
+
+#[tokio::test]
+async fn a_hit_tells_its_age_and_stays_private_and_is_not_refreshed_in_the_background() {
+    let world = World::<Sqlite>::new().await;
+    let lenient = Policy::new().stale_while_reloading(Duration::from_secs(600));
+    let db = without_outbox(world.database.pool(2).await, world.cache().policy(lenient)).await;
+    let aged = |price, _: &Request| {
+        ([("cache-control", "max-age=60"), ("age", "50")], price).into_response()
+    };
+    let app = App::of_price(&db, layer(&db).per_caller(|_| Some("a".into())), aged);
+    app.get(&[]).await;
+    let hit = app.get(&[]).await;
+    assert!(hit.detail() == "memory" && hit.header("age").parse::<u64>().unwrap() >= 50);
+    assert!(hit.headers.get_all("cache-control").iter().eq(["max-age=60", "private"]));
+    testing::advance_clock(&db, Duration::from_secs(11));
+    assert_eq!(app.get(&[]).await.detail(), "database");
+}
+
+#[tokio::test]
+async fn a_handler_that_waits_takes_no_turn_from_loads() {
+    let (world, gate) = (World::<Sqlite>::new().await, Gate::new());
+    let db = without_outbox(world.database.pool(2).await, world.cache().max_loads(1)).await;
+    let app = gated(&db, &gate);
+    let requests =
+        join_all(["GET /a", "GET /b", "GET /c"].map(|line| send(&app.router, line, &[])));
+    tokio::join!(requests, async {
+        gate.reached_by(3).await;
+        gate.open();
+    });
 }

@@ -112,7 +112,7 @@ async fn a_handler_must_make_cached_reads_and_nothing_else() {
 async fn the_key_has_the_method_host_path_and_query() {
     let world = World::<Sqlite>::new().await;
     let app = App::plain(&node(&world).await);
-    let requests: [(&str, &[(&str, &str)]); 9] = [
+    let requests: [(&str, &[(&str, &str)]); 10] = [
         ("GET /a", &[]),
         ("HEAD /a", &[]),
         ("GET /b", &[]),
@@ -121,6 +121,7 @@ async fn the_key_has_the_method_host_path_and_query() {
         ("GET /a", &[("host", "one.test")]),
         ("GET /a", &[("host", "two.test")]),
         ("GET /a", &[("x-forwarded-host", "one.test")]),
+        ("GET /a", &[("forwarded", "for=192.0.2.1;host=one.test")]),
         ("GET http://one.test/a", &[]),
     ];
     for tier in ["database", "memory"] {

@@ -6,7 +6,7 @@ use sqlx::{Connection, PgConnection, PgPool, Postgres};
 use url::Url;
 
 use crate::process::{HINT, Process, UnprivilegedFolder, run};
-use crate::{Port, TestDatabase};
+use crate::{Port, TestDatabase, eventually};
 
 /// A Postgres of the test's own, which it may stop and restart.
 #[derive(Debug)]
@@ -28,9 +28,27 @@ impl PostgresServer {
 
     /// A copy of this server as it is now, in recovery.
     pub async fn standby_that_never_catches_up(&self) -> Self {
+        self.copy(None).await
+    }
+
+    /// A standby that streams from this server.
+    pub async fn replica(&self) -> Self {
+        let replica = self.copy(Some("--write-recovery-conf")).await;
+        let streams = "SELECT 1 FROM pg_stat_wal_receiver WHERE status = 'streaming'";
+        eventually("the replica streams", async || replica.run(streams).await > 0).await;
+        replica
+    }
+
+    /// Runs SQL in the server's first database, and counts the rows.
+    pub async fn run(&self, sql: &'static str) -> usize {
+        let mut connection = PgConnection::connect(&self.url()).await.unwrap();
+        sqlx::raw_sql(sql).fetch_all(&mut connection).await.unwrap().len()
+    }
+
+    async fn copy(&self, option: Option<&str>) -> Self {
         let folder = UnprivilegedFolder::new();
         let options = ["--no-sync", "--checkpoint=fast", "--pgdata=data", "--dbname"];
-        run(folder.command("pg_basebackup").args(options).arg(self.url()));
+        run(folder.command("pg_basebackup").args(option).args(options).arg(self.url()));
         run(folder.command("touch").arg("data/standby.signal"));
         let mut server = Self { process: None, folder, port: Port::reserve() };
         server.restart().await;
@@ -91,6 +109,15 @@ impl PgBouncer {
 
     /// Starts with more lines in the `[pgbouncer]` section, which override the defaults.
     pub async fn with_settings(database: &TestDatabase<Postgres>, settings: &str) -> Self {
+        Self::before(database, database.port(), settings).await
+    }
+
+    /// The same in front of the server on another port, such as a replica.
+    pub async fn before(
+        database: &TestDatabase<Postgres>,
+        target_port: u16,
+        settings: &str,
+    ) -> Self {
         let (folder, port) = (UnprivilegedFolder::new(), Port::reserve());
         let target = Url::parse(database.url()).unwrap();
         let password = target.password().map(|it| format!("password={it}")).unwrap_or_default();
@@ -104,10 +131,10 @@ impl PgBouncer {
              auth_type = any\n\
              pool_mode = transaction\n\
              default_pool_size = 4\n\
+             max_prepared_statements = 200\n\
              ignore_startup_parameters = extra_float_digits\n\
              {settings}\n",
             host = target.host_str().unwrap(),
-            target_port = database.port(),
             user = target.username(),
             port = port.number(),
         );

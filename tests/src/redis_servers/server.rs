@@ -1,4 +1,5 @@
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use redis::aio::MultiplexedConnection;
@@ -16,6 +17,7 @@ pub struct RedisOptions {
     settings: Vec<String>,
     password: Option<String>,
     tls: bool,
+    authority: Option<Box<Path>>,
     sentinel: bool,
     fronted: bool,
 }
@@ -38,6 +40,12 @@ impl RedisOptions {
         self
     }
 
+    /// Like [`tls`](Self::tls), with the certificates of a server that outlives this one.
+    pub fn tls_like(mut self, other: &TlsEndpoint) -> Self {
+        self.authority = Some(other.authority_path().into());
+        self
+    }
+
     /// Runs as a sentinel, which monitors nothing yet.
     pub fn sentinel(mut self) -> Self {
         self.sentinel = true;
@@ -57,6 +65,7 @@ impl RedisOptions {
             config.extend([r#"save """#, "repl-diskless-sync-delay 0"].map(String::from));
         }
         let tls = self.tls.then(|| TlsEndpoint::create(folder.path()));
+        let tls = tls.or(self.authority.as_deref().map(TlsEndpoint::sharing));
         config.extend(tls.iter().map(TlsEndpoint::settings));
         let front = if self.fronted { Some(Proxy::to(port.number()).await) } else { None };
         if let Some(port) = front.as_ref().map(Proxy::port) {
@@ -65,7 +74,8 @@ impl RedisOptions {
         config.extend(self.settings.iter().cloned());
         fs::write(folder.path().join("redis.conf"), config.join("\n")).unwrap();
 
-        let mut server = RedisServer { process: None, options: self, tls, front, folder, port };
+        let mut server =
+            RedisServer { process: None, options: self.into(), tls, front, folder, port };
         server.restart().await;
         server
     }
@@ -77,7 +87,7 @@ impl RedisOptions {
 #[derive(Debug)]
 pub struct RedisServer {
     process: Option<Process>,
-    options: RedisOptions,
+    options: Box<RedisOptions>,
     tls: Option<TlsEndpoint>,
     front: Option<Proxy>,
     folder: TempDir,

@@ -18,7 +18,7 @@ impl TlsEndpoint {
             basicConstraints = critical, CA:TRUE\n\
             [server]\n\
             subjectAltName = IP:127.0.0.1, DNS:localhost\n\
-            extendedKeyUsage = serverAuth\n";
+            extendedKeyUsage = serverAuth, clientAuth\n";
         fs::write(folder.join("extensions"), extensions).unwrap();
         let openssl = |args: &str| {
             run(Command::new("openssl").current_dir(folder).args(args.split_whitespace()))
@@ -27,7 +27,9 @@ impl TlsEndpoint {
             ("authority", "-signkey authority.key"),
             ("server", "-CA authority.pem -CAkey authority.key"),
         ] {
-            openssl(&format!("ecparam -genkey -name prime256v1 -noout -out {name}.key"));
+            openssl(&format!(
+                "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out {name}.key"
+            ));
             openssl(&format!("req -new -key {name}.key -subj /CN={name} -out {name}.csr"));
             openssl(&format!(
                 "x509 -req -in {name}.csr {signer} -sha256 -days 2 -set_serial {serial} \
@@ -38,10 +40,20 @@ impl TlsEndpoint {
         Self { authority: folder.join("authority.pem"), port: Port::reserve() }
     }
 
+    /// Another port, with the same certificates.
+    pub(super) fn sharing(authority: &Path) -> Self {
+        Self { authority: authority.into(), port: Port::reserve() }
+    }
+
+    /// The server's certificate and key, which do for a client too.
+    pub fn identity_paths(&self) -> [PathBuf; 2] {
+        ["server.pem", "server.key"].map(|name| self.authority.with_file_name(name))
+    }
+
     pub(super) fn settings(&self) -> String {
+        let (port, authority, [chain, key]) = (self.port(), &self.authority, self.identity_paths());
         format!(
-            "tls-port {}\ntls-cert-file server.pem\ntls-key-file server.key\ntls-auth-clients no",
-            self.port()
+            "tls-port {port}\ntls-cert-file {chain:?}\ntls-key-file {key:?}\ntls-ca-cert-file {authority:?}\ntls-auth-clients no"
         )
     }
 

@@ -1,6 +1,7 @@
 //! A handler as the source of its response.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use axum::BoxError;
 use axum::body::{Body, Bytes, HttpBody};
@@ -115,8 +116,10 @@ impl<E> HandlerSource<E> {
         } else if !context.has_parts() {
             return Err(Cause::NO_READ);
         }
-        max_age.inspect(|&age| context.expire(Expiry::After(age)));
-        Ok(Stored::new(response.status(), response.headers(), body))
+        let age = rules::age(response.headers());
+        max_age.inspect(|max_age| context.expire(Expiry::Within(max_age.saturating_sub(age))));
+        let made = max_age.and_then(|_| SystemTime::now().checked_sub(age));
+        Ok(Stored::new(response.status(), response.headers(), body, made))
     }
 }
 
@@ -149,6 +152,11 @@ impl<E: Send + 'static> Source for HandlerSource<E> {
 
     fn is_loader(&self) -> bool {
         true
+    }
+
+    /// A handler may wait long for other services. Its reads take their own permits.
+    fn takes_permit(&self) -> bool {
+        false
     }
 
     fn load(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::OriginalUri;
-use axum::http::header::{AUTHORIZATION, COOKIE, HOST, PROXY_AUTHORIZATION, VARY};
+use axum::http::header::{AUTHORIZATION, COOKIE, FORWARDED, HOST, PROXY_AUTHORIZATION, VARY};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, Method};
 use larder_core::KeyText;
@@ -92,6 +92,11 @@ impl Key {
             hash.add([name.as_str()]);
             hash.add(headers.get_all(name));
         }
+        // Without the client's address, or no two clients would share an entry.
+        let pairs = items(headers, FORWARDED).flat_map(|item| item.split(|&byte| byte == b';'));
+        hash.add(pairs.filter(|it| {
+            !it.trim_ascii().get(..4).is_some_and(|it| it.eq_ignore_ascii_case(b"for="))
+        }));
         // Also those that the request lacks: a key that did not know of one says nothing about it.
         hash.add(&varying);
         let text = KeyText::spelled(|out| out.text(&hash.finish()));

@@ -7,7 +7,7 @@ mod stored;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use axum::BoxError;
@@ -15,8 +15,8 @@ use axum::body::{Body, Bytes, HttpBody};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Request, Response};
 use futures_util::future::BoxFuture;
-use larder_core::{Keyspace, Policy, observe};
-use larder_sqlx::{Db, Dialect};
+use larder_core::{EarlyRefresh, Keyspace, Policy, observe};
+use larder_sqlx::{Db, Dialect, Scope};
 use tower::{Layer, Service};
 
 use self::handler::{Handled, Handler, HandlerSource};
@@ -30,6 +30,8 @@ use crate::status;
 /// A response is invalidated with every cached read that the handler made, so it is never older than a commit
 /// that has returned. The layer sees nothing else: not the clock, not a query on the bare pool, and no header
 /// that `Vary` does not name. **Authorization goes outside it**, since nothing inside runs on a hit.
+///
+/// If the request's extensions hold a [`Scope`], the response is cached in that, and the handler may read through it.
 ///
 /// It follows RFC 9111's rules for a shared cache, and `Cache-Status` says why a response was not cached.
 /// Those that could be get an `ETag`, which is the same on all nodes.
@@ -82,6 +84,12 @@ impl<DB: Dialect> ResponseCacheLayer<DB> {
         Self { callers: Callers::Identified(Arc::new(identify)), ..self }
     }
 
+    /// Like [`per_caller`](Self::per_caller), for responses that all callers in one [`Scope`] may share. A layer
+    /// further out puts that in the request's extensions. A request without one is not cached.
+    pub fn per_scope(self) -> Self {
+        self.per_caller(|request| request.extensions.get::<Scope>().map(|_| String::new()))
+    }
+
     /// Says that the response is the same for all callers, whatever their `Authorization` or `Cookie`.
     pub fn public(self) -> Self {
         Self { callers: Callers::All, ..self }
@@ -127,8 +135,10 @@ impl<DB: Dialect> ResponseCacheLayer<DB> {
             }
         };
         let conditions = Conditions::of(request.headers());
+        let scoped = request.extensions().get::<Scope>().map(|scope| self.db.scoped(scope.clone()));
         let handler = Handler::new(inner, request);
-        let (found, observed) = observe(self.read(&key, &handler)).await;
+        let (found, observed) =
+            observe(self.read(scoped.as_ref().unwrap_or(&self.db), &key, &handler)).await;
         let status = observed.origin().map(status::of_origin);
         match (handler.outcome(), found) {
             (Some(Handled { response, uncached: None }), _) => {
@@ -145,6 +155,7 @@ impl<DB: Dialect> ResponseCacheLayer<DB> {
     /// `None` if the response is not shared, or the cache has failed.
     async fn read<E: Send + 'static>(
         &self,
+        db: &Db<DB>,
         key: &Key,
         handler: &Handler<E>,
     ) -> Option<Arc<Stored>> {
@@ -158,7 +169,7 @@ impl<DB: Dialect> ResponseCacheLayer<DB> {
                 self.max_body_size,
             ))
         };
-        let read = self.db.__read();
+        let read = db.__read();
         let value = read.get_one(&self.keyspace, &key.text, source).await.ok()?;
         read.done();
         value?.downcast().ok()
@@ -171,8 +182,12 @@ impl<DB: Dialect> ResponseCacheLayer<DB> {
 }
 
 fn keyspace(name: &'static str, version: &str) -> Keyspace {
-    let shape = format!("{name:?} {version}");
-    Keyspace::of_values::<Stored>(name, &shape, const { &Policy::new() })
+    /// A handler must not run in the background, away from its request and the layers around it.
+    static POLICY: Policy = Policy::new()
+        .early_refresh(EarlyRefresh::Off)
+        .stale_while_reloading(Duration::ZERO)
+        .stale_if_error(Duration::ZERO);
+    Keyspace::of_values::<Stored>(name, &format!("{name:?} {version}"), &POLICY)
 }
 
 impl<DB: Dialect> Clone for ResponseCacheLayer<DB> {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use axum::http::header::{
-    CACHE_CONTROL, EXPIRES, IF_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE, SET_COOKIE, UPGRADE,
+    AGE, CACHE_CONTROL, EXPIRES, IF_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE, SET_COOKIE,
+    UPGRADE,
 };
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
@@ -47,6 +48,12 @@ pub(super) fn check_response(
         None if headers.contains_key(EXPIRES) => Err(Cause::CACHE_CONTROL),
         None => Ok(None),
     }
+}
+
+/// How old a response is that the handler has passed on from another cache.
+pub(super) fn age(headers: &HeaderMap) -> Duration {
+    let seconds = headers.get(AGE).and_then(|age| age.to_str().ok()?.parse().ok());
+    Duration::from_secs(seconds.unwrap_or(0))
 }
 
 /// The argument of a directive of `Cache-Control`, which is empty if it has none.

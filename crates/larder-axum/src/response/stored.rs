@@ -1,9 +1,11 @@
 //! A response as the cache holds it, and its validator.
 
+use std::time::SystemTime;
+
 use axum::body::{Body, Bytes};
 use axum::http::header::{
-    CACHE_CONTROL, CONNECTION, CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_TYPE,
-    ETAG, IF_NONE_MATCH,
+    AGE, CACHE_CONTROL, CONNECTION, CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH,
+    CONTENT_TYPE, ETAG, IF_NONE_MATCH,
 };
 use axum::http::{self, HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -12,7 +14,8 @@ use super::key::Parted;
 use super::rules::items;
 
 /// These speak of one connection, or of one run of the handler.
-const NOT_STORED: [&str; 11] = [
+const NOT_STORED: [&str; 12] = [
+    "age",
     "cache-status",
     "connection",
     "date",
@@ -38,6 +41,8 @@ pub(super) struct Stored {
     status: StatusCode,
     headers: HeaderMap,
     body: Bytes,
+    /// When it was made, if it has a `max-age` that caches further out count from then.
+    made: Option<SystemTime>,
 }
 
 impl Stored {
@@ -50,27 +55,38 @@ impl Stored {
             let tag = HeaderValue::try_from(format!("\"{}\"", hash.finish()));
             headers.extend(tag.map(|tag| (ETAG, tag)));
         }
-        let ask_each_time = if is_personal { "private, no-cache" } else { "no-cache" };
-        headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static(ask_each_time));
+        let added = match (is_personal, headers.contains_key(CACHE_CONTROL)) {
+            (false, false) => "no-cache",
+            (false, true) => return,
+            (true, false) => "private, no-cache",
+            (true, true) => "private",
+        };
+        headers.append(CACHE_CONTROL, HeaderValue::from_static(added));
     }
 
-    pub fn new(status: StatusCode, given: &HeaderMap, body: Bytes) -> Self {
+    pub fn new(
+        status: StatusCode,
+        given: &HeaderMap,
+        body: Bytes,
+        made: Option<SystemTime>,
+    ) -> Self {
         let is_stored = |name: &HeaderName| {
             !NOT_STORED.contains(&name.as_str())
                 && !items(given, CONNECTION).any(|it| it.eq_ignore_ascii_case(name.as_ref()))
         };
         let headers = given.iter().filter(|(name, _)| is_stored(name));
-        Self::of(status, headers.map(|(name, value)| (name.clone(), value.clone())).collect(), body)
-    }
-
-    fn of(status: StatusCode, mut headers: HeaderMap, body: Bytes) -> Self {
+        let mut headers =
+            HeaderMap::from_iter(headers.map(|(name, it)| (name.clone(), it.clone())));
         let _ = headers.try_reserve(SPARE_HEADERS);
-        Self { status, headers, body }
+        Self { status, headers, body, made }
     }
 
     pub fn to_response(&self) -> Response<Body> {
         let mut response = Response::new(self.body.clone().into());
         (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers.clone());
+        if let Some(made) = self.made {
+            response.headers_mut().insert(AGE, made.elapsed().unwrap_or_default().as_secs().into());
+        }
         response
     }
 }
@@ -81,14 +97,15 @@ struct Plain {
     status: u16,
     headers: Vec<(String, Bytes)>,
     body: Bytes,
+    made: Option<SystemTime>,
 }
 
 impl From<Stored> for Plain {
-    fn from(Stored { status, headers, body }: Stored) -> Self {
+    fn from(Stored { status, headers, body, made }: Stored) -> Self {
         let headers = headers
             .iter()
             .map(|(name, it)| (name.to_string(), Bytes::copy_from_slice(it.as_ref())));
-        Self { status: status.as_u16(), headers: headers.collect(), body }
+        Self { status: status.as_u16(), headers: headers.collect(), body, made }
     }
 }
 
@@ -101,7 +118,7 @@ impl TryFrom<Plain> for Stored {
             headers
                 .try_append(HeaderName::try_from(name)?, HeaderValue::from_maybe_shared(value)?)?;
         }
-        Ok(Self::of(plain.status.try_into()?, headers, plain.body))
+        Ok(Self::new(plain.status.try_into()?, &headers, plain.body, plain.made))
     }
 }
 

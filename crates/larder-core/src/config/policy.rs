@@ -245,6 +245,8 @@ pub(crate) struct ResolvedPolicy {
 pub enum Expiry {
     /// This long after the load.
     After(Duration),
+    /// As the policy says, but no later than this after the load.
+    Within(Duration),
     /// At this time.
     At(SystemTime),
 }
@@ -254,6 +256,7 @@ impl ResolvedPolicy {
     pub fn lifetime(&self, chosen: Option<Expiry>, missing: bool, now: SystemTime) -> Duration {
         let lifetime = match chosen.or(self.expire_at.map(Expiry::At)) {
             Some(Expiry::After(lifetime)) => lifetime,
+            Some(Expiry::Within(most)) => self.lifetime(None, missing, now).min(most),
             Some(Expiry::At(time)) => time.duration_since(now).unwrap_or_default(),
             None => {
                 let ttl = if missing { self.missing_ttl } else { self.ttl };

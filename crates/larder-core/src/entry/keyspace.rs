@@ -9,6 +9,8 @@ use std::hash::{Hash, Hasher};
 use quick_cache::Equivalent;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use super::format;
@@ -69,25 +71,60 @@ impl Keyspace {
         Self { label, type_name, fingerprint, id: id.finish(), codec, policy, is_cached: true }
     }
 
+    #[inline]
+    pub(crate) fn id_in(&self, ScopeId([first, second]): ScopeId) -> KeyspaceId {
+        KeyspaceId([self.id ^ first, second])
+    }
+
     /// How the names of its entries begin, for a node that has this [`Engine::set_salt`](crate::Engine::set_salt).
-    pub(crate) fn prefix(&self, salt: u64) -> [u8; 16] {
+    pub(crate) fn prefix(&self, salt: u64, scope: ScopeId) -> SmallVec<[u8; 16]> {
         let mut digits = [0; 16];
         // Fails only on a buffer of the wrong length.
         let _ = hex::encode_to_slice((self.fingerprint ^ salt).to_be_bytes(), &mut digits);
-        digits
+        let mut prefix = SmallVec::from_buf(digits);
+        if let ScopeId([first, second]) = scope
+            && scope != ScopeId::NONE
+        {
+            prefix.extend_from_slice(format!("{first:016x}{second:016x}").as_bytes());
+        }
+        prefix
     }
 }
+
+/// Keeps the entries and the loads of one scope apart from all others. Guards are shared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ScopeId([u64; 2]);
+
+impl ScopeId {
+    /// Of reads that have no scope.
+    pub const NONE: Self = Self([0; 2]);
+
+    /// By SHA-256, since a tenant may choose its own name.
+    pub fn of<'p>(parts: impl IntoIterator<Item = &'p str>) -> Self {
+        let mut hash = Sha256::new();
+        for part in parts {
+            hash.update((part.len() as u64).to_be_bytes());
+            hash.update(part);
+        }
+        let bits = hash.finalize().first_chunk().copied().map_or(0, u128::from_be_bytes);
+        Self([(bits >> 64) as u64, bits as u64])
+    }
+}
+
+/// A keyspace within a scope.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct KeyspaceId([u64; 2]);
 
 /// Names an entry in this process.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct EntryKey {
-    pub keyspace: u64,
+    pub keyspace: KeyspaceId,
     pub key: KeyText,
 }
 
 impl EntryKey {
-    pub fn new(keyspace: &Keyspace, key: &KeyText) -> Self {
-        Self { keyspace: keyspace.id, key: key.clone() }
+    pub fn new(keyspace: KeyspaceId, key: &KeyText) -> Self {
+        Self { keyspace, key: key.clone() }
     }
 }
 
@@ -98,12 +135,12 @@ impl Hash for EntryKey {
 }
 
 /// Looks an [`EntryKey`] up without copying the key.
-pub(crate) struct EntryKeyRef<'a>(pub u64, pub &'a KeyText);
+pub(crate) struct EntryKeyRef<'a>(pub KeyspaceId, pub &'a KeyText);
 
 impl Hash for EntryKeyRef<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.0);
+        state.write_u64(self.0.0[0]);
         state.write(self.1.as_bytes());
     }
 }

@@ -6,8 +6,8 @@ mod stamp;
 
 use std::time::Duration;
 
-pub use self::keyspace::Keyspace;
-pub(crate) use self::keyspace::{EntryKey, EntryKeyRef};
+pub(crate) use self::keyspace::{EntryKey, EntryKeyRef, KeyspaceId};
+pub use self::keyspace::{Keyspace, ScopeId};
 pub use self::stamp::Token;
 pub(crate) use self::stamp::{Mark, NO_TOKEN, Stamp, StampedGuard, digest};
 use crate::clock::{Moment, nanos};

@@ -16,7 +16,7 @@ pub(crate) use self::counters::Counters;
 use self::counters::Summary;
 use crate::clock::Moment;
 use crate::codec::Value;
-use crate::entry::Keyspace;
+use crate::entry::KeyspaceId;
 use crate::entry::{Entry, EntryKey, EntryKeyRef, StampedGuard};
 use crate::key::KeyText;
 use crate::observe::StatCounters;
@@ -90,20 +90,20 @@ impl Local {
         Self { shards: (0..count).map(shard).collect(), hasher: DefaultHashBuilder::default() }
     }
 
-    pub fn get(&self, keyspace: &Keyspace, key: &KeyText) -> Option<Arc<Entry>> {
-        let key = EntryKeyRef(keyspace.id, key);
+    pub fn get(&self, keyspace: KeyspaceId, key: &KeyText) -> Option<Arc<Entry>> {
+        let key = EntryKeyRef(keyspace, key);
         Some(read(self.shard(&key)).get(&key)?.entry.clone())
     }
 
     /// What [`hit`](Self::hit) would give, for a reader that has yet to earn trust.
     pub fn candidate(
         &self,
-        keyspace: &Keyspace,
+        keyspace: KeyspaceId,
         key: &KeyText,
         now: Moment,
         counters: &Counters,
     ) -> Option<Candidate> {
-        let key = EntryKeyRef(keyspace.id, key);
+        let key = EntryKeyRef(keyspace, key);
         let shard = read(self.shard(&key));
         let Slot { value, stamp, entry, .. } =
             shard.get(&key).filter(|slot| slot.is_hit(now, counters))?;
@@ -115,12 +115,12 @@ impl Local {
     #[inline]
     pub fn hit(
         &self,
-        keyspace: &Keyspace,
+        keyspace: KeyspaceId,
         key: &KeyText,
         now: Moment,
         counters: &Counters,
     ) -> Option<Option<Value>> {
-        let key = EntryKeyRef(keyspace.id, key);
+        let key = EntryKeyRef(keyspace, key);
         let shard = read(self.shard(&key));
         let slot = shard.get(&key).filter(|slot| slot.is_hit(now, counters))?;
         slot.stats.local_hit();
@@ -130,7 +130,7 @@ impl Local {
     /// Reads before `refresh_at` need not think about expiry.
     pub fn insert(
         &self,
-        keyspace: &Keyspace,
+        keyspace: KeyspaceId,
         key: &KeyText,
         entry: Arc<Entry>,
         refresh_at: Moment,
@@ -143,7 +143,7 @@ impl Local {
             stats,
             entry,
         };
-        let shard = self.shard(&EntryKeyRef(keyspace.id, key));
+        let shard = self.shard(&EntryKeyRef(keyspace, key));
         let key = EntryKey::new(keyspace, key);
         shard.write().unwrap_or_else(PoisonError::into_inner).insert(key, slot);
     }

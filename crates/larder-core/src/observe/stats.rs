@@ -133,8 +133,8 @@ impl StatCounters {
         self.load_micros.fetch_add(time.as_micros() as u64, Relaxed);
     }
 
-    pub fn count_cause(&self, cause: &'static str) {
-        *self.causes.lock().entry(cause).or_default() += 1;
+    pub fn count_cause(&self, cause: &'static str) -> u64 {
+        *self.causes.lock().entry(cause).and_modify(|count| *count += 1).or_insert(1)
     }
 
     pub fn causes(&self) -> BTreeMap<&'static str, u64> {

@@ -22,8 +22,8 @@ use crate::codec::LoadedValue;
 use crate::config::Expiry;
 use crate::engine::Engine;
 use crate::entry::EntryKey;
-use crate::entry::Keyspace;
 use crate::entry::{Entry, StampedGuard};
+use crate::entry::{Keyspace, ScopeId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::Guard;
 use crate::key::KeyText;
@@ -44,6 +44,8 @@ pub struct LoadContext {
     /// One for a load that no loader asked for.
     depth: usize,
     key: EntryKey,
+    label: &'static str,
+    scope: ScopeId,
     /// `None` if its guards stay out of Redis.
     guard_life: Option<Duration>,
     /// Passed on to the reads inside: a refreshed page is built from refreshed rows.
@@ -95,10 +97,12 @@ impl LoadContext {
             engine: Arc::downgrade(&request.engine),
             parent: request.parent.clone(),
             depth: 1 + request.parent.as_ref().map_or(0, |parent| parent.depth),
-            key: EntryKey::new(request.keyspace(), key),
+            key: EntryKey::new(request.keyspace_id(), key),
+            label: request.keyspace().label,
+            scope: request.scope,
             mode: request.mode,
             must_outlive: request.must_outlive,
-            permit: Semaphore::new(1),
+            permit: Semaphore::new(request.source.takes_permit().into()),
             guard_life: request.guard_life(),
             dependencies: Dependencies { is_uncacheable: !is_stamped, ..Dependencies::default() }
                 .into(),
@@ -204,6 +208,17 @@ impl LoadContext {
         same_cache && !dependencies.finished
     }
 
+    /// A value that holds what one scope sees must not be cached for another, or for all.
+    pub(super) fn note_scope(&self, engine: &Engine, of_read: ScopeId) {
+        if of_read != ScopeId::NONE && of_read != self.scope {
+            let cause = "it read through a scoped handle, and was not asked for in that scope";
+            if engine.count_uncached(self.label, cause) == 1 {
+                tracing::warn!(cache = self.label, "a value is not cached, since {cause}");
+            }
+            self.keep_private();
+        }
+    }
+
     pub(super) fn depend_on(&self, entry: &Entry, stale: bool) {
         let mut dependencies = self.dependencies.lock();
         dependencies.has_stale_parts |= stale || entry.has_stale_parts;
@@ -221,12 +236,17 @@ impl LoadContext {
         )
     }
 
-    pub(super) fn refuse_cycle(&self, keyspace: &Keyspace, keys: &[KeyText]) -> Result<()> {
+    pub(super) fn refuse_cycle(
+        &self,
+        keyspace: &Keyspace,
+        scope: ScopeId,
+        keys: &[KeyText],
+    ) -> Result<()> {
         let mut loading = iter::successors(Some(self), |context| context.parent.as_deref());
         let label = keyspace.label;
-        if loading
-            .any(|context| context.key.keyspace == keyspace.id && keys.contains(&context.key.key))
-        {
+        if loading.any(|context| {
+            context.key.keyspace == keyspace.id_in(scope) && keys.contains(&context.key.key)
+        }) {
             return Err(ErrorKind::Cycle
                 .error(format!("the loader of a `{label}` key reads that same key")));
         }

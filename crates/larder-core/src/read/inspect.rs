@@ -108,14 +108,14 @@ impl Request {
     /// The local copy, then the one in Redis.
     async fn inspect(&self, key: &KeyText, began: Moment) -> [Option<Inspected>; 2] {
         // A node with no local tier has no bus to probe.
-        if self.engine.local.is_some() {
+        if self.engine.uses_local_tier() {
             self.engine.wait_for_trust(began).await;
         }
         [self.inspect_local(key), self.inspect_redis(key).await]
     }
 
     fn inspect_local(&self, key: &KeyText) -> Option<Inspected> {
-        let entry = self.engine.local.as_ref()?.get(self.keyspace(), key)?;
+        let entry = self.engine.local.as_ref()?.get(self.keyspace_id(), key)?;
         let has_moved = |it: &&StampedGuard| !self.engine.counters.matches(it);
         let moved = || names(entry.stamp.iter().filter(has_moved).map(|it| &it.guard));
         let own = self.source.guards().of([key]).count();

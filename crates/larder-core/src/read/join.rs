@@ -74,7 +74,7 @@ impl Request {
     }
 
     pub fn entry_key(&self, wanted: &Wanted) -> EntryKey {
-        EntryKey::new(self.keyspace(), &wanted.key)
+        EntryKey::new(self.keyspace_id(), &wanted.key)
     }
 
     pub fn kind(&self) -> LoadKind {
@@ -85,9 +85,16 @@ impl Request {
         }
     }
 
-    async fn acquire_permit(&self) -> Result<Permit<'_>> {
+    async fn acquire_permit(&self) -> Result<Option<Permit<'_>>> {
+        if !self.source.takes_permit() {
+            return Ok(None);
+        }
         let lender = self.parent.as_ref().map(|parent| &parent.permit);
-        self.engine.limiter.take(self.kind(), lender, self.engine.settings.load_wait).await
+        self.engine
+            .limiter
+            .take(self.kind(), lender, self.engine.settings.load_wait)
+            .await
+            .map(Some)
     }
 
     fn accept_loaded(&self, loaded: Vec<Loaded>, progress: &mut Progress) -> Result<()> {

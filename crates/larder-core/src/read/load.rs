@@ -99,7 +99,7 @@ impl Request {
         let unanswered = |load: KeyLoad| {
             let may_look = load.versions.is_some() && engine.is_trusted(self.began);
             let local = engine.local.as_ref().filter(|_| may_look);
-            match local.and_then(|local| local.get(self.keyspace(), &load.wanted.key)) {
+            match local.and_then(|local| local.get(self.keyspace_id(), &load.wanted.key)) {
                 Some(entry) if self.is_young(&entry, now) && self.is_valid_locally(&entry) => {
                     loaded.push(load.finish(Ok((entry, Origin::Local))));
                     None

@@ -25,11 +25,11 @@ impl Read<'_> {
     ) -> Option<Option<Value>> {
         let engine @ Engine { local, clock, counters, stats, .. } = &**self.engine;
         let local = local.as_ref().filter(|_| self.is_plain() && engine.status.is_enabled())?;
-        let now = clock.aged(self.began);
+        let (id, now) = (keyspace.id_in(self.scope), clock.aged(self.began));
         let value = if engine.is_trusted(self.as_of) {
-            local.hit(keyspace, key, now, counters)?
+            local.hit(id, key, now, counters)?
         } else {
-            let candidate = local.candidate(keyspace, key, now, counters)?;
+            let candidate = local.candidate(id, key, now, counters)?;
             let is_trusted = engine.wait_for_trust(self.as_of).await;
             let value = is_trusted.then(|| candidate.confirm(counters))??;
             stats.with(keyspace.label, |stats| stats.local_hit());
@@ -52,7 +52,7 @@ impl Request {
             return open;
         };
         let mut entries: Vec<_> =
-            open.iter().map(|wanted| local.get(self.keyspace(), &wanted.key)).collect();
+            open.iter().map(|wanted| local.get(self.keyspace_id(), &wanted.key)).collect();
         let is_trusted = entries.iter().flatten().any(|entry| self.is_valid_locally(entry))
             && engine.wait_for_trust(self.as_of).await;
         let now = engine.clock.now();
@@ -60,7 +60,7 @@ impl Request {
             engine.renew_trust_if_due(self.began);
             // Another reader may have fetched them during the probe.
             for (entry, wanted) in entries.iter_mut().zip(&open).filter(|(it, _)| it.is_none()) {
-                *entry = local.get(self.keyspace(), &wanted.key);
+                *entry = local.get(self.keyspace_id(), &wanted.key);
             }
         }
         let unanswered = |(wanted, entry): (Wanted, Option<Arc<Entry>>)| match entry {
@@ -75,7 +75,7 @@ impl Request {
 
     /// Puts an entry in the local tier, unless it is dead already and might replace a live one.
     pub fn keep_locally(&self, key: &KeyText, entry: &Arc<Entry>) {
-        if let Some(local) = &self.engine.local
+        if let Some(local) = self.engine.local.as_ref().filter(|_| self.engine.uses_local_tier())
             && self.is_valid_locally(entry)
         {
             // The inlined hit does not tell its caller of stale parts, so it must leave those alone.
@@ -84,7 +84,7 @@ impl Request {
                 false => entry.life.earliest_refresh(self.policy.early_refresh),
             };
             local.insert(
-                self.keyspace(),
+                self.keyspace_id(),
                 key,
                 entry.clone(),
                 refresh_at,

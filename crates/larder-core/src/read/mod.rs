@@ -49,7 +49,7 @@ use crate::clock::Moment;
 use crate::codec::{LoadedValue, Value};
 use crate::config::Policy;
 use crate::engine::Engine;
-use crate::entry::Keyspace;
+use crate::entry::{Keyspace, ScopeId};
 use crate::error::Result;
 use crate::guard::Guards;
 use crate::key::KeyText;
@@ -83,6 +83,8 @@ pub struct Call {
     pub mode: Mode,
     /// Overrides the policy of the model or key.
     pub policy: Option<Arc<Policy>>,
+    /// Whose entries they use.
+    pub scope: ScopeId,
     /// The load that the handle was given to.
     pub loader: Option<Arc<LoadContext>>,
 }
@@ -98,6 +100,11 @@ pub trait Source: Send + Sync + 'static {
     /// Whether a load runs the application's code, which may wait for other loads.
     fn is_loader(&self) -> bool {
         false
+    }
+
+    /// Whether a load counts towards `max_loads`.
+    fn takes_permit(&self) -> bool {
+        true
     }
 
     /// The cause and the cure, if no copy of these values can be trusted. Each read then loads its own.
@@ -139,6 +146,7 @@ pub struct Read<'a> {
     engine: &'a Arc<Engine>,
     policy: Option<&'a Policy>,
     mode: Mode,
+    scope: ScopeId,
     began: Moment,
     /// What trust must cover: when it began, or its request did.
     as_of: Moment,
@@ -156,6 +164,7 @@ impl<'a> Read<'a> {
             engine,
             policy: call.policy.as_deref(),
             mode: call.mode,
+            scope: call.scope,
             began,
             as_of: request.map_or(began, |request| request.as_of(engine.clock.real, began)),
             loader: None,
@@ -174,6 +183,7 @@ impl<'a> Read<'a> {
         if let (Some(loader), Mode::Aside) = (&self.loader, self.mode) {
             self.mode = loader.mode;
         }
+        self.loader.iter().for_each(|loader| loader.note_scope(self.engine, self.scope));
     }
 
     #[inline]
@@ -240,7 +250,7 @@ impl<'a> Read<'a> {
     ) -> Result<Values> {
         let first = values.len();
         if let Some(loader) = &self.loader {
-            loader.refuse_cycle(source.keyspace(), keys)?;
+            loader.refuse_cycle(source.keyspace(), self.scope, keys)?;
         }
         let request = Request::new(self, source)?;
         let cache = request.keyspace().label;

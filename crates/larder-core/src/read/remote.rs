@@ -10,8 +10,8 @@ use super::request::{Progress, Request, Wanted};
 use super::stamp::Marks;
 use super::validate::RemoteCopy;
 use crate::clock::Moment;
-use crate::entry::Entry;
 use crate::entry::format::Now;
+use crate::entry::{Entry, ScopeId};
 use crate::key::KeyText;
 use crate::observe::{Event, Origin};
 use crate::remote::Session;
@@ -34,7 +34,8 @@ impl Request {
             return open;
         }
         // With a local tier, popular keys do not come this far.
-        let may_merge = self.is_plain && self.engine.local.is_none();
+        let may_merge =
+            self.is_plain && self.scope == ScopeId::NONE && !self.engine.uses_local_tier();
         match (&open[..], self.source.merged_lookups().filter(|_| may_merge)) {
             ([], _) => open,
             ([wanted], Some(merged)) => {
@@ -59,7 +60,7 @@ impl Request {
     ) -> Option<(Found, Marks)> {
         let guards = self.source.guards();
         let mut names = Names::with_capacity(2 * keys.len() + 1 + guards.common.len());
-        let prefix = self.keyspace().prefix(self.engine.salt());
+        let prefix = self.keyspace().prefix(self.engine.salt(), self.scope);
         for key in keys.clone() {
             names.add_entry(|out| {
                 [&prefix[..], key.as_bytes()].into_iter().for_each(|it| out.extend(it))

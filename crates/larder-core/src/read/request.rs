@@ -8,7 +8,7 @@ use super::{LoadContext, Mode, Read, Source};
 use crate::clock::Moment;
 use crate::config::ResolvedPolicy;
 use crate::engine::Engine;
-use crate::entry::{Entry, Keyspace};
+use crate::entry::{Entry, Keyspace, KeyspaceId, ScopeId};
 use crate::error::{ErrorKind, Result};
 use crate::key::KeyText;
 use crate::observe::{Event, Origin, StatCounters};
@@ -20,6 +20,7 @@ pub(super) struct Request {
     pub source: Arc<dyn Source>,
     pub policy: ResolvedPolicy,
     pub mode: Mode,
+    pub scope: ScopeId,
     /// Whether neither the call nor a loader sets it apart from other reads of its keyspace.
     pub is_plain: bool,
     /// It takes no result of a load or lookup that began before then.
@@ -78,6 +79,7 @@ impl Request {
             engine: read.engine.clone(),
             policy: read.engine.policy(read.policy, keyspace.policy).resolve()?,
             mode: read.mode,
+            scope: read.scope,
             is_plain: read.is_plain(),
             began: read.began,
             as_of: read.as_of,
@@ -91,6 +93,10 @@ impl Request {
         self.source.keyspace()
     }
 
+    pub fn keyspace_id(&self) -> KeyspaceId {
+        self.keyspace().id_in(self.scope)
+    }
+
     /// Whether Redis may hear of its keys.
     pub fn uses_redis(&self) -> bool {
         self.engine.uses_redis() && !self.policy.local_only && !self.source.is_local_only()
@@ -98,7 +104,7 @@ impl Request {
 
     /// The name of a key's entry in Redis.
     pub fn entry_name(&self, key: &KeyText) -> String {
-        let prefix = self.keyspace().prefix(self.engine.salt());
+        let prefix = self.keyspace().prefix(self.engine.salt(), self.scope);
         [&String::from_utf8_lossy(&prefix), key.as_str()].concat()
     }
 

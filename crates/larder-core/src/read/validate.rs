@@ -72,7 +72,7 @@ impl Request {
         let (value, bytes) = self.decode(&parsed).ok_or(Event::Corrupt)?;
 
         // A hit that nothing keeps needs no stamp. An entry without one is never cached.
-        let is_kept = self.engine.local.is_some() || self.parent.is_some() || copy.needs_stamp;
+        let is_kept = self.engine.uses_local_tier() || self.parent.is_some() || copy.needs_stamp;
         let mut stamp = Stamp::new();
         if is_kept || !self.policy.stale_window().is_zero() {
             stamp = self.stamp_of(copy.key, own);

@@ -36,6 +36,8 @@ pub(crate) struct Remote {
     connector: Box<dyn Connector>,
     /// Only a node with a local tier needs the bus.
     subscribes: bool,
+    /// Whether the server cannot carry it. Nothing enters the local tier then.
+    pub lacks_bus: AtomicBool,
     hashes_keys: bool,
     counters: Counters,
     status: Status,
@@ -79,6 +81,7 @@ impl Remote {
         Arc::new(Self {
             connector,
             subscribes: settings.local_capacity > 0,
+            lacks_bus: false.into(),
             hashes_keys: settings.hash_keys,
             counters,
             status,

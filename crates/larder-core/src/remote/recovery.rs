@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -79,6 +80,10 @@ impl Remote {
         let lost = Arc::new(AtomicBool::new(false));
         let subscriber = Subscriber { remote: Arc::downgrade(self), lost: lost.clone() };
         let store = self.connector.connect(Arc::new(subscriber), self.subscribes).await?;
+        let cause = store.lacks_bus_because().filter(|_| self.subscribes);
+        if let (Some(cause), false) = (cause, self.lacks_bus.swap(cause.is_some(), SeqCst)) {
+            tracing::warn!("caching in Redis alone, with no local tier, since {cause}");
+        }
         // Reset-on-subscribe: whatever was published before now went unheard, so a local entry
         // that it invalidated would still match.
         self.counters.bump(&Guard::namespace());

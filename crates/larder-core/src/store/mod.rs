@@ -137,6 +137,11 @@ pub trait Store: Send + Sync + 'static {
         read: Vec<Guard>,
     ) -> Result<Vec<Option<Token>>, Fault>;
 
+    /// Why it has not subscribed though it was asked to: no probe of this server would prove anything.
+    fn lacks_bus_because(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Returns once every message published before the call has reached the listener.
     async fn probe(&self) -> Result<(), Fault>;
 

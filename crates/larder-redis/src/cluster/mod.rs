@@ -19,7 +19,7 @@ pub(crate) use self::seeds::Seeds;
 use self::seeds::{Address, node_at};
 use crate::fault::Outcome;
 use crate::generation::Generation;
-use crate::link::Mode;
+use crate::service::Mode;
 use crate::shard::Shard;
 
 const SLOTS: usize = 16384;

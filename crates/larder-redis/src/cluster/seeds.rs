@@ -41,6 +41,10 @@ impl Seeds {
         Ok(Self { given, found: Mutex::default() })
     }
 
+    pub fn servers(&mut self) -> Vec<&mut ConnectionInfo> {
+        self.given.iter_mut().collect()
+    }
+
     /// The first node to answer that the cluster is up, and its map. Redirects correct an old map.
     pub(super) async fn discover(
         &self,
@@ -111,11 +115,5 @@ fn owner_of(range: &Value, seed: &ConnectionInfo) -> Option<(Address, Vec<Slot>)
 
 /// The settings of `template`, for the node at `address`.
 pub(super) fn node_at(template: &ConnectionInfo, address: &Address) -> ConnectionInfo {
-    let Address { host, port } = address.clone();
-    template.clone().set_addr(match template.addr().clone() {
-        ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
-            ConnectionAddr::TcpTls { host, port, insecure, tls_params }
-        }
-        _ => ConnectionAddr::Tcp(host, port),
-    })
+    url::moved(template, address.host.clone(), address.port)
 }

@@ -16,6 +16,7 @@ struct Settings {
     redis: Option<String>,
     redis_sentinel: Option<Sentinel>,
     redis_cluster: Option<Vec<String>>,
+    redis_tls: Option<Tls>,
     #[serde(default, deserialize_with = "duration::deserialize")]
     redis_timeout: Option<Duration>,
     hash_keys: Option<bool>,
@@ -39,6 +40,52 @@ struct Settings {
 struct Sentinel {
     sentinels: Vec<String>,
     primary: String,
+}
+
+/// The paths of PEM files.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(not(feature = "redis"), expect(dead_code))]
+struct Tls {
+    authority: Option<String>,
+    client_certificate: Option<String>,
+    client_key: Option<String>,
+    #[serde(default)]
+    danger_accept_invalid_certificates: bool,
+}
+
+impl Tls {
+    #[cfg(feature = "redis")]
+    fn add_to(&self, builder: CacheBuilder) -> Result<CacheBuilder, String> {
+        // Not the path, in case the key itself was given in its place.
+        let read = |name: &str, path: &str| {
+            std::fs::read(path.trim()).map_err(|error| {
+                format!("redis_tls.{name}: cannot read the file of that name: {error}")
+            })
+        };
+        let mut tls = larder_redis::RedisTls::new();
+        if let Some(path) = &self.authority {
+            tls = tls.authority(read("authority", path)?);
+        }
+        match (&self.client_certificate, &self.client_key) {
+            (Some(chain), Some(key)) => {
+                tls = tls.client_certificate(
+                    read("client_certificate", chain)?,
+                    read("client_key", key)?,
+                )
+            }
+            (None, None) => {}
+            _ => return Err("redis_tls: give both `client_certificate` and `client_key`".into()),
+        }
+        Ok(builder.redis_tls(
+            tls.danger_accept_invalid_certificates(self.danger_accept_invalid_certificates),
+        ))
+    }
+
+    #[cfg(not(feature = "redis"))]
+    fn add_to(&self, _: CacheBuilder) -> Result<CacheBuilder, String> {
+        Err("`redis_tls` needs the larder feature `redis`".into())
+    }
 }
 
 impl<'de> Deserialize<'de> for CacheBuilder {
@@ -73,6 +120,7 @@ impl Settings {
         builder = set(builder, self.flush_interval, CacheBuilder::flush_interval);
         builder = set(builder, self.max_buffered_rows, CacheBuilder::max_buffered_rows);
         builder.check().map_err(|error| error.to_string())?;
+        builder = self.redis_tls.iter().try_fold(builder, |builder, tls| tls.add_to(builder))?;
         self.with_redis(builder)
     }
 

@@ -9,7 +9,7 @@ use larder_core::config::check_duration;
 use larder_core::store::Connector;
 use larder_core::{Engine, EngineSettings, Freshness, Policy, Result, Running};
 #[cfg(feature = "redis")]
-use larder_redis::{RedisConnector, Topology};
+use larder_redis::{Config, Provider, RedisConnector, RedisCredentials, RedisTls, Topology};
 
 /// A cache that is ready to be given to one [`Db`](crate::Db).
 #[derive(Debug)]
@@ -34,6 +34,10 @@ impl Cache {
             redis_timeout: Duration::from_millis(500),
             #[cfg(feature = "redis")]
             redis: None,
+            #[cfg(feature = "redis")]
+            tls: RedisTls::new(),
+            #[cfg(feature = "redis")]
+            credentials: None,
         }
     }
 }
@@ -67,6 +71,10 @@ pub struct CacheBuilder {
     redis_timeout: Duration,
     #[cfg(feature = "redis")]
     redis: Option<Topology>,
+    #[cfg(feature = "redis")]
+    tls: RedisTls,
+    #[cfg(feature = "redis")]
+    credentials: Option<Provider>,
 }
 
 impl CacheBuilder {
@@ -80,6 +88,46 @@ impl CacheBuilder {
     #[cfg(feature = "redis")]
     pub fn redis(mut self, url: impl Into<String>) -> Self {
         self.redis = Some(Topology::Single { url: url.into() });
+        self
+    }
+
+    /// Like [`redis`](Self::redis), with the configuration of the application's own `deadpool_redis` 0.23 pool.
+    /// Larder opens connections of its own, so the pool's size and timeouts do not apply.
+    #[cfg(feature = "redis")]
+    pub fn redis_config(mut self, config: &Config) -> Self {
+        self.redis = Some(Topology::Configured(config.clone().into()));
+        self
+    }
+
+    /// A private authority or a client certificate, for every `rediss://` URL.
+    ///
+    /// ```
+    /// # let pem = "";
+    /// let builder = larder::Cache::builder("shop").redis("rediss://cache").redis_tls(larder::RedisTls::new().authority(pem));
+    /// ```
+    #[cfg(feature = "redis")]
+    pub fn redis_tls(mut self, tls: RedisTls) -> Self {
+        self.tls = tls;
+        self
+    }
+
+    /// Authenticates with what `provider` gives, in place of the URL's password.
+    ///
+    /// It is asked before the node connects, and [again](RedisCredentials::renew_after) while it is connected. The
+    /// open connections then authenticate anew, and the cache stays warm. If it fails, it is asked again later.
+    ///
+    /// ```
+    /// # async fn sign_token() -> larder::Result<String> { Ok(String::new()) }
+    /// let builder = larder::Cache::builder("shop").redis("rediss://cache").redis_credentials(|| async {
+    ///     Ok(larder::RedisCredentials::new("shop", sign_token().await?))
+    /// });
+    /// ```
+    #[cfg(feature = "redis")]
+    pub fn redis_credentials<F>(mut self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<RedisCredentials>> + Send + 'static,
+    {
+        self.credentials = Some(std::sync::Arc::new(move || Box::pin(provider())));
         self
     }
 
@@ -207,6 +255,7 @@ impl CacheBuilder {
         let Some(topology) = self.redis.take() else { return Ok(None) };
         let connector =
             RedisConnector::new(topology, &self.settings.namespace, self.redis_timeout)?;
+        let connector = connector.tls(&self.tls)?.credentials(self.credentials.take());
         Ok(Some(Box::new(connector.hash_keys(self.settings.hash_keys))))
     }
 

@@ -44,7 +44,8 @@ impl Triggers for MySql {
     /// The list may be left over from earlier transactions, or never have been begun. Then every captured
     /// row that this one can see stands in: any that is not its own has been committed.
     async fn adopt(connection: &mut MySqlConnection, outbox: &str) -> Result<bool> {
-        let ids = match list(connection).await?.filter(|list| list.len() <= LONGEST_LIST) {
+        // Not by its length, since the triggers of release 0.1 turn to tables sooner.
+        let ids = match list(connection).await?.filter(|list| !list.contains('.')) {
             Some(list) => collect(connection, outbox, &list).await?.ids,
             None => {
                 let captured = format!("FROM {outbox} WHERE table_name IS NOT NULL");

@@ -105,6 +105,8 @@ pub struct Catalog {
     pub has_row_security: bool,
     /// Whether that applies to the role which described the table.
     pub row_security_applies: bool,
+    /// The conditions of the policies that concern a SELECT, for any role.
+    pub policies: Vec<String>,
     /// Whether its policies depend on other tables.
     pub policies_read_tables: bool,
     /// On Postgres, whether one of Larder's triggers is switched off.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use larder_core::model::Model;
 use larder_core::{ErrorKind, Result, Running};
@@ -9,12 +10,16 @@ use sqlx::Pool;
 
 use super::Db;
 use crate::capture::Capture;
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, in_time};
 use crate::node::{Audit, Auditor, Client, Database, Node, Presence, Watcher};
 use crate::outbox::{Owner, Relay, Tables};
+use crate::replicas::Replicas;
 use crate::repo::Stored;
 use crate::schema::{KeyRecord, Schema};
 use crate::write_behind::{self, OnRejected, RejectedWrite, WriteBehind};
+
+/// How long the start waits for each replica.
+const REPLICA_CHECK: Duration = Duration::from_secs(1);
 
 /// Sets up a [`Db`]. See [`Db::builder`].
 ///
@@ -31,6 +36,7 @@ use crate::write_behind::{self, OnRejected, RejectedWrite, WriteBehind};
 #[must_use]
 pub struct DbBuilder<DB: Dialect> {
     pool: Pool<DB>,
+    replicas: Vec<Pool<DB>>,
     cache: Running,
     outbox: Option<bool>,
     take_over: bool,
@@ -46,6 +52,7 @@ impl<DB: Dialect> DbBuilder<DB> {
     pub(crate) fn new(pool: Pool<DB>, cache: Running) -> Self {
         Self {
             pool,
+            replicas: Vec::new(),
             cache,
             outbox: None,
             take_over: false,
@@ -66,6 +73,16 @@ impl<DB: Dialect> DbBuilder<DB> {
     /// only once the writer reaches Redis again.
     pub fn outbox(mut self, outbox: bool) -> Self {
         self.outbox = Some(outbox);
+        self
+    }
+
+    /// Sends loads to this read replica whenever it has replayed every commit that has returned. Call it once
+    /// for each replica, or give a pool that reaches several. One that is down or lags costs no error.
+    ///
+    /// On Postgres the pool must have the primary's user, who needs `pg_read_all_stats`. MySQL and MariaDB
+    /// must replicate by GTID. [`Health::unused_replicas`](crate::Health::unused_replicas) says why one is passed over.
+    pub fn replica(mut self, pool: Pool<DB>) -> Self {
+        self.replicas.push(pool);
         self
     }
 
@@ -126,7 +143,14 @@ impl<DB: Dialect> DbBuilder<DB> {
         let record = self.record().await?;
         let auditor = self.audit.map(Auditor::new).transpose()?;
         let schema = Arc::new(Schema::new(&engine, record, tables.is_some(), self.single_tenant));
-        let database = Arc::new(Database { pool: self.pool.clone(), schema: schema.clone() });
+        for replica in &self.replicas {
+            // One that is down is no error.
+            let checked = in_time(REPLICA_CHECK, DB::check_pool(replica)).await;
+            checked.or_else(|error| if error.is_setup() { Err(error) } else { Ok(()) })?;
+        }
+        let replicas = Replicas::new(&self.pool, self.replicas)?.map(Arc::new);
+        let (pool, scope) = (self.pool.clone(), None);
+        let database = Arc::new(Database { pool, schema: schema.clone(), scope, replicas });
         let watcher = Watcher::new(database.clone(), engine.clone()).await?;
         self.capture.verify(&schema, &self.pool).await?;
         for model in self.models {
@@ -151,9 +175,11 @@ impl<DB: Dialect> DbBuilder<DB> {
             true => None,
             false => Presence::join(&self.pool, &engine).await,
         };
+        let user = watcher.user();
         engine.spawn_service(watcher.run());
         let client = Client::new(Arc::new(Node {
             database,
+            user,
             presence,
             write_behind: Box::new(write_behind::State::<DB>::new(
                 engine.clone(),

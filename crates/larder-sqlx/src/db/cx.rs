@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use larder_core::Expiry;
-use larder_core::read::{Call, LoadContext};
+use larder_core::read::LoadContext;
 
 use super::Db;
 use crate::dialect::Dialect;
-use crate::node::{Client, Node};
+use crate::node::Client;
 
 /// What a loader is given. It dereferences to the [`Db`].
 ///
@@ -47,9 +47,9 @@ pub struct Cx<DB: Dialect> {
 
 impl<DB: Dialect> Cx<DB> {
     /// It does not inherit the call's policy, which is for the value and not for its parts.
-    pub(super) fn new(node: Arc<Node<DB>>, context: Arc<LoadContext>) -> Self {
-        let call = Call { loader: Some(context.clone()), ..Call::default() };
-        Self { db: Db { client: Client { node, call } }, context }
+    pub(super) fn new(mut plain: Client<DB>, context: Arc<LoadContext>) -> Self {
+        plain.call.loader = Some(context.clone());
+        Self { db: Db { client: plain }, context }
     }
 
     /// Expires the value this long after the load, whatever the policy says. It still expires with

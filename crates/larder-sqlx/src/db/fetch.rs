@@ -81,9 +81,9 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
         let read = self.db.client.read();
         let (text, declared) = self.name().await?;
         let source = || async {
-            let node = self.db.client.node.clone();
+            let client = self.db.client.plain();
             let load = move |context| async move {
-                let value = loader(Cx::new(node, context)).await?;
+                let value = loader(Cx::new(client, context)).await?;
                 Ok(Some(LoadedValue::new(value, |value| K::COMPARER.encode(value))))
             };
             let keyspace = keyspace_of::<K>().clone();
@@ -119,7 +119,10 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
     /// Adds the key's own guards, and the tables of the models that declare it.
     async fn complete(&self, mut declared: Resolved) -> Result<Resolved> {
         declared.families.push(K::family().guard());
-        declared.complete(&self.db.client.node.database).await?;
+        let database = self.db.client.database();
+        declared.complete(&database).await?;
+        declared.refuse_policies(K::family().name, &database.schema);
+        declared.guards.extend(database.schema.guard().filter(|_| declared.names_tables()));
         declared.guards.extend([K::family().guard(), guard_of(&self.key)]);
         Ok(declared)
     }

@@ -36,6 +36,12 @@ pub struct Health {
     pub buffered_rows: usize,
     /// Buffered writes that this node's flushes have dropped, because the database rejected them.
     pub rejected_writes: u64,
+    /// Loads that a [replica](crate::DbBuilder::replica) has answered.
+    pub replica_loads: u64,
+    /// Why each replica that failed its last load did so.
+    pub unused_replicas: Vec<String>,
+    /// False if the local tier is off, or this Redis cannot carry invalidations to it.
+    pub local_tier: bool,
     /// The estimated memory of the local tier.
     pub local_bytes: u64,
     /// Entries that the auditor has compared with the database.
@@ -62,7 +68,12 @@ impl<DB: Dialect> Db<DB> {
             WriteBehind::of(&self.client).map(|it| it.counts()).unwrap_or_default();
         let report = &self.client.node.database.schema.report;
         let of_node = engine.status().uncertainty().map(str::to_owned);
+        let (replica_loads, unused_replicas) =
+            self.client.node.database.replicas.as_ref().map(|it| it.report()).unwrap_or_default();
         Health {
+            replica_loads,
+            unused_replicas,
+            local_tier: engine.uses_local_tier(),
             uncached_because: of_node.into_iter().chain(report.uncached()).collect(),
             uncaptured_tables: report.uncaptured(),
             buffered_rows,

@@ -20,7 +20,8 @@ const ROWS_AHEAD: usize = 64;
 impl<DB: Dialect> Cx<DB> {
     /// Stamps the guards of the statement's tables. The value is cached only if the read is then ended.
     async fn begin_read(&self, sql: &str) -> Result<(Read<'_>, Pooled<DB>)> {
-        let (read, Database { pool, schema }) = (self.client.read(), &*self.client.node.database);
+        let (read, database @ Database { pool, schema, .. }) =
+            (self.client.read(), &*self.client.database());
         let statement = schema.statement(pool, sql).await?;
         statement.refuse_write()?;
         let of_time = "a query is not cached, since it makes a time of an argument, which may be text such as 'now'";
@@ -39,7 +40,7 @@ impl<DB: Dialect> Cx<DB> {
         }
         if let Some(loader) = read.loader() {
             let tables = statement.tables().map(|table| table.any_change.clone());
-            let guards = tables.chain(statement.definitions()).collect();
+            let guards = tables.chain(statement.definitions()).chain(schema.guard()).collect();
             match statement.is_local_only() {
                 true => loader.stamp_locally(guards).await,
                 false => loader.stamp(guards).await,
@@ -49,13 +50,13 @@ impl<DB: Dialect> Cx<DB> {
                 loader.do_not_cache();
             }
         }
-        Ok((read, Pooled::acquire(pool).await?))
+        Ok((read, database.connect().await?))
     }
 
     fn end_read<T>(&self, read: Read<'_>, sql: &str, outcome: sqlx::Result<T>) -> sqlx::Result<T> {
         match outcome {
             Ok(_) => read.done(),
-            Err(_) => self.client.node.database.schema.forget_statement(sql),
+            Err(_) => self.client.database().schema.forget_statement(sql),
         }
         outcome
     }
@@ -95,7 +96,7 @@ impl<'c, DB: Dialect> Executor<'c> for &'c Cx<DB> {
                     Ok(())
                 };
                 let sent = sent.await;
-                self.end_read(read, sql.as_str(), connection.release(sent))
+                self.end_read(read, sql.as_str(), connection.commit(sent).await)
             };
             if let Err(error) = outcome.await {
                 let _ = send.send(Err(error)).await;
@@ -117,7 +118,7 @@ impl<'c, DB: Dialect> Executor<'c> for &'c Cx<DB> {
             let sql = parts.sql.clone();
             let (read, mut connection) = self.begin_read(sql.as_str()).await.map_err(to_sqlx)?;
             let row = DB::run_optional(&mut connection, parts).await;
-            self.end_read(read, sql.as_str(), connection.release(row))
+            self.end_read(read, sql.as_str(), connection.commit(row).await)
         })
     }
 
@@ -129,17 +130,21 @@ impl<'c, DB: Dialect> Executor<'c> for &'c Cx<DB> {
     where
         'c: 'e,
     {
-        Box::pin(
-            async move { DB::prepare(&mut *self.pool().acquire().await?, sql, parameters).await },
-        )
+        Box::pin(async move {
+            let mut connection = self.client.database().connect().await.map_err(to_sqlx)?;
+            let prepared = DB::prepare(&mut connection, sql, parameters).await;
+            connection.release(prepared)
+        })
     }
 
     fn describe<'e>(self, sql: SqlStr) -> BoxFuture<'e, sqlx::Result<Describe<DB>>>
     where
         'c: 'e,
     {
-        Box::pin(
-            async move { DB::describe_statement(&mut *self.pool().acquire().await?, sql).await },
-        )
+        Box::pin(async move {
+            let mut connection = self.client.database().connect().await.map_err(to_sqlx)?;
+            let described = DB::describe_statement(&mut connection, sql).await;
+            connection.release(described)
+        })
     }
 }

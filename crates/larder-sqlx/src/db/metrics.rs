@@ -82,6 +82,11 @@ impl<DB: Dialect> Db<DB> {
             ("larder_buffered_rows", health.buffered_rows as f64),
             ("larder_local_bytes", health.local_bytes as f64),
         ];
+        if self.client.node.database.replicas.is_some() {
+            let namespace = [("namespace", self.client.node.engine.label())];
+            counter!("larder_replica_loads_total", &namespace).absolute(health.replica_loads);
+            gauge!("larder_unused_replicas", &namespace).set(health.unused_replicas.len() as f64);
+        }
         for (name, value) in gauges {
             gauge!(name, "namespace" => self.client.node.engine.label()).set(value);
         }

@@ -28,6 +28,7 @@ use crate::dialect::Dialect;
 use crate::node::{Client, Node};
 use crate::query::{Bound, Query, Rows, Scalars, Undeclared};
 use crate::repo::{Repo, Stored};
+use crate::scope::Scope;
 use crate::write_behind::WriteBehind;
 
 /// A database with its cache. Cloning it is cheap; keep one in the application's state.
@@ -107,6 +108,23 @@ impl<DB: Dialect> Db<DB> {
     #[track_caller]
     pub fn query_scalar<T>(&self, sql: impl SqlSafeStr) -> Query<'_, T, DB, Undeclared, Scalars> {
         Query::new(&self.client, Bound::new(sql.into_sql_str()), Scalars)
+    }
+
+    /// A handle whose loads and transactions run with the scope's role and settings, and whose entries are apart
+    /// from those of every other scope. A write in any scope invalidates all. It is cheap to make for each request.
+    ///
+    /// Policies of row-level security count as part of each read. [`pool`](Self::pool) stays outside the scope.
+    /// On MySQL and SQLite a scope only keeps entries apart. On a scoped handle, it adds to that one's scope.
+    ///
+    /// ```
+    /// # use larder_docs::*; run(async |db| {
+    /// let db = db.scoped(larder::Scope::new().role("member").set("app.tenant", 7));
+    /// let tea = db.repo::<Product>().get(1).await?;
+    /// # Ok(()) });
+    /// ```
+    #[must_use]
+    pub fn scoped(&self, scope: Scope) -> Self {
+        Self { client: self.client.in_scope(scope) }
     }
 
     /// A handle whose calls use this policy before any other.

@@ -14,29 +14,78 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{Dialect, Sql};
+use crate::scope::Scope;
 
 /// A connection that takes longer to answer is replaced, which at worst costs a new one.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A connection for statements that their caller may drop.
-pub(crate) struct Pooled<DB: Dialect> {
+pub(crate) struct Pooled<DB: Dialect>(Held<DB>);
+
+enum Held<DB: Dialect> {
+    Bare(Bare<DB>),
+    InTransaction(OpenTransaction<DB>),
+}
+
+struct Bare<DB: Dialect> {
     connection: PoolConnection<DB>,
     is_released: bool,
 }
 
 impl<DB: Dialect> Pooled<DB> {
     pub async fn acquire(pool: &Pool<DB>) -> Result<Self> {
-        Ok(Self { connection: pool.acquire().await?, is_released: false })
+        Ok(Self(Held::Bare(Bare { connection: pool.acquire().await?, is_released: false })))
+    }
+
+    /// A scope lasts for one transaction, so nothing of it stays on the connection, whatever is cancelled.
+    pub async fn acquire_in(pool: &Pool<DB>, scope: Option<&Scope>) -> Result<Self> {
+        match scope.filter(|scope| !scope.is_empty()) {
+            None => Self::acquire(pool).await,
+            scope => {
+                Box::pin(async { Self::begin(pool, DB::begin(None)).await?.enter(scope).await })
+                    .await
+            }
+        }
+    }
+
+    /// One in a transaction, which is rolled back unless it is [committed](Self::commit).
+    pub async fn begin(pool: &Pool<DB>, statement: &'static str) -> Result<Self> {
+        Ok(Self(Held::InTransaction(OpenTransaction::begin(pool, statement).await?)))
+    }
+
+    /// For one that is in a transaction.
+    pub async fn enter(mut self, scope: Option<&Scope>) -> Result<Self> {
+        if let Some(scope) = scope {
+            DB::enter(&mut self, scope).await?;
+        }
+        Ok(self)
     }
 
     /// Returns it to the pool, now that its statements have come to this outcome.
-    pub fn release<T>(mut self, outcome: T) -> T {
-        self.is_released = true;
+    pub fn release<T>(self, outcome: T) -> T {
+        match self.0 {
+            Held::Bare(mut bare) => bare.is_released = true,
+            Held::InTransaction(open) => drop(open.into_inner()),
+        }
         outcome
+    }
+
+    /// Like [`release`](Self::release), after a statement that may have written.
+    pub async fn commit<T, E: From<sqlx::Error>>(self, outcome: Result<T, E>) -> Result<T, E> {
+        match (self.0, outcome) {
+            (Held::InTransaction(open), Ok(value)) => {
+                open.into_inner()
+                    .map_err(|error| sqlx::Error::Configuration(error.into()))?
+                    .commit()
+                    .await?;
+                Ok(value)
+            }
+            (held, outcome) => Self(held).release(outcome),
+        }
     }
 }
 
-impl<DB: Dialect> Drop for Pooled<DB> {
+impl<DB: Dialect> Drop for Bare<DB> {
     fn drop(&mut self) {
         if DB::DROP_BREAKS_CONNECTION && !self.is_released {
             self.connection.close_on_drop();
@@ -48,13 +97,19 @@ impl<DB: Dialect> Deref for Pooled<DB> {
     type Target = DB::Connection;
 
     fn deref(&self) -> &DB::Connection {
-        &self.connection
+        match &self.0 {
+            Held::Bare(bare) => &bare.connection,
+            Held::InTransaction(open) => &open.transaction,
+        }
     }
 }
 
 impl<DB: Dialect> DerefMut for Pooled<DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
-        &mut self.connection
+        match &mut self.0 {
+            Held::Bare(bare) => &mut bare.connection,
+            Held::InTransaction(open) => &mut open.transaction,
+        }
     }
 }
 

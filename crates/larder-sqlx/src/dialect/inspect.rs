@@ -70,6 +70,8 @@ pub struct Session {
     pub is_standby: bool,
     /// On Postgres, names the tables whose row-level security applies to its role.
     pub secured: String,
+    /// On Postgres, its user and its role.
+    pub user: String,
 }
 
 #[derive(Debug)]

@@ -14,6 +14,7 @@ pub(crate) mod mysql;
 pub(crate) mod outbox;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
+mod sessions;
 mod sorting;
 mod sql;
 #[cfg(feature = "sqlite")]
@@ -37,6 +38,7 @@ pub(crate) use self::errors::{is_bad_data, is_retryable, is_unknown_column, with
 pub use self::image::{Change, Image, Watched};
 pub use self::inspect::{Inspect, ProcessLocks, Session, WrittenTable};
 use self::outbox::OutboxEnd;
+pub use self::sessions::{Position, Sessions};
 pub use self::sorting::Sorting;
 pub use self::sql::{BindKeyPart, Binder, QueryParts, Sql};
 pub use self::triggers::{Saved, TriggerStatus, Triggers};
@@ -49,7 +51,7 @@ use crate::catalog::{Catalog, CatalogColumn, TableName};
     message = "Larder has no dialect for `{Self}`",
     note = "turn on the larder feature `postgres`, `mysql` or `sqlite`; `sqlx::Any` is not supported"
 )]
-pub trait Dialect: Database + Syntax + Sorting + Triggers + Inspect {}
+pub trait Dialect: Database + Syntax + Sorting + Triggers + Inspect + Sessions {}
 
 /// An isolation level. SQLite is serializable at each of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

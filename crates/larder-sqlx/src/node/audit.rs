@@ -143,7 +143,7 @@ impl<DB: Dialect> Client<DB> {
             .as_ref()
             .and_then(|auditor| auditor.room.clone().try_acquire_owned().ok());
         let Some(room) = room else { return };
-        let client = Self::new(self.node.clone());
+        let client = self.plain();
         self.node.engine.spawn_service(async move {
             let _room = room;
             if let Err(error) = client.compare(cache, &key, source, repair).await {

@@ -195,7 +195,7 @@ impl<DB: Dialect> Node<DB> {
     }
 
     async fn restamp(&self, tables: Vec<TableGuards>) -> Result<()> {
-        let Database { pool, schema } = &*self.database;
+        let Database { pool, schema, .. } = &*self.database;
         let through_pool = async {
             let mut connection = Pooled::acquire(pool).await?;
             let read = schema.record.read::<DB>(&mut connection).await;
@@ -236,10 +236,13 @@ impl<DB: Dialect> Client<DB> {
     ) -> Result<Committed> {
         let (mut invalidations, node) = (Invalidations::default(), self.node.clone());
         declare(&mut invalidations);
+        let database = self.database();
         let invalidate = async move {
-            if !invalidations.name_known_guards(&node.database.schema) {
-                let mut connection = node.database.pool.acquire().await?;
-                invalidations.name_guards::<DB>(&node.database.schema, &mut connection).await?;
+            if !invalidations.name_known_guards(&database.schema) {
+                let mut connection = database.connect().await?;
+                let named =
+                    invalidations.name_guards::<DB>(&database.schema, &mut connection).await;
+                connection.release(named)?;
             }
             let changes = &mut invalidations.changes;
             let payload = node.database.schema.record.payload(changes);

@@ -3,6 +3,7 @@
 //! Repositories, transactions and queries each hold a [`Client`], so none of them needs the `Db`.
 
 mod audit;
+mod database;
 mod invalidate;
 mod presence;
 mod queries;
@@ -14,11 +15,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use larder_core::read::{Call, LoadContext, Read};
-use larder_core::{Engine, Running};
-use sqlx::Pool;
+use larder_core::{Engine, Running, ScopeId};
 
 pub(crate) use self::audit::Auditor;
 pub use self::audit::{Audit, Mismatch};
+pub(crate) use self::database::{Database, Needs};
 pub use self::invalidate::Committed;
 pub(crate) use self::invalidate::Invalidations;
 pub(crate) use self::presence::Presence;
@@ -26,16 +27,13 @@ pub(crate) use self::queries::{Queries, Shape};
 pub(crate) use self::watch::Watcher;
 use crate::dialect::Dialect;
 use crate::outbox::Relay;
-use crate::schema::Schema;
-
-/// A pool, and what is known of its tables.
-pub(crate) struct Database<DB: Dialect> {
-    pub pool: Pool<DB>,
-    pub schema: Arc<Schema>,
-}
+use crate::scope::Scope;
 
 pub(crate) struct Node<DB: Dialect> {
+    /// Outside any scope.
     pub database: Arc<Database<DB>>,
+    /// Who the pool's connections are. A scope that names no role reads as that.
+    pub user: String,
     pub engine: Arc<Engine>,
     /// `None` without the outbox.
     pub relay: Option<Arc<Relay<DB>>>,
@@ -59,18 +57,49 @@ impl<DB: Dialect> Node<DB> {
 pub(crate) struct Client<DB: Dialect> {
     pub node: Arc<Node<DB>>,
     pub call: Call,
+    pub scope: Option<Arc<Scope>>,
 }
 
 impl<DB: Dialect> Client<DB> {
     pub fn new(node: Arc<Node<DB>>) -> Self {
-        Self { node, call: Call::default() }
+        Self { node, call: Call::default(), scope: None }
+    }
+
+    /// With its scope, and nothing else of its calls.
+    pub fn plain(&self) -> Self {
+        let call = Call { scope: self.call.scope, ..Call::default() };
+        Self { node: self.node.clone(), call, scope: self.scope.clone() }
+    }
+
+    pub fn in_scope(&self, scope: Scope) -> Self {
+        let scope = match &self.scope {
+            Some(outer) => scope.within(outer),
+            None if scope.is_empty() => return self.clone(),
+            None => scope,
+        };
+        let parts = scope.settings().flat_map(<[&str; 2]>::from);
+        let id = ScopeId::of(parts.chain([self.node.user.as_str()]));
+        let client = self.with_call(Call { scope: id, ..self.call.clone() });
+        Self { scope: Some(Arc::new(scope)), ..client }
+    }
+
+    /// The scope, if it changes what a connection does.
+    pub fn session_scope(&self) -> Option<&Arc<Scope>> {
+        self.scope.as_ref().filter(|_| DB::HAS_SCOPES)
+    }
+
+    /// As its scope finds it.
+    pub fn database(&self) -> Arc<Database<DB>> {
+        let database = &self.node.database;
+        self.session_scope()
+            .map_or_else(|| database.clone(), |scope| Arc::new(database.in_scope(scope)))
     }
 
     /// A handle that is made while a loader runs belongs to it, in whichever task it is then used.
     #[inline]
     pub fn with_call(&self, mut call: Call) -> Self {
         call.loader = LoadContext::current().or(call.loader);
-        Self { node: self.node.clone(), call }
+        Self { node: self.node.clone(), call, scope: self.scope.clone() }
     }
 
     #[inline(always)]

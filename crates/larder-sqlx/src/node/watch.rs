@@ -39,6 +39,10 @@ impl<DB: Dialect> Watcher<DB> {
         Ok(watcher)
     }
 
+    pub fn user(&self) -> String {
+        self.session.user.clone()
+    }
+
     pub async fn run(mut self) {
         let (pool, mut is_failing) = (self.database.pool.clone(), false);
         while pool.close_event().do_until(tokio::time::sleep(PERIOD)).await.is_ok()
@@ -97,7 +101,7 @@ impl<DB: Dialect> Watcher<DB> {
     }
 
     fn apply_session(&self) {
-        let Session { schemas, has_usual_schemas, is_standby, secured } = &self.session;
+        let Session { schemas, has_usual_schemas, is_standby, secured, .. } = &self.session;
         // The same SQL, or the same loader, reads other rows on a node with other schemas or policies.
         let is_usual = *has_usual_schemas && secured.is_empty();
         let salt = xxh3_64((schemas.join("\0") + secured).as_bytes());

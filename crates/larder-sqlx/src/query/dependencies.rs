@@ -36,6 +36,7 @@ pub(crate) struct Resolved {
     views: Vec<Arc<Statement>>,
     /// Of the keys and tags, which a model may declare.
     pub families: Vec<Guard>,
+    cause: Option<String>,
 }
 
 impl Resolved {
@@ -43,7 +44,7 @@ impl Resolved {
         let of_tables = self.tables.iter().filter_map(|table| table.uncached_because());
         let of_keys = self.keyed.iter().filter_map(|table| table.keys_uncached_because());
         let of_views = self.views.iter().filter_map(|view| view.reads.uncached_because.as_deref());
-        of_tables.chain(of_keys).chain(of_views).next()
+        of_tables.chain(of_keys).chain(of_views).chain(self.cause.as_deref()).next()
     }
 
     pub fn is_local_only(&self) -> bool {
@@ -59,7 +60,7 @@ impl Resolved {
     /// Adds the tables of the models that declare its keys and tags, which only a load needs.
     pub async fn complete<DB: Dialect>(
         &mut self,
-        Database { pool, schema }: &Database<DB>,
+        Database { pool, schema, .. }: &Database<DB>,
     ) -> Result<()> {
         for family in &self.families {
             self.keyed.extend_from_slice(&schema.reads_of_family(pool, family).await?.tables);
@@ -69,6 +70,26 @@ impl Resolved {
             schema.rely_on_models(pool, table).await;
         }
         Ok(())
+    }
+
+    pub fn names_tables(&self) -> bool {
+        !(self.tables.is_empty() && self.keyed.is_empty())
+    }
+
+    /// A loader's declarations stand for SQL on the pool, which runs outside its scope.
+    pub fn refuse_policies(&mut self, key: &str, schema: &Schema) {
+        if self
+            .tables
+            .iter()
+            .chain(&self.keyed)
+            .any(|it| it.is_scoped && it.catalog.has_row_security)
+        {
+            let cause = format!(
+                "`{key}` is not cached in a scope, since it is declared to read a table with row-level security; run its SQL on `&cx`, and declare nothing"
+            );
+            schema.report.note_query(key, Some(cause.clone()));
+            self.cause = Some(cause);
+        }
     }
 
     fn add_table(&mut self, table: &Arc<Table>, schema: &Schema) {
@@ -82,7 +103,7 @@ pub(crate) async fn resolve<DB: Dialect>(
     client: &Client<DB>,
     dependencies: &[Dependency],
 ) -> Result<Resolved> {
-    let (Database { pool, schema }, mut resolved) = (&*client.node.database, Resolved::default());
+    let (Database { pool, schema, .. }, mut resolved) = (&*client.database(), Resolved::default());
     for dependency in dependencies {
         match dependency {
             Dependency::Model(model) => {

@@ -13,15 +13,15 @@ use futures_util::future::BoxFuture;
 use larder_core::codec::{LoadedValue, Raw};
 use larder_core::guard::Guards;
 use larder_core::read::{LoadContext, Source};
-use larder_core::{KeyText, Keyspace, Result};
+use larder_core::{KeyText, Keyspace, Result, ScopeId};
 use sqlx::Row;
 
 use super::arguments::Bound;
 use super::bounds::{Bounds, Values};
 use super::dependencies::Resolved;
 use super::witnesses;
-use crate::dialect::{Dialect, OpenTransaction, Pooled, without_values};
-use crate::node::{Client, Database, Queries};
+use crate::dialect::{Dialect, Pooled, without_values};
+use crate::node::{Client, Database, Needs, Queries};
 use crate::schema::Statement;
 
 /// Joins are followed from this gain on: after two reloads that found nothing changed.
@@ -49,6 +49,7 @@ pub(super) struct Call<DB: Dialect> {
 pub(super) struct SelectSource<DB: Dialect> {
     /// Not the node, which a background refresh would then keep running.
     database: Arc<Database<DB>>,
+    scope: ScopeId,
     queries: Arc<Queries>,
     pub call: Call<DB>,
     pub statement: Arc<Statement>,
@@ -59,7 +60,8 @@ pub(super) struct SelectSource<DB: Dialect> {
 
 impl<DB: Dialect> SelectSource<DB> {
     pub async fn new(client: &Client<DB>, mut call: Call<DB>) -> Result<Self> {
-        let database @ Database { pool, schema } = &*client.node.database;
+        let database = client.database();
+        let Database { pool, schema, .. } = &*database;
         let statement = schema.statement(pool, call.bound.sql.as_str()).await?;
         statement.refuse_write()?;
         let mut bounds = Bounds { uses: Vec::new(), witnesses: Vec::new() };
@@ -69,16 +71,19 @@ impl<DB: Dialect> SelectSource<DB> {
             }
             bounds = Bounds::new(&statement, &call.bound.values);
         }
-        let mut guards = Vec::from_iter(bounds.known_guards().chain(statement.definitions()));
+        let mut guards = Vec::from_iter(
+            bounds.known_guards().chain(statement.definitions()).chain(schema.guard()),
+        );
         if let Some(declared) = &mut call.declared {
-            declared.complete(database).await?;
+            declared.complete(&database).await?;
             guards.extend(statement.reads.tables.iter().map(|table| table.guards.definition()));
             guards.extend_from_slice(&declared.guards);
         }
         guards.sort_by(|a, b| a.name().cmp(b.name()));
         guards.dedup();
         let mut source = Self {
-            database: client.node.database.clone(),
+            database,
+            scope: client.call.scope,
             queries: client.node.queries.clone(),
             guards: Guards { common: guards.into(), by_key: None },
             uncached_because: None,
@@ -149,13 +154,9 @@ impl<DB: Dialect> SelectSource<DB> {
             }
             context.stamp(self.bounds.joined_guards(&guessed)).await;
         }
-        let rows = if guessed.iter().any(Option::is_some) && context.is_cacheable() {
-            self.select_with_witnesses(&guessed, context).await
-        } else {
-            let mut connection = Pooled::acquire(&self.database.pool).await?;
-            let rows = self.select(&mut connection).await;
-            connection.release(rows)
-        };
+        let snapshot = guessed.iter().any(Option::is_some) && context.is_cacheable();
+        let select = |connection| self.select(connection, snapshot.then_some(&guessed), context);
+        let rows = self.database.load(Needs { snapshot, ..self.needs() }, select).await;
         let rows = rows
             .inspect_err(|_| self.database.schema.forget_statement(self.call.bound.sql.as_str()))?;
         let mut raw = Vec::new();
@@ -164,7 +165,12 @@ impl<DB: Dialect> SelectSource<DB> {
                 rows.iter().map(|row| Vec::from_iter((0..row.len()).map(|at| DB::raw(row, at)))),
             );
             let (hasher, call) = (FixedState::default(), &self.call);
-            let entry = hasher.hash_one((call.bound.sql.as_str(), call.is_first_row, self.key()));
+            let entry = hasher.hash_one((
+                call.bound.sql.as_str(),
+                call.is_first_row,
+                self.key(),
+                self.scope,
+            ));
             if self.queries.is_unchanged(entry, hasher.hash_one(&raw)) {
                 context.note_unchanged();
             }
@@ -173,9 +179,11 @@ impl<DB: Dialect> SelectSource<DB> {
     }
 
     async fn guess(&self) -> Result<Values> {
-        let mut connection = Pooled::acquire(&self.database.pool).await?;
-        let guessed = witnesses::read::<DB>(&mut connection, &self.bounds).await;
-        let guessed = connection.release(guessed).unwrap_or_else(|error| {
+        let read = |mut connection: Pooled<DB>| async move {
+            let guessed = witnesses::read::<DB>(&mut connection, &self.bounds).await;
+            Ok(connection.release(guessed))
+        };
+        let guessed = self.database.load(self.needs(), read).await?.unwrap_or_else(|error| {
             // The role may have a view, and no right to the tables behind it.
             tracing::debug!(error = without_values(&error), "a join cannot be followed");
             self.add_gain(-2 * MOST_GAIN);
@@ -185,30 +193,37 @@ impl<DB: Dialect> SelectSource<DB> {
         Ok(guessed)
     }
 
-    async fn select_with_witnesses(
-        &self,
-        guessed: &Values,
-        context: &LoadContext,
-    ) -> Result<Vec<DB::Row>> {
-        let mut snapshot = OpenTransaction::begin(&self.database.pool, DB::BEGIN_SNAPSHOT).await?;
-        let rows = self.select(&mut snapshot.transaction).await?;
-        let found = witnesses::read::<DB>(&mut snapshot.transaction, &self.bounds).await;
-        if !found.as_ref().is_ok_and(|found| witnesses::are_among(found, guessed)) {
-            context.do_not_cache();
+    /// What Larder is not sure of may lock rows, write, or read what a replica does not have.
+    fn needs(&self) -> Needs {
+        Needs {
+            primary: self.uncached_because.is_some() || self.statement.uncertain_because.is_some(),
+            snapshot: false,
         }
-        if found.is_ok() {
-            // The rows stand, whatever becomes of this.
-            let _ = snapshot.into_inner()?.rollback().await;
-        }
-        Ok(rows)
     }
 
-    async fn select(&self, connection: &mut DB::Connection) -> Result<Vec<DB::Row>> {
-        let sql = self.call.bound.to_sql()?;
-        match self.call.is_first_row {
-            true => DB::fetch_first(connection, sql).await.map(Vec::from_iter),
-            false => DB::fetch(connection, sql).await,
+    async fn select(
+        &self,
+        mut connection: Pooled<DB>,
+        guessed: Option<&Values>,
+        context: &LoadContext,
+    ) -> Result<Vec<DB::Row>> {
+        let sql = self.call.bound.to_sql();
+        let rows = match sql {
+            Ok(sql) if self.call.is_first_row => {
+                DB::fetch_first(&mut connection, sql).await.map(Vec::from_iter)
+            }
+            Ok(sql) => DB::fetch(&mut connection, sql).await,
+            Err(error) => Err(error),
+        };
+        if let Some(guessed) = guessed.filter(|_| rows.is_ok()) {
+            let found = witnesses::read::<DB>(&mut connection, &self.bounds).await;
+            if !found.is_ok_and(|found| witnesses::are_among(&found, guessed)) {
+                context.do_not_cache();
+            }
+        } else if self.needs().primary {
+            return connection.commit(rows).await;
         }
+        connection.release(rows)
     }
 }
 

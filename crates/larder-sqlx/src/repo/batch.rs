@@ -19,13 +19,14 @@ use tokio::time::Instant;
 use super::Stored;
 use super::select::rows_by_id;
 use crate::dialect::Dialect;
+use crate::node::Database;
 use crate::schema::Plan;
 
 type Rows = Vec<Option<LoadedValue>>;
 
 /// The row of each id. `None` if the caller should ask by itself.
 pub(super) async fn load<M: Stored<DB>, DB: Dialect>(
-    pool: &Pool<DB>,
+    Database { pool, scope, replicas, .. }: &Database<DB>,
     plan: &Arc<Plan>,
     ids: &[&M::Id],
 ) -> Option<Result<Rows>> {
@@ -34,9 +35,10 @@ pub(super) async fn load<M: Stored<DB>, DB: Dialect>(
     let is_listable = plan.by_id.exact && plan.by_id.columns.len() == 1;
     // Each load must first ask whether a migration has added a missing column.
     let lacks_columns = plan.lacking_columns().next().is_some();
-    // Under row-level security, each reader needs a connection that was handed to it.
-    let is_private = plan.table.uncached_because().is_some();
-    if !is_busy || is_private || !is_listable || lacks_columns || ids.len() > HEAVY {
+    // Under row-level security or in a scope, each reader needs a connection that was handed to it.
+    let is_private = plan.table.uncached_because().is_some() || scope.is_some();
+    let has_replica = replicas.as_ref().is_some_and(|replicas| replicas.has_usable());
+    if !is_busy || has_replica || is_private || !is_listable || lacks_columns || ids.len() > HEAVY {
         return None;
     }
     let batcher = plan.row_batcher.get_or_init(|| {

@@ -17,7 +17,6 @@ use super::select_page::PageSelect;
 use super::sources::{Loading, ModelTable};
 use super::{Keys, Stored, StoredLookup};
 use crate::dialect::{Dialect, Pooled, Sql};
-use crate::node::Database;
 use crate::schema::{Access, Plan};
 
 /// What a read asks about the lists under some values of one index.
@@ -90,7 +89,7 @@ pub(super) struct ListSource<M, DB: Dialect> {
 impl<M: Stored<DB>, DB: Dialect> ListSource<M, DB> {
     pub fn new(table: ModelTable<DB>, lists: Lists<M, DB>) -> Result<Self> {
         let access = &table.plan.indexes[lists.index];
-        let mut guards = access.guards.clone();
+        let mut guards = table.guards_in_scope(access).unwrap_or_else(|| access.guards.clone());
         if let Some((paging, _)) = &lists.page {
             // Before Redis hears of it.
             paging.start(&table.plan, access)?;
@@ -199,15 +198,15 @@ impl<M: Stored<DB>, DB: Dialect> Source for ListSource<M, DB> {
     }
 
     fn uncached_because(&self) -> Option<&str> {
-        self.table.plan.table.keys_uncached_because()
+        self.table.uncached_because()
     }
 
     fn is_local_only(&self) -> bool {
-        self.table.plan.table.is_local_only
+        self.table.is_local_only()
     }
 
     fn is_outdated(&self) -> bool {
-        !self.table.plan.table.has_reliable_keys()
+        self.table.is_outdated()
     }
 
     /// They serve one keyspace.
@@ -218,11 +217,12 @@ impl<M: Stored<DB>, DB: Dialect> Source for ListSource<M, DB> {
 
     fn load(&self, wanted: Vec<usize>, context: Arc<LoadContext>) -> Loading<'_> {
         Box::pin(async move {
-            let Database { pool, .. } = &*self.table.database;
-            let mut connection = Pooled::acquire(pool).await?;
-            let values =
-                self.select(&mut connection, &self.lists.keys.only(wanted), &context).await;
-            connection.release(values)
+            let (keys, context) = (&self.lists.keys.only(wanted), &context);
+            let select = |mut connection: Pooled<DB>| async move {
+                let values = self.select(&mut connection, keys, context).await;
+                connection.release(values)
+            };
+            self.table.database.load(self.table.needs(), select).await
         })
     }
 }

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use larder_core::codec::Value;
 use larder_core::model::row_keyspace;
-use larder_core::read::Read;
+use larder_core::read::{Mode, Read};
 use larder_core::{AsKey, KeyText, Result};
 use smallvec::SmallVec;
 
@@ -112,13 +112,24 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     }
 
     async fn table(&self) -> Result<ModelTable<DB>> {
-        let database = self.client.node.database.clone();
+        let database = self.client.database();
         let plan = database.schema.plan_to_read(&database.pool, M::model()).await?;
-        Ok(ModelTable { database, plan })
+        let policies = match plan.table.is_scoped {
+            true => Box::pin(database.schema.policies(&database.pool, &plan.table)).await?,
+            false => None,
+        };
+        // Write-through would have a commit wait for a replica.
+        Ok(ModelTable {
+            database,
+            plan,
+            policies,
+            is_refresh: self.client.call.mode == Mode::Refresh,
+        })
     }
 
     async fn row_source(&self, ids: impl Into<SmallVec<[M::Id; 1]>>) -> Result<RowSource<M, DB>> {
-        Ok(RowSource { table: self.table().await?, ids: ids.into() })
+        let table = self.table().await?;
+        Ok(RowSource { in_scope: table.guards_in_scope(&table.plan.by_id), table, ids: ids.into() })
     }
 }
 

@@ -1,6 +1,6 @@
 //! How the read path loads rows.
 //!
-//! Loads run on a pooled connection and never in a transaction, whose snapshot could be older than
+//! Loads run on a pooled connection and never in the application's transaction, whose snapshot could be older than
 //! the stamp and whose writes may yet be rolled back.
 
 use std::sync::Arc;
@@ -17,8 +17,8 @@ use super::select::rows_by_id;
 use super::{Stored, batch};
 use crate::dialect::Dialect;
 use crate::dialect::Pooled;
-use crate::node::Database;
-use crate::schema::Plan;
+use crate::node::{Database, Needs};
+use crate::schema::{Access, Plan, Statement};
 
 pub(super) type Loading<'a> = BoxFuture<'a, Result<Vec<Option<LoadedValue>>>>;
 
@@ -27,17 +27,68 @@ pub(super) struct ModelTable<DB: Dialect> {
     /// Not the node, which a background refresh would then keep running.
     pub database: Arc<Database<DB>>,
     pub plan: Arc<Plan>,
+    /// What row-level security reads, if it applies to a scope.
+    pub policies: Option<Arc<Statement>>,
+    pub is_refresh: bool,
+}
+
+impl<DB: Dialect> ModelTable<DB> {
+    /// `None` if the access's own will do.
+    pub fn guards_in_scope(&self, access: &Access) -> Option<Guards> {
+        let mut added = vec![self.database.schema.guard()?];
+        let mut guards = &access.guards;
+        if let Some(policies) = &self.policies {
+            // Any column may decide whether a row is listed.
+            guards = &access.content_guards;
+            added.extend(policies.uses.iter().skip(1).map(|table| table.any_change.clone()));
+            added.extend(policies.definitions());
+        }
+        added.sort_by(|a, b| a.name().cmp(b.name()));
+        added.dedup();
+        added.retain(|guard| !guards.common.contains(guard));
+        let common = guards.common.iter().cloned().chain(added).collect();
+        Some(Guards { common, by_key: guards.by_key.clone() })
+    }
+
+    pub fn uncached_because(&self) -> Option<&str> {
+        self.plan
+            .table
+            .keys_uncached_because()
+            .or_else(|| self.policies.as_ref()?.uncached_because())
+    }
+
+    pub fn is_local_only(&self) -> bool {
+        self.plan.table.is_local_only || self.policies.as_ref().is_some_and(|it| it.is_local_only())
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        !self.plan.table.has_reliable_keys()
+            || self.policies.as_ref().is_some_and(|it| it.is_outdated())
+    }
+
+    /// A table that lacks a column may be described again during the load.
+    pub fn needs(&self) -> Needs {
+        let lacks_columns = self.plan.lacking_columns().next().is_some();
+        Needs {
+            primary: self.is_refresh || lacks_columns || self.uncached_because().is_some(),
+            snapshot: false,
+        }
+    }
 }
 
 pub(super) struct RowSource<M: Cached, DB: Dialect> {
     pub table: ModelTable<DB>,
+    pub in_scope: Option<Guards>,
     pub ids: SmallVec<[M::Id; 1]>,
 }
 
 impl<M: Stored<DB>, DB: Dialect> RowSource<M, DB> {
-    async fn select(&self, ids: &[&M::Id]) -> Result<Vec<Option<LoadedValue>>> {
-        let (Database { pool, schema }, plan) = (&*self.table.database, &self.table.plan);
-        let mut connection = Pooled::acquire(pool).await?;
+    async fn select(
+        &self,
+        mut connection: Pooled<DB>,
+        ids: &[&M::Id],
+    ) -> Result<Vec<Option<LoadedValue>>> {
+        let (schema, plan) = (&self.table.database.schema, &self.table.plan);
         let rows = match schema.current::<DB>(&mut connection, plan.clone()).await {
             Ok(plan) => rows_by_id::<M, DB>(&mut connection, &plan, ids).await,
             Err(error) => Err(error),
@@ -52,19 +103,19 @@ impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
     }
 
     fn guards(&self) -> &Guards {
-        &self.table.plan.by_id.guards
+        self.in_scope.as_ref().unwrap_or(&self.table.plan.by_id.guards)
     }
 
     fn uncached_because(&self) -> Option<&str> {
-        self.table.plan.table.keys_uncached_because()
+        self.table.uncached_because()
     }
 
     fn is_local_only(&self) -> bool {
-        self.table.plan.table.is_local_only
+        self.table.is_local_only()
     }
 
     fn is_outdated(&self) -> bool {
-        !self.table.plan.table.has_reliable_keys()
+        self.table.is_outdated()
     }
 
     fn merged_lookups(&self) -> Option<&MergedLookups> {
@@ -74,9 +125,12 @@ impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
     fn load(&self, wanted: Vec<usize>, _: Arc<LoadContext>) -> Loading<'_> {
         Box::pin(async move {
             let ids: Vec<&M::Id> = wanted.iter().map(|&at| &self.ids[at]).collect();
-            match batch::load::<M, DB>(&self.table.database.pool, &self.table.plan, &ids).await {
+            match batch::load::<M, DB>(&self.table.database, &self.table.plan, &ids).await {
                 Some(rows) => rows,
-                None => Box::pin(self.select(&ids)).await,
+                None => {
+                    let select = |connection| self.select(connection, &ids);
+                    Box::pin(self.table.database.load(self.table.needs(), select)).await
+                }
             }
         })
     }

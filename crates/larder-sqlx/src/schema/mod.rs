@@ -15,6 +15,7 @@ mod record;
 mod refresh;
 mod rely;
 mod report;
+mod scoped;
 mod statement;
 mod table;
 mod triggers;
@@ -42,35 +43,40 @@ use self::reads::Reads;
 pub(crate) use self::record::{KeyRecord, insert_rows};
 use self::refresh::History;
 use self::report::Report;
+use self::scoped::{ByScope, Scoped};
 pub(crate) use self::statement::Statement;
 pub(crate) use self::table::Table;
 use self::versions::Versions;
 use crate::catalog::{Catalog, TableName, Version};
-use crate::dialect::{Dialect, Pooled};
+use crate::dialect::Dialect;
 
 /// Past this many, the statements that are used least are analysed again.
 const MOST_STATEMENTS: usize = 10_000;
 
 /// Bounded by the tables and functions in the database, and the models and keys in the program.
+///
+/// A node has one for the pool's own connections, and one for each kind of scope. They share what is in an `Arc`.
 pub(crate) struct Schema {
+    scoped: Option<Scoped>,
+    by_scope: ByScope,
     /// `None` for one that only describes tables, and serves no cache.
-    versions: Option<Versions>,
-    pub record: KeyRecord,
+    versions: Option<Arc<Versions>>,
+    pub record: Arc<KeyRecord>,
     /// When to try again to add to the record. Its lock makes readers take turns.
-    next_announcement: tokio::sync::Mutex<Option<Instant>>,
+    next_announcement: Arc<tokio::sync::Mutex<Option<Instant>>>,
     /// Whether what triggers report reaches this cache.
     follows_capture: bool,
     is_single_tenant: bool,
-    pub report: Report,
+    pub report: Arc<Report>,
     /// Where the application's connections look for a name.
     schemas: RwLock<Vec<String>>,
-    history: RwLock<History>,
+    history: Arc<RwLock<History>>,
     /// By the hash of their SQL.
-    statements: Cache<u128, Arc<Statement>>,
+    statements: Arc<Cache<u128, Arc<Statement>>>,
     families: RwLock<HashMap<Guard, Arc<Reads>>>,
-    functions: Mutex<HashMap<String, Arc<Overloads>>>,
+    functions: Arc<Mutex<HashMap<String, Arc<Overloads>>>>,
     /// Names that were no routine of the application's at the last look.
-    built_in: Mutex<HashSet<Name>>,
+    built_in: Arc<Mutex<HashSet<Name>>>,
     tables: RwLock<HashMap<TableName, Arc<Table>>>,
     /// Forgotten for the record's sake, and still to be compared with the catalogue.
     retired: Mutex<HashMap<TableName, Arc<Table>>>,
@@ -88,24 +94,26 @@ impl Schema {
         follows_capture: bool,
         is_single_tenant: bool,
     ) -> Self {
-        let versions = Some(Versions::new(engine.clone()));
+        let versions = Some(Arc::new(Versions::new(engine.clone())));
         Self { versions, follows_capture, is_single_tenant, ..Self::without_cache(record) }
     }
 
     pub fn without_cache(record: KeyRecord) -> Self {
         Self {
             versions: None,
-            record,
-            next_announcement: tokio::sync::Mutex::default(),
+            record: record.into(),
+            scoped: None,
+            by_scope: ByScope::default(),
+            next_announcement: Arc::default(),
             families: RwLock::default(),
-            functions: Mutex::default(),
+            functions: Arc::default(),
             follows_capture: false,
             is_single_tenant: false,
-            report: Report::default(),
+            report: Arc::default(),
             schemas: RwLock::default(),
-            history: RwLock::default(),
-            statements: Cache::new(MOST_STATEMENTS),
-            built_in: Mutex::default(),
+            history: Arc::default(),
+            statements: Cache::new(MOST_STATEMENTS).into(),
+            built_in: Arc::default(),
             tables: RwLock::default(),
             retired: Mutex::default(),
             plans: ShardedLock::default(),
@@ -196,7 +204,7 @@ impl Schema {
             return Ok(Some(table));
         }
         // Taken with a connection in hand, so that a database which is down fails all at once.
-        let mut connection = Pooled::acquire(pool).await?;
+        let mut connection = self.connect(pool).await?;
         let _first = self.describing.lock().await;
         let table = self.find_table::<DB>(&mut connection, name).await;
         connection.release(table)
@@ -281,6 +289,7 @@ impl Schema {
         let mut table = Table::new::<DB>(catalog, side_effects, sources, recorded, follows_record);
         table.revision = revision;
         table.is_captured = self.follows_capture && table.triggers.sees_every_write;
+        table.is_scoped = self.scoped.is_some();
         table.cause = self.uncached_because(&table);
         Ok(Some(table))
     }
@@ -294,8 +303,7 @@ impl Schema {
                 catalog.table_name()
             )
         });
-        self.report
-            .row_security_applies(catalog)
+        (self.scoped.is_none() && self.report.row_security_applies(catalog))
             .then(|| self.row_security_cause(catalog))
             .flatten()
             .or(of_capture)
@@ -305,10 +313,10 @@ impl Schema {
         let cure = match (self.is_single_tenant, catalog.policies_read_tables) {
             (true, false) => return None,
             (_, true) => {
-                "its policies read other tables or call functions, so only a role that bypasses them can cache it"
+                "read it through `Db::scoped`, which follows the tables and functions of its policies"
             }
             (false, false) => {
-                "if all who share this cache see the same rows, set `Db::builder(..).single_tenant(true)`"
+                "read it through `Db::scoped`, or if all who share this cache see the same rows, set `Db::builder(..).single_tenant(true)`"
             }
         };
         Some(format!(
@@ -334,6 +342,7 @@ impl Schema {
     pub fn outdate_all(&self) {
         let tables = Vec::from_iter(self.tables.read().values().cloned());
         tables.iter().for_each(|table| self.forget_table(table));
+        self.by_scope.all().iter().for_each(|schema| schema.outdate_all());
     }
 
     pub fn known_table(&self, name: &TableName) -> Option<Arc<Table>> {

@@ -13,8 +13,8 @@ use larder_sql::{Effects, Mentions, Name};
 use sqlx::Pool;
 
 use super::{Schema, Table};
-use crate::catalog::TableName;
-use crate::dialect::{Dialect, Pooled};
+use crate::catalog::{Catalog, TableName};
+use crate::dialect::Dialect;
 
 #[derive(Default)]
 pub(crate) struct Reads {
@@ -42,7 +42,7 @@ impl Schema {
         let tables = Vec::from_iter(Model::all().filter(declares).map(table));
         let mut reads = Reads::default();
         if !tables.is_empty() {
-            let mut connection = Pooled::acquire(pool).await?;
+            let mut connection = self.connect(pool).await?;
             let _first = self.describing.lock().await;
             if let Some(reads) = self.known_reads(family) {
                 return connection.release(Ok(reads));
@@ -71,8 +71,8 @@ impl Schema {
         let mut next: Vec<(Mentions, Option<TableName>)> = vec![(mentions, None)];
         while let Some((mentions, owner)) = next.pop() {
             let is_indirect = owner.is_some();
-            if mentions.reads_session && !self.is_single_tenant {
-                reads.uncached_because = Some(self.note_session_reader(owner));
+            if let Some(cause) = self.session_cause(mentions.reads_session, &mentions, owner) {
+                reads.uncached_because = Some(cause);
             }
             let names =
                 mentions.tables.into_iter().filter(|it| tables.insert((it.clone(), is_indirect)));
@@ -80,8 +80,11 @@ impl Schema {
                 self.existing::<DB>(connection, names.map(TableName::from).collect()).await?
             {
                 let (catalog, name) = (&table.catalog, table.catalog.table_name());
-                // A view or a routine may run as its owner, to whom the policies could apply.
-                if (is_indirect && catalog.has_row_security
+                if self.scoped.is_some() {
+                    let policies =
+                        policies_of(&table, is_indirect).map(|it| mentions_in::<DB>(&it));
+                    next.extend(policies.map(|mentions| (mentions, Some(name.clone()))));
+                } else if (is_indirect && catalog.has_row_security
                     || self.report.row_security_applies(catalog))
                     && let Some(cause) = self.row_security_cause(catalog)
                 {
@@ -129,7 +132,32 @@ impl Schema {
         Ok(tables)
     }
 
-    pub(super) fn note_session_reader(&self, owner: Option<TableName>) -> String {
+    /// The cause and the cure, if a text reads what may differ among those who would share its entries.
+    pub(super) fn session_cause(
+        &self,
+        reads_session: bool,
+        mentions: &Mentions,
+        owner: Option<TableName>,
+    ) -> Option<String> {
+        let Some(scoped) = self.scoped.as_ref().filter(|_| !self.is_single_tenant) else {
+            return (reads_session && !self.is_single_tenant)
+                .then(|| self.note_session_reader(owner));
+        };
+        let is_set =
+            |name: &Option<String>| name.as_ref().is_some_and(|name| scoped.kind.has(name));
+        let what = match mentions.settings.iter().find(|name| !is_set(name))? {
+            Some(name) => format!("the setting `{name}`; add that to the `Scope`"),
+            None => "a setting whose name it computes; spell the name out".to_owned(),
+        };
+        let subject =
+            owner.as_ref().map_or("it".to_owned(), |name| format!("{name}, or its policy,"));
+        let cause = format!("a read in a scope is not cached, since {subject} reads {what}");
+        let name = owner.map(|name| name.plain()).unwrap_or_default();
+        self.report.note_cause(format!("{name} in a scope"), Some(&cause));
+        Some(cause)
+    }
+
+    fn note_session_reader(&self, owner: Option<TableName>) -> String {
         let subject = match &owner {
             Some(name) => {
                 format!("queries that use {name} are not cached, since its text is hidden or")
@@ -137,12 +165,20 @@ impl Schema {
             None => "a query is not cached, since it".to_owned(),
         };
         let cause = format!(
-            "{subject} reads the session's user or settings; if those are the same for every caller, \
+            "{subject} reads the session's user or settings; use `Db::scoped`, or if those are the same for every caller, \
              set `Db::builder(..).single_tenant(true)`"
         );
         self.report.note_cause(owner.map(|name| name.plain()).unwrap_or_default(), Some(&cause));
         cause
     }
+}
+
+/// A scope's read of the table depends on this too. A view or a routine may run as its owner, to whom the policies
+/// could apply.
+pub(super) fn policies_of(table: &Table, is_indirect: bool) -> Option<String> {
+    let Catalog { has_row_security, row_security_applies, policies, .. } = &table.catalog;
+    let applies = table.is_scoped && (*row_security_applies || *has_row_security && is_indirect);
+    (applies && !policies.is_empty()).then(|| format!("SELECT {}", policies.join(", ")))
 }
 
 /// MySQL gives an empty text to a user who may not see it.

@@ -146,8 +146,10 @@ impl Schema {
         self.record.read::<DB>(connection).await?;
         if self.record.take_loss() {
             // As after a restore. Reads record their keys again.
-            let tables = Vec::from_iter(self.tables.read().values().cloned());
-            tables.iter().for_each(|table| self.retire(table));
+            for schema in self.by_scope.all().iter().map(Arc::as_ref).chain([self]) {
+                let tables = Vec::from_iter(schema.tables.read().values().cloned());
+                tables.iter().for_each(|table| schema.retire(table));
+            }
             self.invalidate_to_end(vec![Guard::namespace()]).await;
         }
         self.follow_record();
@@ -156,6 +158,7 @@ impl Schema {
 
     /// Forgets the tables whose record has grown, so that their next write follows it.
     pub fn follow_record(&self) {
+        self.by_scope.all().iter().for_each(|schema| schema.follow_record());
         let is_behind = |table: &&Arc<Table>| {
             table.follows_record != self.record.is_followed()
                 || self.record.has_more(&table.guards, &table.keys)

@@ -63,7 +63,10 @@ impl Report {
         if table.is_first_use() && !table.catalog.is_view {
             let name = table.catalog.table_name().plain();
             self.0.lock().cached.insert(name.clone(), table.is_captured);
-            self.note_cause(name, table.cause.as_deref());
+            // That a scope caches it does not mean that other reads do.
+            if table.cause.is_some() || !(table.is_scoped && table.catalog.has_row_security) {
+                self.note_cause(name, table.cause.as_deref());
+            }
         }
     }
 

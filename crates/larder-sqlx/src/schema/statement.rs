@@ -16,13 +16,13 @@ use larder_sql::analysis::{
 use larder_sql::{Mentions, Name};
 use sqlx::Pool;
 use tokio::sync::oneshot;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::functions::Overloads;
-use super::reads::Reads;
+use super::reads::{Reads, policies_of};
 use super::{Schema, Table};
 use crate::catalog::TableName;
-use crate::dialect::{Dialect, Pooled};
+use crate::dialect::Dialect;
 
 /// With more uses, each gets its table's guard.
 const MOST_BOUNDED_USES: usize = 64;
@@ -95,9 +95,20 @@ impl Statement {
         (self.writes == Writes::Maybe || self.reads.calls_writer).then_some(cause)
     }
 
+    /// The cause and the cure, if it cannot be cached with nothing declared.
+    pub fn uncached_because(&self) -> Option<&str> {
+        let own = self.reads.uncached_because.as_deref().or(self.may_write_because());
+        own.or(self.uncertain_because.as_deref())
+            .or_else(|| self.tables().find_map(|it| it.uncached_because()))
+    }
+
     fn doubt(&mut self, text: &Text, why: &str, cure: &str) {
         let subject =
             text.owner.as_ref().map_or("it".to_owned(), |owner| format!("{owner}, which it uses,"));
+        if text.is_of_policy {
+            let cause = || format!("a read in a scope is not cached, since {subject} {why}");
+            self.reads.uncached_because.get_or_insert_with(cause);
+        }
         let cause = || format!("a query is not cached, since {subject} {why}; {cure}{DECLARE}");
         self.uncertain_because.get_or_insert_with(cause);
     }
@@ -111,11 +122,19 @@ struct Text {
     /// Where its names are, if not where the session looks.
     schema: Option<String>,
     is_function: bool,
+    /// Whether a policy has led to it. No declaration speaks for what that reads.
+    is_of_policy: bool,
 }
 
 impl Text {
     fn of_query(sql: &str) -> Self {
-        Self { sql: sql.to_owned(), owner: None, schema: None, is_function: false }
+        Self {
+            sql: sql.to_owned(),
+            owner: None,
+            schema: None,
+            is_function: false,
+            is_of_policy: false,
+        }
     }
 }
 
@@ -125,7 +144,7 @@ impl Schema {
         pool: &Pool<DB>,
         sql: &str,
     ) -> Result<Arc<Statement>> {
-        let key = xxh3_128(sql.as_bytes());
+        let key = self.key_of(sql);
         match self.known_statement(key) {
             Some(statement) => Ok(statement),
             None => Box::pin(self.find_statement(pool, key, sql)).await,
@@ -134,8 +153,12 @@ impl Schema {
 
     /// After the statement has failed, perhaps for want of a table that a migration will add.
     pub fn forget_statement(&self, sql: &str) {
-        let key = xxh3_128(sql.as_bytes());
+        let key = self.key_of(sql);
         self.statements.remove_if(&key, |statement| statement.uncertain_because.is_some());
+    }
+
+    fn key_of(&self, sql: &str) -> u128 {
+        xxh3_128_with_seed(sql.as_bytes(), self.scoped.as_ref().map_or(0, |scoped| scoped.seed))
     }
 
     fn known_statement(&self, key: u128) -> Option<Arc<Statement>> {
@@ -150,7 +173,7 @@ impl Schema {
         key: u128,
         sql: &str,
     ) -> Result<Arc<Statement>> {
-        let mut connection = Pooled::acquire(pool).await?;
+        let mut connection = self.connect(pool).await?;
         // No lock, since a program that builds its SQL brings many. Another reader may have been first.
         if let Some(statement) = self.known_statement(key) {
             return connection.release(Ok(statement));
@@ -182,9 +205,23 @@ impl Schema {
         let mut next = vec![Text::of_query(sql)];
         // No bound passes into a view or a function, so one look at each stands for all its uses.
         while let Some(text) = next.pop() {
-            if seen.insert((text.sql.clone(), text.schema.clone(), text.is_function)) {
+            if seen.insert((
+                text.sql.clone(),
+                text.schema.clone(),
+                text.is_function,
+                text.is_of_policy,
+            )) {
                 next.extend(self.add_text::<DB>(connection, &text, &mut statement).await?);
             }
+        }
+        let is_secured = |table: &Arc<Table>| policies_of(table, true).is_some();
+        if statement.reads.tables.iter().any(is_secured)
+            && statement.reads.uncached_because.is_none()
+        {
+            // Its policies may not have been reached, whatever is declared.
+            let cause = "a query that Larder cannot be sure of is not cached, since it uses row-level security";
+            statement.reads.uncached_because =
+                statement.uncertain_because.as_ref().map(|_| cause.into());
         }
         if statement.uncertain_because.is_some() || statement.uses.len() > MOST_BOUNDED_USES {
             statement.conditions.clear();
@@ -209,14 +246,21 @@ impl Schema {
         }
         let relations = tables.iter().map(|(name, it)| (name.clone(), it.catalog.relation()));
         let analysis = analysis::<DB>(text, relations.collect()).await;
-        self.add_doubts(&analysis, text, statement);
+        self.add_doubts::<DB>(&analysis, text, statement);
 
         let (mut next, mut positions) = (Vec::new(), Vec::new());
         for Use { name, may_be_cte } in &analysis.uses {
             let first = statement.uses.len();
             match tables.get(name) {
                 Some(table) => {
-                    next.extend(self.add_use::<DB>(connection, table, text, statement).await?)
+                    next.extend(self.add_use::<DB>(connection, table, text, statement).await?);
+                    next.extend(policies_of(table, text.owner.is_some()).map(|sql| Text {
+                        sql,
+                        owner: Some(format!("a policy of {}", table.catalog.table_name())),
+                        schema: None,
+                        is_function: true,
+                        is_of_policy: true,
+                    }));
                 }
                 None if *may_be_cte => {}
                 None => {
@@ -243,11 +287,12 @@ impl Schema {
             owner: owner(),
             schema: None,
             is_function: true,
+            is_of_policy: text.is_of_policy,
         }));
         Ok(next)
     }
 
-    fn add_doubts(&self, analysis: &Analysis, text: &Text, statement: &mut Statement) {
+    fn add_doubts<DB: Dialect>(&self, analysis: &Analysis, text: &Text, statement: &mut Statement) {
         let bind_time = "bind the time as an argument, ";
         let mut uncertainty = analysis.uncertainty.clone();
         if text.owner.is_none() {
@@ -256,8 +301,9 @@ impl Schema {
         } else if !analysis.time_arguments.is_empty() {
             uncertainty.get_or_insert(Uncertainty::TimeFromText);
         }
-        if analysis.reads_session && !self.is_single_tenant {
-            statement.reads.uncached_because.get_or_insert_with(|| self.note_session_reader(None));
+        if analysis.reads_session && statement.reads.uncached_because.is_none() {
+            let mentions = Mentions::of(DB::SQL, &text.sql);
+            statement.reads.uncached_because = self.session_cause(true, &mentions, None);
         }
         match uncertainty {
             None => {}
@@ -305,7 +351,13 @@ impl Schema {
             statement.indirect.push(table.clone());
             let (sql, owner) = (definition.clone(), Some(format!("the view {name}")));
             let schema = DB::VIEWS_USE_OWN_SCHEMA.then(|| catalog.schema.clone());
-            return Ok(Some(Text { sql, owner, schema, is_function: false }));
+            return Ok(Some(Text {
+                sql,
+                owner,
+                schema,
+                is_function: false,
+                is_of_policy: text.is_of_policy,
+            }));
         }
         if catalog.parents.is_empty() {
             statement.uses.push(table.clone());
@@ -318,6 +370,7 @@ impl Schema {
             owner: Some(format!("a virtual column of {name}")),
             schema: None,
             is_function: true,
+            is_of_policy: text.is_of_policy,
         }))
     }
 }

@@ -31,6 +31,8 @@ pub(crate) struct Table {
     pub triggers: TriggerStatus,
     /// Whether every write of a row reaches this cache by capture.
     pub is_captured: bool,
+    /// Whether it was described for a scope, whose reads follow its policies.
+    pub is_scoped: bool,
     /// Whether one of its models keeps it out of Redis.
     pub is_local_only: bool,
     /// The cause and the cure, if nothing from it may be cached.
@@ -95,6 +97,7 @@ impl Table {
             any_change: guards.any_change(),
             triggers: TriggerStatus::default(),
             is_captured: false,
+            is_scoped: false,
             is_local_only: catalog.table_name().models().any(|model| model.policy.is_local_only()),
             cause: None,
             keys: Arc::default(),
@@ -193,6 +196,7 @@ impl Table {
             && (self.is_captured, self.triggers.is_imprecise)
                 == (other.is_captured, other.triggers.is_imprecise)
             && self.catalog.has_other_triggers() == other.catalog.has_other_triggers()
+            && self.catalog.policies == other.catalog.policies
             && self.catalog.columns == other.catalog.columns
             && (&self.by_row, &self.always, &self.indexes)
                 == (&other.by_row, &other.always, &other.indexes)

@@ -16,7 +16,7 @@ use tracing::Instrument;
 
 use super::state::TxState;
 use crate::dialect::{Dialect, OpenTransaction};
-use crate::node::{Client, Committed, Invalidations, Node};
+use crate::node::{Client, Committed, Database, Invalidations, Node};
 use crate::schema::Schema;
 
 /// The commit has succeeded by then, and must not wait long for a connection to read it back.
@@ -27,6 +27,8 @@ pub(super) struct Start {
     /// Of the schema.
     pub revision: usize,
     pub change_count: Option<i64>,
+    /// The pool's role and the scope's, if that has one.
+    pub roles: Option<(String, String)>,
     pub _counted: Arc<()>,
 }
 
@@ -34,6 +36,7 @@ pub(super) struct Start {
 /// the caller's.
 pub(super) fn run<DB: Dialect>(
     client: Client<DB>,
+    database: Arc<Database<DB>>,
     transaction: OpenTransaction<DB>,
     start: Start,
     state: TxState<DB>,
@@ -41,7 +44,7 @@ pub(super) fn run<DB: Dialect>(
     let namespace = client.node.engine.label();
     let commit = async move {
         // Boxed, since spawning copies the future several times.
-        let committed = Box::pin(commit(client, transaction, start, state)).await;
+        let committed = Box::pin(commit(client, database, transaction, start, state)).await;
         count(namespace, &committed);
         committed
     };
@@ -50,12 +53,14 @@ pub(super) fn run<DB: Dialect>(
 
 async fn commit<DB: Dialect>(
     client: Client<DB>,
+    database: Arc<Database<DB>>,
     mut open: OpenTransaction<DB>,
     start: Start,
     mut state: TxState<DB>,
 ) -> Result<Committed> {
     let node @ Node { engine, relay, .. } = &*client.node;
-    let saved = save_to_outbox(node, &mut open.transaction, &start, &mut state).await;
+    let saved =
+        save_to_outbox(node, &database.schema, &mut open.transaction, &start, &mut state).await;
     let changes = &mut state.invalidations.changes;
     if saved.is_err() {
         // Except on Postgres, statements that followed a silent rollback were committed one by one.
@@ -120,16 +125,16 @@ async fn commit<DB: Dialect>(
 /// Completes the transaction's changes and saves them. Returns the ids of its outbox rows.
 async fn save_to_outbox<DB: Dialect>(
     node: &Node<DB>,
+    schema: &Schema,
     connection: &mut DB::Connection,
     start: &Start,
     state: &mut TxState<DB>,
 ) -> Result<Vec<i64>> {
     // Even if the transaction has ended, its guards are needed: raw SQL that followed a rollback has
     // committed by itself.
-    let named = state.invalidations.name_guards::<DB>(&node.database.schema, connection).await;
+    let named = state.invalidations.name_guards::<DB>(schema, connection).await;
     state.check_open(connection, node.acquire_timeout()).await?;
     named?;
-    let schema = &node.database.schema;
     let has_unknown_sql = state.raw.may_have_written()
         && Box::pin(name_raw_writes(schema, connection, start, state)).await?;
     let Invalidations { changes, declared, .. } = &mut state.invalidations;
@@ -153,7 +158,15 @@ async fn save_to_outbox<DB: Dialect>(
     // An in-process cache dies with its writer, and has nothing to catch up on.
     let is_saved = node.engine.uses_redis() || is_stopped;
     let payload = is_saved.then(|| schema.record.payload(changes)).flatten();
+    // A scope's role needs no right to the outbox. Deferred triggers run as that role again.
+    let roles = start.roles.as_ref().filter(|_| outbox.is_some() && payload.is_some());
+    if let Some((of_pool, _)) = roles {
+        DB::set_role(connection, of_pool).await?;
+    }
     let saved = DB::save_to_outbox(connection, outbox, payload.as_deref()).await?;
+    if let Some((_, of_scope)) = roles {
+        DB::set_role(connection, of_scope).await?;
+    }
     changes.add_records::<DB>(saved.captured, schema, connection).await?;
     if has_asked {
         changes.take_unknown();

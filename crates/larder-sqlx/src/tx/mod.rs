@@ -29,7 +29,7 @@ use self::retry::Conflicts;
 use self::state::TxState;
 use crate::catalog::TableName;
 use crate::dialect::{Dialect, Isolation, OpenTransaction};
-use crate::node::{Client, Committed, Invalidations};
+use crate::node::{Client, Committed, Database, Invalidations};
 use crate::schema::Plan;
 
 /// A transaction, or a savepoint in one. Dropping it rolls it back.
@@ -51,6 +51,8 @@ use crate::schema::Plan;
 /// ```
 pub struct Tx<'c, DB: Dialect> {
     client: Client<DB>,
+    /// The client's, which is watched for as long as this holds it.
+    database: Arc<Database<DB>>,
     level: Level<'c, DB>,
     state: TxState<DB>,
 }
@@ -65,7 +67,7 @@ impl<DB: Dialect> Tx<'static, DB> {
         let mut open =
             OpenTransaction::begin(&client.node.database.pool, DB::begin(isolation)).await?;
         let change_count = DB::change_count(&mut open.transaction).await?;
-        let mut tx = Self::new(client, open, change_count);
+        let mut tx = Self::new(client, open, change_count).await?;
         // Saves a statement in place of the one that took the count.
         tx.state.is_untouched = change_count.is_some();
         Ok(tx)
@@ -77,7 +79,7 @@ impl<DB: Dialect> Tx<'static, DB> {
         transaction: Transaction<'static, DB>,
     ) -> Result<Self> {
         let open = OpenTransaction::of(transaction, &client.node.database.pool).await;
-        let mut tx = Self::new(client, open, None);
+        let mut tx = Self::new(client, open, None).await?;
         tx.state.raw.is_unknown = true;
         if let Some(relay) = &client.node.relay
             && !DB::adopt(tx.connection(), &relay.tables.outbox).await?
@@ -87,16 +89,25 @@ impl<DB: Dialect> Tx<'static, DB> {
         Ok(tx)
     }
 
-    fn new(client: &Client<DB>, open: OpenTransaction<DB>, change_count: Option<i64>) -> Self {
+    async fn new(
+        client: &Client<DB>,
+        mut open: OpenTransaction<DB>,
+        change_count: Option<i64>,
+    ) -> Result<Self> {
         LoadContext::note_write();
-        let revision = client.node.database.schema.revision();
-        let start =
-            Start { revision, change_count, _counted: client.node.engine.count_transaction() };
-        Self {
-            client: client.with_call(Call { mode: Mode::Aside, ..client.call.clone() }),
-            level: Level::Outermost(open, start),
-            state: TxState::new(Invalidations::default(), Conflicts::default()),
+        let (database, mut roles) = (client.database(), None);
+        if let Some(scope) = &database.scope {
+            let of_pool = DB::enter(&mut open.transaction, scope).await?;
+            roles = scope.role_name().map(|role| (of_pool, role.to_owned()));
         }
+        let (revision, _counted) =
+            (database.schema.revision(), client.node.engine.count_transaction());
+        Ok(Self {
+            client: client.with_call(Call { mode: Mode::Aside, ..client.call.clone() }),
+            database,
+            level: Level::Outermost(open, Start { revision, change_count, roles, _counted }),
+            state: TxState::new(Invalidations::default(), Conflicts::default()),
+        })
     }
 
     /// Commits after a success and rolls back after a failure.
@@ -129,6 +140,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         let state = TxState::new(self.state.invalidations.branch(), self.state.conflicts.clone());
         Ok(Tx {
             client: self.client.clone(),
+            database: self.database.clone(),
             level: Level::Savepoint(savepoint, &mut self.state),
             state,
         })
@@ -146,7 +158,14 @@ impl<DB: Dialect> Tx<'_, DB> {
         match self.level {
             Level::Outermost(transaction, start) => {
                 let node = self.client.node.clone();
-                node.run_to_end(commit::run(self.client, transaction, start, self.state)).await
+                node.run_to_end(commit::run(
+                    self.client,
+                    self.database,
+                    transaction,
+                    start,
+                    self.state,
+                ))
+                .await
             }
             Level::Savepoint(savepoint, outer) => {
                 let intact = self.state.check_intact();
@@ -253,8 +272,8 @@ impl<DB: Dialect> Tx<'_, DB> {
     async fn plan<M: Cached>(&mut self) -> Result<Arc<Plan>> {
         let (connection, node) = (self.level.connection(), &self.client.node);
         self.state.check_open(connection, node.acquire_timeout()).await?;
-        let plan = node.database.schema.plan_on::<DB>(connection, M::model()).await?;
-        node.database.schema.current::<DB>(connection, plan).await
+        let plan = self.database.schema.plan_on::<DB>(connection, M::model()).await?;
+        self.database.schema.current::<DB>(connection, plan).await
     }
 }
 

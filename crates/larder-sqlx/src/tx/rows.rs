@@ -52,7 +52,7 @@ impl<DB: Dialect> Tx<'_, DB> {
     ) -> Result<Vec<RawRow<DB>>> {
         let rows = DB::fetch(self.connection(), sql).await;
         if rows.as_ref().is_err_and(is_unknown_column) {
-            self.client.node.database.schema.retire(&plan.table);
+            self.database.schema.retire(&plan.table);
         }
         let rows = self.state.conflicts.note(rows)?;
         if rows.len() > ids {

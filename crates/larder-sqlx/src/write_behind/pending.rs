@@ -8,8 +8,6 @@ use super::WriteBehind;
 use super::ledger::Ledger;
 use super::write::encode_id;
 use crate::dialect::Dialect;
-use crate::dialect::Pooled;
-use crate::node::Client;
 use crate::repo::Stored;
 use crate::repo::{Keys, Repo, select};
 use crate::schema::Plan;
@@ -36,7 +34,10 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         let place = Buffered { buffer: &write_behind.buffer(field)?.name, id: &encoded };
 
         // The buffer comes first: a batch that has left it is in the row by then.
-        let mut waiting = write_behind.peek(&place).await;
+        let mut waiting = match self.client.session_scope() {
+            Some(_) => Waiting::default(),
+            None => write_behind.peek(&place).await,
+        };
         renew_request();
         if waiting.writes.is_empty() || field.is_counter() && !waiting.any_sealed {
             let row = self.get(&id).await?;
@@ -73,16 +74,20 @@ impl<DB: Dialect> WriteBehind<'_, DB> {
         place: &Buffered<'_>,
         waiting: &Waiting,
     ) -> Result<Option<T>> {
-        let Client { node, call } = self.client;
+        let (call, database) = (&self.client.call, self.client.database());
         if call.mode == Mode::CachedOnly {
             return Err(ErrorKind::NotCached.error(format!("`{}` is not cached", field.name)));
         }
-        let (plan, ledger) = (
-            node.database.schema.plan(&node.database.pool, M::model()).await?,
-            self.ledger().await?,
-        );
+        let plan = database.schema.plan(&database.pool, M::model()).await?;
+        let ledger = self.ledger().await?;
         let load = async {
-            let mut connection = Pooled::acquire(&node.database.pool).await?;
+            let mut connection = database.connect().await?;
+            if database.scope.is_some() {
+                let keys = Keys::new([id], M::bind_id);
+                let rows = select::<M, DB>(&mut connection, &plan, &plan.by_id, &keys).await;
+                let row = connection.release(rows)?.into_iter().flatten().next();
+                return Ok((row.map(|row| row.model), Vec::new()));
+            }
             let is_counter = field.is_counter();
             let found = unapplied::<M, DB>(
                 &mut connection,

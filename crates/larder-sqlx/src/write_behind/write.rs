@@ -36,10 +36,12 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         let (id, write) = (id.into_key(), Write::Add(amount));
         let write_behind = WriteBehind::of(&self.client)?;
         let buffer = write_behind.buffer(field)?;
-        if let Some(encoded) = encode_id(field.name, &id)? {
+        let add = |row: &mut M| field.after((field.get)(row), &write);
+        if self.client.session_scope().is_some() {
+            return Box::pin(self.write_in_scope(field, &id, add)).await;
+        } else if let Some(encoded) = encode_id(field.name, &id)? {
             return write_behind.write(buffer, &encoded, write).await;
         }
-        let add = |row: &mut M| field.after((field.get)(row), &write);
         Box::pin(self.write_unbuffered(field, &id, None, add)).await
     }
 
@@ -54,6 +56,9 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         let write_behind = WriteBehind::of(&self.client)?;
         let (id, at) = (id.into_key(), write_behind.next_time());
         let buffer = write_behind.buffer(field)?;
+        if self.client.session_scope().is_some() {
+            return Box::pin(self.write_in_scope(field, &id, |_| Ok(value))).await;
+        }
         let encoded_id = encode_id(field.name, &id)?;
         if let (Some(id), Some(value)) = (&encoded_id, field.encode(&value)) {
             check_size("a value", field.name, &value, MOST_VALUE_BYTES)?;
@@ -61,6 +66,17 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         }
         let overtakes = encoded_id.as_deref().map(|id| (id, at));
         Box::pin(self.write_unbuffered(field, &id, overtakes, |_| Ok(value))).await
+    }
+
+    /// A flush runs outside any scope, so it would pass the policies, or write another schema's table.
+    async fn write_in_scope<T>(
+        &self,
+        field: &'static Field<M, T>,
+        id: &M::Id,
+        value: impl FnOnce(&mut M) -> Result<T> + Send,
+    ) -> Result<()> {
+        let set = |row: &mut M| value(row).map(|value| *(field.get_mut)(row) = value);
+        self.try_modify(id, set).await.map(drop)
     }
 
     /// For an id or a value that would not come back from a buffer as it is. `overtakes` is the

@@ -3,6 +3,7 @@
 mod catalog;
 mod inspect;
 mod raw;
+mod sessions;
 
 use async_trait::async_trait;
 use larder_core::codec::Raw;

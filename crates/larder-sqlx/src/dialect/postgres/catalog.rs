@@ -117,10 +117,12 @@ SELECT EXISTS (SELECT FROM pg_rewrite JOIN tree ON ev_class = tree.oid WHERE ev_
        CASE relkind WHEN 'v' THEN pg_get_viewdef(c.oid) END, relrowsecurity, row_security_active(c.oid),
        EXISTS (SELECT FROM pg_policy p JOIN pg_depend ON classid = 'pg_policy'::regclass AND objid = p.oid
                WHERE polrelid = $1 AND refobjid <> $1 AND refclassid IN ('pg_class'::regclass, 'pg_proc'::regclass)),
-       EXISTS (SELECT FROM pg_foreign_table JOIN tree ON ftrelid = tree.oid)
+       EXISTS (SELECT FROM pg_foreign_table JOIN tree ON ftrelid = tree.oid),
+       ARRAY(SELECT pg_get_expr(polqual, polrelid) FROM pg_policy
+             WHERE polrelid = $1 AND polcmd IN ('r', '*') AND polqual IS NOT NULL ORDER BY oid)
 FROM pg_class c WHERE c.oid = $1";
 
-type BehaviourRow = (bool, Vec<String>, Option<String>, bool, bool, bool, bool);
+type BehaviourRow = (bool, Vec<String>, Option<String>, bool, bool, bool, bool, Vec<String>);
 type ForeignKeyRow = (String, String, String, String, Vec<String>, Vec<String>);
 type TriggerRow = (
     bool,
@@ -212,6 +214,7 @@ pub(super) async fn describe(
         catalog.row_security_applies,
         catalog.policies_read_tables,
         has_foreign_part,
+        catalog.policies,
     ) = sqlx::query_as::<_, BehaviourRow>(BEHAVIOUR).bind(oid).fetch_one(connection).await?;
     let is_system = catalog.schema.starts_with("pg_") || catalog.schema == "information_schema";
     catalog.written_elsewhere = is_temporary

@@ -12,7 +12,8 @@ use crate::dialect::{Inspect, ProcessLocks, Session, WrittenTable, outside_pool}
 const SESSION: &str = "
 SELECT current_schemas(false)::text[], pg_is_in_recovery(),
        (SELECT coalesce(string_agg(oid::text, ',' ORDER BY oid), '') FROM pg_class
-        WHERE CASE WHEN relrowsecurity THEN row_security_active(oid) END)";
+        WHERE CASE WHEN relrowsecurity THEN row_security_active(oid) END),
+       session_user || ' ' || current_user";
 
 /// Holds only in a transaction that consists of this one statement, sent as text.
 const HAS_ENDED: &str = "SELECT 1 WHERE transaction_timestamp() = statement_timestamp()";
@@ -29,24 +30,32 @@ SELECT wanted.place, n.nspname::text, c.relname::text,
                        (SELECT sum(xmin::text::int8) FROM pg_enum WHERE enumtypid = atttypid)), ';' ORDER BY attnum)
             FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
            (SELECT sum(oid::int8 + xmin::text::int8) FROM pg_policy WHERE polrelid = c.oid),
-           (SELECT sum(oid::int8 + xmin::text::int8) FROM pg_rewrite WHERE ev_class = c.oid)),
+           (SELECT sum(oid::int8 + xmin::text::int8) FROM pg_rewrite WHERE ev_class = c.oid),
+           CASE WHEN c.relrowsecurity THEN (
+               WITH RECURSIVE roles (oid, version) AS (
+                   SELECT unnest(polroles), 0::int8 FROM pg_policy WHERE polrelid = c.oid
+                   UNION SELECT member, m.xmin::text::int8 + rolinherit::int
+                   FROM pg_auth_members m JOIN roles ON roleid = roles.oid JOIN pg_roles r ON r.oid = member)
+               SELECT nullif(sum(oid::int8 + version), 0) FROM roles) END),
        concat_ws(' ',
            (SELECT sum(oid::int8 + xmin::text::int8) FROM pg_trigger WHERE tgrelid = ANY (members)),
            (SELECT sum(indexrelid::int8 + xmin::text::int8) FROM pg_index WHERE indrelid = c.oid),
            (SELECT sum(oid::int8) FROM pg_attrdef WHERE adrelid = c.oid),
            (SELECT sum(inhparent::int8) FROM pg_inherits WHERE inhrelid = c.oid),
-           (SELECT sum(oid::int8) FROM pg_class WHERE relname = c.relname),
-           (SELECT sum(oid::int8 + xmin::text::int8) FROM pg_proc WHERE oid >= 16384),
+           (SELECT sum(oid::int8 + xmin::text::int8) FROM pg_proc WHERE oid >= 16384 AND NOT starts_with(proname, 'larder_')),
+           (SELECT sum(p.xmin::text::int8) FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = c.oid),
            (SELECT sum(oid::int8) FROM pg_roles WHERE c.relrowsecurity AND (rolbypassrls OR rolsuper)),
            (SELECT sum(member::int8) FROM pg_auth_members WHERE c.relrowsecurity AND roleid = c.relowner))
 FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS wanted (schema, name, place)
-JOIN pg_class c ON c.relname = wanted.name::name AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
+JOIN pg_class c ON c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid = CASE
+    WHEN wanted.schema IS NULL THEN to_regclass(quote_ident(wanted.name))::oid
+    ELSE (SELECT oid FROM pg_class WHERE relname = wanted.name::name
+          AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = wanted.schema::name)) END
 JOIN pg_namespace n ON n.oid = c.relnamespace
 CROSS JOIN LATERAL (
     WITH RECURSIVE tree(oid) AS (
         SELECT c.oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
-    SELECT array_agg(oid) AS members FROM tree) AS family
-WHERE coalesce(n.nspname = wanted.schema::name, pg_table_is_visible(c.oid))";
+    SELECT array_agg(oid) AS members FROM tree) AS family";
 
 const TABLES: &str = "
 SELECT n.nspname::text, c.relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -89,9 +98,9 @@ impl Inspect for Postgres {
     const NAMES_WRITES: bool = true;
 
     async fn session(connection: &mut PgConnection) -> Result<Session> {
-        let (schemas, is_standby, secured): (Vec<String>, bool, String) =
+        let (schemas, is_standby, secured, user): (Vec<String>, bool, String, String) =
             sqlx::query_as(SESSION).fetch_one(connection).await?;
-        Ok(Session { has_usual_schemas: schemas == ["public"], schemas, is_standby, secured })
+        Ok(Session { has_usual_schemas: schemas == ["public"], schemas, is_standby, secured, user })
     }
 
     async fn versions(

@@ -6,6 +6,7 @@ mod functions;
 mod inspect;
 mod pooler;
 mod raw;
+mod sessions;
 
 use async_trait::async_trait;
 use larder_core::codec::Raw;

@@ -136,3 +136,5 @@ impl Syntax for Sqlite {
         code.is_some_and(|code| TOOBIG_CONSTRAINT_MISMATCH.contains(&(code & 0xff)))
     }
 }
+
+impl super::Sessions for Sqlite {}
