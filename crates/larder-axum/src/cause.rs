@@ -19,7 +19,7 @@ macro_rules! causes {
 causes! {
     METHOD "method" "the method is neither GET nor HEAD";
     CREDENTIALS "credentials" "the request has `Authorization` or `Cookie`; use `per_caller` or `public`";
-    NO_CALLER "no-caller" "`per_caller` did not identify the caller";
+    NO_CALLER "no-caller" "`per_caller` found no caller, or `per_scope` no scope";
     REQUEST "request" "the request has a body, a range, a precondition, `Upgrade` or `no-store`";
     STATUS "status" "the status is an error, or another that is not cached";
     SET_COOKIE "set-cookie" "the response sets a cookie";

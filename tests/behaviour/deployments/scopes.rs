@@ -235,3 +235,16 @@ each_database!(
         }
     }
 );
+
+#[tokio::test]
+async fn a_loader_that_opens_a_scoped_transaction_is_not_cached_for_others() {
+    larder::cache_key! { First -> i64 = "tenant:first"; }
+    let site = docs(BY_SETTING).await;
+    for (name, expected) in [("a", 1), ("b", 2)] {
+        let loader = async move |cx: larder::Cx<Postgres>| {
+            let mut tx = cx.scoped(org(name)).begin().await?;
+            Ok(sqlx::query_scalar("SELECT min(id) FROM tenant_docs").fetch_one(&mut tx).await?)
+        };
+        assert_eq!(*site.local.fetch(First, loader).await.unwrap(), expected);
+    }
+}

@@ -160,6 +160,7 @@ impl<DB: Dialect> ResponseCacheLayer<DB> {
         handler: &Handler<E>,
     ) -> Option<Arc<Stored>> {
         let source = || async {
+            db.__check_models().await?;
             let (keyspace, varying) = (self.keyspace.clone(), self.varying.clone());
             Ok(HandlerSource::new(
                 keyspace,

@@ -49,6 +49,8 @@ pub struct Routine {
 pub struct Function {
     pub name: String,
     pub body: FunctionBody,
+    /// Changes when it is replaced. Its text would not do, which is spelled to suit the reader's `search_path`.
+    pub version: String,
 }
 
 #[derive(Debug)]
@@ -107,6 +109,8 @@ pub struct Catalog {
     pub row_security_applies: bool,
     /// The conditions of the policies that concern a SELECT, for any role.
     pub policies: Vec<String>,
+    /// On Postgres, the tables that its definition as a view or its policies are bound to.
+    pub bound_tables: Vec<TableName>,
     /// Whether its policies depend on other tables.
     pub policies_read_tables: bool,
     /// On Postgres, whether one of Larder's triggers is switched off.

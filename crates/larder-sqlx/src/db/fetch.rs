@@ -120,6 +120,10 @@ impl<K: CacheKey, DB: Dialect> Entry<'_, K, DB> {
     async fn complete(&self, mut declared: Resolved) -> Result<Resolved> {
         declared.families.push(K::family().guard());
         let database = self.db.client.database();
+        database.schema.check_models_in_scope(&database.pool).await?;
+        if database.scope.as_ref().is_some_and(|scope| scope.path().is_some()) {
+            declared.refuse_tables(K::family().name, &database.schema);
+        }
         declared.complete(&database).await?;
         declared.refuse_policies(K::family().name, &database.schema);
         declared.guards.extend(database.schema.guard().filter(|_| declared.names_tables()));

@@ -53,6 +53,10 @@ impl<DB: Dialect> Cx<DB> {
         Ok((read, database.connect().await?))
     }
 
+    fn with_comment(&self, parts: QueryParts<DB>) -> QueryParts<DB> {
+        parts.with_comment(self.client.database().schema.comment::<DB>())
+    }
+
     fn end_read<T>(&self, read: Read<'_>, sql: &str, outcome: sqlx::Result<T>) -> sqlx::Result<T> {
         match outcome {
             Ok(_) => read.done(),
@@ -89,7 +93,7 @@ impl<'c, DB: Dialect> Executor<'c> for &'c Cx<DB> {
                 let (read, mut connection) =
                     self.begin_read(sql.as_str()).await.map_err(to_sqlx)?;
                 let sent = async {
-                    let mut steps = pin!(DB::run_many(&mut connection, parts));
+                    let mut steps = pin!(DB::run_many(&mut connection, self.with_comment(parts)));
                     while let Some(step) = steps.try_next().await? {
                         let _ = send.send(Ok(step)).await;
                     }
@@ -117,7 +121,7 @@ impl<'c, DB: Dialect> Executor<'c> for &'c Cx<DB> {
         Box::pin(async move {
             let sql = parts.sql.clone();
             let (read, mut connection) = self.begin_read(sql.as_str()).await.map_err(to_sqlx)?;
-            let row = DB::run_optional(&mut connection, parts).await;
+            let row = DB::run_optional(&mut connection, self.with_comment(parts)).await;
             self.end_read(read, sql.as_str(), connection.commit(row).await)
         })
     }

@@ -261,6 +261,13 @@ impl<DB: Dialect> Db<DB> {
         self.client.read()
     }
 
+    /// Comes before Redis is asked for a value that was built from other reads.
+    #[doc(hidden)]
+    pub async fn __check_models(&self) -> Result<()> {
+        let database = self.client.database();
+        database.schema.check_models_in_scope(&database.pool).await
+    }
+
     #[doc(hidden)]
     pub fn __engine(&self) -> &Engine {
         &self.client.node.engine

@@ -63,12 +63,16 @@ pub struct Position {
 impl Position {
     /// The log may end in records that nothing flushes for a long time, so the horizon counts too.
     pub fn has_reached(&self, primary: &Self) -> bool {
-        primary.streams.iter().all(|(stream, end)| self.streams.get(stream) >= Some(end))
-            || primary.horizon.is_some() && self.horizon >= primary.horizon
+        self.has_log_of(primary) || primary.horizon.is_some() && self.horizon >= primary.horizon
     }
 
     pub fn is_past(&self, primary: &Self) -> bool {
         primary.streams.iter().any(|(stream, end)| self.streams.get(stream) > Some(end))
+            || !self.has_log_of(primary) && self.horizon > primary.horizon
+    }
+
+    fn has_log_of(&self, primary: &Self) -> bool {
+        primary.streams.iter().all(|(stream, end)| self.streams.get(stream) >= Some(end))
     }
 
     /// The name of the first part of their histories that differs.
@@ -78,5 +82,21 @@ impl Position {
             .zip(&primary.history)
             .find(|(ours, theirs)| ours != theirs)
             .map(|(it, _)| it.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clone_that_has_used_more_ids_and_less_log_is_past_the_primary() {
+        let at = |lsn, horizon| Position {
+            streams: [(String::new(), lsn)].into(),
+            horizon: Some(horizon),
+            ..Position::default()
+        };
+        assert!(at(90, 11).has_reached(&at(100, 10)) && at(90, 11).is_past(&at(100, 10)));
+        assert!(at(90, 10).has_reached(&at(100, 10)) && !at(90, 10).is_past(&at(100, 10)));
     }
 }

@@ -88,6 +88,12 @@ impl<DB: Database> QueryParts<DB> {
         let statement = query.statement().cloned();
         Self { sql: query.sql(), statement, arguments, persistent }
     }
+
+    pub(crate) fn with_comment(self, comment: Option<String>) -> Self {
+        let Some(comment) = comment else { return self };
+        let sql = sqlx::AssertSqlSafe([self.sql.as_str(), &comment].concat());
+        Self { sql: sqlx::SqlSafeStr::into_sql_str(sql), ..self }
+    }
 }
 
 impl<DB: Database> Execute<'_, DB> for QueryParts<DB> {

@@ -84,12 +84,27 @@ impl Resolved {
             .chain(&self.keyed)
             .any(|it| it.is_scoped && it.catalog.has_row_security)
         {
-            let cause = format!(
-                "`{key}` is not cached in a scope, since it is declared to read a table with row-level security; run its SQL on `&cx`, and declare nothing"
-            );
-            schema.report.note_query(key, Some(cause.clone()));
-            self.cause = Some(cause);
+            self.refuse(key, "a table with row-level security", schema);
         }
+    }
+
+    /// For a scope with a `search_path`, in which a declared name may mean another table than on the pool.
+    pub fn refuse_tables(&mut self, key: &str, schema: &Schema) {
+        if self.names_tables() {
+            self.refuse(
+                key,
+                "a table that the scope's `search_path` finds, and the pool may not",
+                schema,
+            );
+        }
+    }
+
+    fn refuse(&mut self, key: &str, what: &str, schema: &Schema) {
+        let cause = format!(
+            "`{key}` is not cached in a scope, since it is declared to read {what}; run its SQL on `&cx`, and declare nothing"
+        );
+        schema.report.note_query(key, Some(cause.clone()));
+        self.cause = Some(cause);
     }
 
     fn add_table(&mut self, table: &Arc<Table>, schema: &Schema) {

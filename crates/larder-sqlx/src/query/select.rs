@@ -207,7 +207,8 @@ impl<DB: Dialect> SelectSource<DB> {
         guessed: Option<&Values>,
         context: &LoadContext,
     ) -> Result<Vec<DB::Row>> {
-        let sql = self.call.bound.to_sql();
+        let mut sql = self.call.bound.to_sql();
+        sql.iter_mut().for_each(|sql| sql.text.extend(self.database.schema.comment::<DB>()));
         let rows = match sql {
             Ok(sql) if self.call.is_first_row => {
                 DB::fetch_first(&mut connection, sql).await.map(Vec::from_iter)

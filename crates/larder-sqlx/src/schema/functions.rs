@@ -95,9 +95,9 @@ impl Schema {
         Ok(())
     }
 
-    /// The guard is named after their text, so a node that starts after a change needs no delete.
+    /// The guard is named after their versions, so a node that starts after a change needs no delete.
     async fn note_overloads(&self, name: &str, functions: &[Function]) -> Arc<Overloads> {
-        let hash = |function: &Function| xxh3_64(format!("{:?}", function.body).as_bytes());
+        let hash = |function: &Function| xxh3_64(function.version.as_bytes());
         let version =
             functions.iter().filter(|it| it.name == name).map(hash).fold(0, u64::wrapping_add);
         let new = Arc::new(Overloads {

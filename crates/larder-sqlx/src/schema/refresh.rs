@@ -148,8 +148,12 @@ impl Schema {
     ) -> Result<Option<Table>> {
         let Some(scoped) = &self.scoped else { return self.describe::<DB>(connection, name).await };
         let mut transaction = connection.begin().await?;
-        DB::enter(&mut transaction, &scoped.for_catalogue).await?;
-        let described = self.describe::<DB>(&mut transaction, name).await?;
+        let described = match DB::enter(&mut transaction, &scoped.for_catalogue).await {
+            Ok(_) => self.describe::<DB>(&mut transaction, name).await?,
+            // Its role is gone, so nobody reads or writes in it any more.
+            Err(error) if matches!(error.downcast_ref(), Some(sqlx::Error::Database(_))) => None,
+            Err(error) => return Err(error),
+        };
         transaction.rollback().await?;
         Ok(described)
     }

@@ -11,6 +11,7 @@ use larder_core::Result;
 use larder_core::guard::Guard;
 use parking_lot::Mutex;
 use sqlx::Pool;
+use tokio::sync::OnceCell;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Schema, Statement, Table};
@@ -29,6 +30,7 @@ pub(super) struct Scoped {
     guard: Guard,
     /// Keeps its statements apart from those of any other, also of an earlier one of its kind.
     pub seed: u64,
+    models_checked: OnceCell<()>,
 }
 
 /// Each with the time of its last miss or transaction.
@@ -83,7 +85,13 @@ impl Schema {
         let seed = RandomState::default().hash_one(&kind);
         let (schemas, families, tables, retired, plans, describing) = Default::default();
         Self {
-            scoped: Some(Scoped { for_catalogue: kind.for_catalogue(), kind, guard, seed }),
+            scoped: Some(Scoped {
+                for_catalogue: kind.for_catalogue(),
+                kind,
+                guard,
+                seed,
+                models_checked: OnceCell::new(),
+            }),
             by_scope: ByScope::default(),
             versions: self.versions.clone(),
             record: self.record.clone(),
@@ -114,6 +122,30 @@ impl Schema {
     /// Carried by every entry whose guards it has chosen.
     pub fn guard(&self) -> Option<Guard> {
         self.scoped.as_ref().map(|scoped| scoped.guard.clone())
+    }
+
+    /// A comment to end the application's SQL with. Postgres keeps a prepared statement on its old table when
+    /// another takes the name over, and fails it if another tenant's table has other types.
+    pub fn comment<DB: Dialect>(&self) -> Option<String> {
+        if !DB::HAS_SCOPES || self.scoped.is_none() && self.schemas.read().len() < 2 {
+            return None;
+        }
+        let with_path = self.scoped.as_ref().filter(|it| it.kind.path().is_some());
+        let (seed, revision) = (with_path.map_or(0, |it| it.seed), self.revision());
+        (seed != 0 || revision != 0).then(|| format!("\n/* larder {seed:x} {revision} */"))
+    }
+
+    /// [`check_models`](Self::check_models), once for a kind of scope.
+    pub async fn check_models_in_scope<DB: Dialect>(&self, pool: &Pool<DB>) -> Result<()> {
+        let Some(scoped) = &self.scoped else { return Ok(()) };
+        let check = || {
+            Box::pin(async {
+                let mut connection = self.connect(pool).await?;
+                let checked = self.check_models::<DB>(&mut connection).await;
+                connection.release(checked)
+            })
+        };
+        scoped.models_checked.get_or_try_init(check).await.copied()
     }
 
     /// A connection on which names mean what they do for this schema.

@@ -121,6 +121,8 @@ struct Text {
     owner: Option<String>,
     /// Where its names are, if not where the session looks.
     schema: Option<String>,
+    /// The tables that it names, whichever table has since taken one of their names over.
+    bound: Vec<TableName>,
     is_function: bool,
     /// Whether a policy has led to it. No declaration speaks for what that reads.
     is_of_policy: bool,
@@ -132,9 +134,17 @@ impl Text {
             sql: sql.to_owned(),
             owner: None,
             schema: None,
+            bound: Vec::new(),
             is_function: false,
             is_of_policy: false,
         }
+    }
+
+    fn meaning(&self, name: &Name) -> TableName {
+        let mut bound = self.bound.iter().filter(|it| it.name == name.name);
+        let only = bound.next().filter(|_| bound.next().is_none());
+        let schema = name.schema.as_deref().or(self.schema.as_deref());
+        TableName::new(schema.or_else(|| only?.schema.as_deref()), &name.name)
     }
 }
 
@@ -208,6 +218,7 @@ impl Schema {
             if seen.insert((
                 text.sql.clone(),
                 text.schema.clone(),
+                text.bound.clone(),
                 text.is_function,
                 text.is_of_policy,
             )) {
@@ -239,9 +250,7 @@ impl Schema {
         let mut tables = HashMap::new();
         let names = analysis::<DB>(text, Relations::new()).await.uses.into_iter();
         for name in HashSet::<Name>::from_iter(names.map(|it| it.name)) {
-            let schema = name.schema.as_deref().or(text.schema.as_deref());
-            let table =
-                self.find_table::<DB>(connection, &TableName::new(schema, &name.name)).await?;
+            let table = self.find_table::<DB>(connection, &text.meaning(&name)).await?;
             tables.extend(table.map(|table| (name, table)));
         }
         let relations = tables.iter().map(|(name, it)| (name.clone(), it.catalog.relation()));
@@ -258,6 +267,7 @@ impl Schema {
                         sql,
                         owner: Some(format!("a policy of {}", table.catalog.table_name())),
                         schema: None,
+                        bound: table.catalog.bound_tables.clone(),
                         is_function: true,
                         is_of_policy: true,
                     }));
@@ -286,6 +296,7 @@ impl Schema {
             sql,
             owner: owner(),
             schema: None,
+            bound: Vec::new(),
             is_function: true,
             is_of_policy: text.is_of_policy,
         }));
@@ -355,6 +366,7 @@ impl Schema {
                 sql,
                 owner,
                 schema,
+                bound: catalog.bound_tables.clone(),
                 is_function: false,
                 is_of_policy: text.is_of_policy,
             }));
@@ -369,6 +381,7 @@ impl Schema {
             sql: format!("SELECT {}", catalog.computed_on_read.join(", ")),
             owner: Some(format!("a virtual column of {name}")),
             schema: None,
+            bound: Vec::new(),
             is_function: true,
             is_of_policy: text.is_of_policy,
         }))

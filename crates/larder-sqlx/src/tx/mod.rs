@@ -95,6 +95,10 @@ impl<DB: Dialect> Tx<'static, DB> {
         change_count: Option<i64>,
     ) -> Result<Self> {
         LoadContext::note_write();
+        if client.scope.is_some() {
+            // What it reads is for this scope's eyes, and the loader may be of another.
+            client.do_not_cache_loader();
+        }
         let (database, mut roles) = (client.database(), None);
         if let Some(scope) = &database.scope {
             let of_pool = DB::enter(&mut open.transaction, scope).await?;

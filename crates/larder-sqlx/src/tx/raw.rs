@@ -95,7 +95,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         self.state.raw.note::<DB>(parts.sql.as_str());
         self.state.is_untouched = false;
         self.state.conflicts.note_sql::<DB>();
-        parts
+        parts.with_comment(self.database.schema.comment::<DB>())
     }
 }
 

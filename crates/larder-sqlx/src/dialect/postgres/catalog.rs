@@ -122,6 +122,14 @@ SELECT EXISTS (SELECT FROM pg_rewrite JOIN tree ON ev_class = tree.oid WHERE ev_
              WHERE polrelid = $1 AND polcmd IN ('r', '*') AND polqual IS NOT NULL ORDER BY oid)
 FROM pg_class c WHERE c.oid = $1";
 
+const BOUND_TABLES: &str = "
+SELECT DISTINCT n.nspname::text, c.relname::text
+FROM (SELECT tableoid, oid FROM pg_policy WHERE polrelid = $1
+      UNION ALL SELECT tableoid, oid FROM pg_rewrite WHERE ev_class = $1) AS part (catalogue, id)
+JOIN pg_depend ON classid = catalogue AND objid = id AND refclassid = 'pg_class'::regclass
+JOIN pg_class c ON c.oid = refobjid JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE deptype = 'n'";
+
 type BehaviourRow = (bool, Vec<String>, Option<String>, bool, bool, bool, bool, Vec<String>);
 type ForeignKeyRow = (String, String, String, String, Vec<String>, Vec<String>);
 type TriggerRow = (
@@ -215,7 +223,14 @@ pub(super) async fn describe(
         catalog.policies_read_tables,
         has_foreign_part,
         catalog.policies,
-    ) = sqlx::query_as::<_, BehaviourRow>(BEHAVIOUR).bind(oid).fetch_one(connection).await?;
+    ) = sqlx::query_as::<_, BehaviourRow>(BEHAVIOUR).bind(oid).fetch_one(&mut *connection).await?;
+    if catalog.view_definition.is_some() || !catalog.policies.is_empty() {
+        let bound: Vec<(String, String)> =
+            sqlx::query_as(BOUND_TABLES).bind(oid).fetch_all(connection).await?;
+        catalog
+            .bound_tables
+            .extend(bound.iter().map(|(schema, name)| TableName::new(Some(schema), name)));
+    }
     let is_system = catalog.schema.starts_with("pg_") || catalog.schema == "information_schema";
     catalog.written_elsewhere = is_temporary
         .then_some("a temporary table")

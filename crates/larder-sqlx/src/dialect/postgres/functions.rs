@@ -19,14 +19,15 @@ SELECT called.name,
        coalesce((SELECT 'SELECT ' || string_agg(step::regproc || '()', ', ')
                  FROM pg_aggregate, unnest(ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn, aggmfinalfn]) step
                  WHERE aggfnoid = p.oid AND step <> 0), prosrc),
-       CASE prosrc WHEN '' THEN pg_get_functiondef(p.oid) END, pg_get_expr(proargdefaults, 0)
+       CASE prosrc WHEN '' THEN pg_get_functiondef(p.oid) END, pg_get_expr(proargdefaults, 0),
+       concat_ws(' ', p.oid, p.xmin)
 FROM (SELECT proname::text, oid, false FROM pg_proc WHERE proname = ANY ($1::text[]::name[])
       UNION ALL SELECT oprname::text, oprcode::oid, true FROM pg_operator
       WHERE oid >= 16384 AND oprname = ANY ($1::text[]::name[])) AS called (name, oid, is_operator)
 JOIN pg_proc p ON p.oid = called.oid JOIN pg_language l ON l.oid = prolang
 WHERE prokind <> 'p' AND prorettype <> 'trigger'::regtype";
 
-type FunctionRow = (String, String, bool, String, Option<String>, Option<String>);
+type FunctionRow = (String, String, bool, String, Option<String>, Option<String>, String);
 
 pub(super) async fn named(
     connection: &mut PgConnection,
@@ -40,7 +41,8 @@ pub(super) async fn named(
     Ok(rows.into_iter().map(function).collect())
 }
 
-fn function((name, language, is_immutable, source, definition, defaults): FunctionRow) -> Function {
+fn function(row: FunctionRow) -> Function {
+    let (name, language, is_immutable, source, definition, defaults, version) = row;
     let body = match &*language {
         "built in" => FunctionBody::BuiltIn { is_immutable },
         "native" => FunctionBody::Native { is_immutable },
@@ -51,7 +53,7 @@ fn function((name, language, is_immutable, source, definition, defaults): Functi
         }
         _ => FunctionBody::Unknown,
     };
-    Function { name, body }
+    Function { name, body, version }
 }
 
 /// Of a function that was given as `RETURN ..` or `BEGIN ATOMIC .. END`.
