@@ -104,7 +104,7 @@ async fn a_sentinel_that_is_behind_or_away_misleads_nobody() {
 #[tokio::test]
 async fn the_primary_and_the_sentinels_have_passwords_of_their_own() {
     let group = SentinelGroup::start().await;
-    let rules = (documented_rules(None), documented_rules(Some("A primary under Sentinel")));
+    let rules = documented_rules(None);
     group.servers[0].run(("ACL", "SETUSER", "app", "on", ">one", rules)).await;
     let sentinel = &group.sentinels[0];
     sentinel

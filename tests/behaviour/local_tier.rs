@@ -3,8 +3,8 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use futures_util::poll;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, poll};
 use larder::{Cache, Db, EarlyRefresh, Freshness, Origin, Policy};
 use larder_tests::world::World;
 use larder_tests::{Proxy, eventually, in_time};
@@ -38,7 +38,9 @@ async fn a_checked_hit_costs_one_probe_which_concurrent_hits_share() {
         price(&db, 1).await;
         assert_eq!(proxy.requests(PROBE), probes);
     }
-    assert_eq!(join_all((0..20).map(|_| price(&db, 1))).await, [100; 20]);
+    // Not `join_all`, which polls them all when one is woken, and so has them queue again.
+    let hits = FuturesUnordered::from_iter((0..20).map(|_| price(&db, 1)));
+    assert_eq!(hits.collect::<Vec<_>>().await, [100; 20]);
     // The first cannot know that others will follow, and goes ahead alone.
     assert_eq!((proxy.requests(PROBE), proxy.requests("GET")), (5, 0));
 }

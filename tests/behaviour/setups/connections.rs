@@ -146,7 +146,7 @@ async fn postgres_a_single_tenant_caches_unless_a_policy_reads_another_table() {
     gauge(&db).await.unwrap();
     assert_eq!(traced(gauge(&db)).await.1, Origin::Local);
     site.database.execute("ALTER POLICY own ON gauges USING (id IN (SELECT id FROM dials))").await;
-    let is_told = || db.health().uncached_because.concat().contains("read other tables");
+    let is_told = || db.health().uncached_because.concat().contains("functions of its policies");
     eventually("it is noticed", async || is_told()).await;
 }
 
