@@ -130,6 +130,8 @@ async fn a_request_sees_its_own_commit_through_another_node() {
 #[tokio::test]
 async fn a_loader_does_not_rely_on_the_probe_of_its_request() {
     let scene = Scene::new().await;
+    // The first use of a key may wait for the bus for reasons of its own.
+    scene.reader.fetch(CategoryTotal(8), async |_| Ok(0)).await.unwrap();
     let request = async {
         price(&scene.reader, 1).await;
         // A reader that begins after the commit may be given this value.

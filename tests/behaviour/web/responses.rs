@@ -223,7 +223,9 @@ async fn a_hit_tells_its_age_and_stays_private_and_is_not_refreshed_in_the_backg
 #[tokio::test]
 async fn a_handler_that_waits_takes_no_turn_from_loads() {
     let (world, gate) = (World::<Sqlite>::new().await, Gate::new());
-    let db = without_outbox(world.database.pool(2).await, world.cache().max_loads(1)).await;
+    // A request that gave up its wait would run the handler all the same.
+    let cache = world.cache().max_loads(1).load_wait(Duration::from_secs(600));
+    let db = without_outbox(world.database.pool(2).await, cache).await;
     let app = gated(&db, &gate);
     let requests =
         join_all(["GET /a", "GET /b", "GET /c"].map(|line| send(&app.router, line, &[])));

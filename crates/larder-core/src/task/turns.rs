@@ -26,3 +26,27 @@ impl Turns {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use tokio::task::yield_now;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn those_who_ask_during_a_job_share_the_next() {
+        let (turns, begun) = (Turns::default(), Cell::new(0));
+        let ask = async || {
+            let job = async {
+                begun.set(begun.get() + 1);
+                yield_now().await;
+                Ok::<(), ()>(())
+            };
+            turns.take(job).await.unwrap();
+        };
+        tokio::join!(ask(), ask(), ask());
+        assert_eq!(begun.get(), 2);
+    }
+}
