@@ -8,6 +8,7 @@ mod joins;
 mod loader_sql;
 mod macros;
 mod record;
+mod rewrites;
 mod telling;
 mod uncached;
 mod views;

@@ -30,6 +30,11 @@ pub trait Sessions: Driver {
         Ok(())
     }
 
+    /// Whether the open transaction's snapshot may show one of these tables as empty, since it was rewritten later.
+    async fn is_rewritten(_connection: &mut Self::Connection, _tables: &[String]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Where each scope would look for a name without a schema, in order.
     async fn search_paths(
         _connection: &mut Self::Connection,

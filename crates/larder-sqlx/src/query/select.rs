@@ -155,8 +155,15 @@ impl<DB: Dialect> SelectSource<DB> {
             context.stamp(self.bounds.joined_guards(&guessed)).await;
         }
         let snapshot = guessed.iter().any(Option::is_some) && context.is_cacheable();
-        let select = |connection| self.select(connection, snapshot.then_some(&guessed), context);
-        let rows = self.database.load(Needs { snapshot, ..self.needs() }, select).await;
+        let mut guessed = snapshot.then_some(&guessed);
+        let rows = loop {
+            let needs = Needs { snapshot: guessed.is_some(), ..self.needs() };
+            let select = move |connection| self.select(connection, guessed, context);
+            match self.database.load(needs, select).await.transpose() {
+                Some(rows) => break rows,
+                None => guessed = None,
+            }
+        };
         let rows = rows
             .inspect_err(|_| self.database.schema.forget_statement(self.call.bound.sql.as_str()))?;
         let mut raw = Vec::new();
@@ -201,12 +208,13 @@ impl<DB: Dialect> SelectSource<DB> {
         }
     }
 
+    /// `None` if its snapshot would not do, which a statement by itself does not need.
     async fn select(
         &self,
         mut connection: Pooled<DB>,
         guessed: Option<&Values>,
         context: &LoadContext,
-    ) -> Result<Vec<DB::Row>> {
+    ) -> Result<Option<Vec<DB::Row>>> {
         let mut sql = self.call.bound.to_sql();
         sql.iter_mut().for_each(|sql| sql.text.extend(self.database.schema.comment::<DB>()));
         let rows = match sql {
@@ -217,14 +225,27 @@ impl<DB: Dialect> SelectSource<DB> {
             Err(error) => Err(error),
         };
         if let Some(guessed) = guessed.filter(|_| rows.is_ok()) {
+            if DB::is_rewritten(&mut connection, &self.stored_tables()).await.unwrap_or(true) {
+                context.do_not_cache();
+                return connection.release(Ok(None));
+            }
             let found = witnesses::read::<DB>(&mut connection, &self.bounds).await;
             if !found.is_ok_and(|found| witnesses::are_among(&found, guessed)) {
                 context.do_not_cache();
             }
         } else if self.needs().primary {
-            return connection.commit(rows).await;
+            return connection.commit(rows).await.map(Some);
         }
-        connection.release(rows)
+        connection.release(rows).map(Some)
+    }
+
+    /// The quoted names of the tables that it reads, and of their parts.
+    fn stored_tables(&self) -> Vec<String> {
+        let names = self.statement.uses.iter().flat_map(|table| {
+            let parts = table.catalog.children.iter().map(|(part, _)| part.quoted::<DB>());
+            parts.chain([table.catalog.table_name().quoted::<DB>()])
+        });
+        names.collect()
     }
 }
 

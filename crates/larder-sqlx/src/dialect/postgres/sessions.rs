@@ -35,6 +35,12 @@ SELECT CASE WHEN pg_is_in_recovery() THEN (pg_last_wal_replay_lsn() - '0/0')::in
        ARRAY[system_identifier::text, current_database(), current_user, current_setting('search_path')]
 FROM pg_control_system()";
 
+/// `pg_class` is read in the snapshot, and the two functions answer as of now.
+const IS_REWRITTEN: &str = "
+SELECT EXISTS (
+    SELECT FROM unnest($1::text[]) AS name LEFT JOIN pg_catalog.pg_class c ON c.oid = to_regclass(name)
+    WHERE c.relfilenode IS DISTINCT FROM coalesce(pg_relation_filenode(c.oid), 0::oid))";
+
 const HISTORY: [&str; 5] = ["cluster", "database", "user", "`search_path`", "timeline"];
 
 #[async_trait]
@@ -65,6 +71,10 @@ impl Sessions for Postgres {
             .execute(connection)
             .await?;
         Ok(())
+    }
+
+    async fn is_rewritten(connection: &mut PgConnection, tables: &[String]) -> Result<bool> {
+        Ok(sqlx::query_scalar(IS_REWRITTEN).bind(tables).fetch_one(connection).await?)
     }
 
     async fn search_paths(
