@@ -1,14 +1,17 @@
-//! What probes, the bus and the relay cost on one node, multiplied out to many.
+//! What a few real nodes cost Redis, and what probes, the bus and the relay cost many.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use larder::Freshness;
+use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, PushInfo};
 
-use crate::load::{Ids, Reads, median, throughput};
+use crate::load::{Ids, Reads, call, median, throughput};
 use crate::report::{Table, count, time};
-use crate::rig::{ROWS, Rig};
+use crate::rig::{ROWS, Rig, Worker, announce_ready};
+
+pub const CHILD: &str = "--fleet-child";
 
 const SIZES: [usize; 3] = [10, 100, 1000];
 const COMMITS_A_SECOND: f64 = 100.0;
@@ -25,6 +28,7 @@ struct Demand {
 
 pub async fn run(rig: &Rig) -> Result<()> {
     rig.flush().await?;
+    processes(rig).await?;
     let bounded = Freshness::Bounded(Duration::from_millis(100));
     let demands = [
         probes(rig, "checked", Freshness::Checked).await?,
@@ -40,6 +44,50 @@ pub async fn run(rig: &Rig) -> Result<()> {
     for Demand { name, a_second, seconds } in demands {
         let cores = SIZES.map(|nodes| format!("{:.3}", nodes as f64 * a_second * seconds));
         table.row([name, count(a_second), time(seconds)].into_iter().chain(cores));
+    }
+    table.print();
+    Ok(())
+}
+
+call!(Chores(MultiplexedConnection), |redis, _ids| {
+    // About 50 µs of work.
+    let chore = "local sum = 0 for n = 1, 5000 do sum = sum + n end return sum";
+    Ok(redis::cmd("EVAL").arg(chore).arg(0).query_async(redis).await?)
+});
+
+/// A checked node that does nothing but hit. It prints its reads a second.
+pub async fn child(rig: &Rig) -> Result<()> {
+    let (larder, ids) = (rig.larder(Freshness::Checked).await?, Ids::zipf(ROWS));
+    larder.products.get_many(1..=ROWS).await?;
+    announce_ready().await?;
+    println!("{:?}", throughput(&Reads(larder), &ids, 64, 2 * TURN).await?);
+    Ok(())
+}
+
+/// Such nodes as processes, with Redis to themselves and beside a client that keeps it busy.
+async fn processes(rig: &Rig) -> Result<()> {
+    let mut table = Table::new(
+        "Checked nodes that do nothing but hit",
+        &["Processes", "Other clients", "Reads/s in all", "Probes/s a node", "Redis's core"],
+    );
+    let (chores, ids) = (Chores(rig.redis().await?), Ids::zipf(1));
+    for (nodes, other_tasks) in [(1, 0), (2, 0), (4, 0), (8, 0), (1, 8), (2, 8)] {
+        let workers = Worker::start_all(nodes, &[CHILD]).await?;
+        let (cpu, sent) = (rig.redis_info(&REDIS_CPU).await?, deletes(rig).await?);
+        let started = Instant::now();
+        throughput(&chores, &ids, other_tasks, 2 * TURN).await?;
+        let mut reads = 0.0;
+        for worker in workers {
+            reads += worker.result::<f64>().await?;
+        }
+        let seconds = started.elapsed().as_secs_f64();
+        table.row([
+            nodes.to_string(),
+            if other_tasks > 0 { "Busy" } else { "None" }.into(),
+            count(reads),
+            count((deletes(rig).await? - sent) / seconds / nodes as f64),
+            format!("{:.2}", (rig.redis_info(&REDIS_CPU).await? - cpu) / seconds),
+        ]);
     }
     table.print();
     Ok(())

@@ -3,7 +3,9 @@
 mod chart;
 mod contenders;
 mod fleet;
+mod forum;
 mod growth;
+mod hot_rows;
 mod latency;
 mod lists;
 mod load;
@@ -65,6 +67,8 @@ async fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [staleness::CHILD, who] => staleness::child(&Rig::join().await?, who).await,
+        [hot_rows::CHILD] => hot_rows::child(&Rig::join().await?).await,
+        [fleet::CHILD] => fleet::child(&Rig::join().await?).await,
         [growth::CHILD, who, rows] => growth::child(&Rig::join().await?, who, rows.parse()?).await,
         ref arguments => run(Options::parse(arguments)?).await,
     }

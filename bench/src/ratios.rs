@@ -13,7 +13,7 @@ use crate::load::{
 use crate::product::{Product, TTL};
 use crate::report::{Ratio, Report, Table, count};
 use crate::rig::{ROWS, Rig};
-use crate::{lists, web};
+use crate::{forum, hot_rows, lists, web};
 
 /// How many pairs of turns, and how long each is.
 type Pace = (usize, Duration);
@@ -22,7 +22,7 @@ type Pace = (usize, Duration);
 const READS: Pace = (61, Duration::from_millis(50));
 
 /// The relay works for up to 50 ms into the peer's turn, so these must be much longer.
-const WRITES: Pace = (9, Duration::from_millis(400));
+pub const WRITES: Pace = (9, Duration::from_millis(400));
 
 const BATCH: usize = 100;
 
@@ -45,6 +45,8 @@ enum Kind {
     CommitInTx,
     Modify,
     Mixed,
+    HotRows,
+    Joins { percent_of_writes: u8 },
     Page,
     Request,
     Response,
@@ -70,17 +72,21 @@ const fn scenario(
     Scenario { name, peer, floor, kind, tasks }
 }
 
-pub static SCENARIOS: [Scenario; 21] = [
-    scenario("leased_hit_1", Kind::LeasedHit, 1, "moka", Some(2.0)),
-    scenario("leased_hit_64", Kind::LeasedHit, 64, "moka", Some(2.0)),
+pub static SCENARIOS: [Scenario; 24] = [
+    scenario("leased_hit_1", Kind::LeasedHit, 1, "moka", Some(2.8)),
+    scenario("leased_hit_64", Kind::LeasedHit, 64, "moka", Some(4.0)),
     scenario("checked_hit_1", Kind::CheckedHit, 1, "GET", Some(0.9)),
-    scenario("checked_hit_64", Kind::CheckedHit, 64, "GET", Some(3.0)),
-    scenario("redis_hit_1", Kind::RedisHit, 1, "GET", Some(0.8)),
+    scenario("checked_hit_64", Kind::CheckedHit, 64, "GET", Some(3.5)),
+    scenario("redis_hit_1", Kind::RedisHit, 1, "GET", Some(0.85)),
     scenario("redis_hit_64", Kind::RedisHit, 64, "GET", Some(1.2)),
     scenario("batch_100", Kind::Batch, 1, "MGET", Some(0.8)),
-    scenario("miss_64", Kind::Miss, 64, "GET, SELECT, SET", Some(0.7)),
-    scenario("commit_64", Kind::Commit, 64, "UPDATE, DEL", Some(0.75)),
-    scenario("mixed_64", Kind::Mixed, 64, "GET; UPDATE, DEL", Some(1.5)),
+    scenario("miss_64", Kind::Miss, 64, "GET, SELECT, SET", Some(0.85)),
+    scenario("commit_64", Kind::Commit, 64, "UPDATE, DEL", Some(0.9)),
+    scenario("transaction_64", Kind::CommitInTx, 64, "UPDATE, DEL", Some(0.9)),
+    scenario("mixed_64", Kind::Mixed, 64, "GET; UPDATE, DEL", Some(2.2)),
+    scenario("hot_rows_64", Kind::HotRows, 64, "plain sqlx", Some(0.95)),
+    scenario("joins_5", Kind::Joins { percent_of_writes: 5 }, 64, "plain sqlx", Some(1.5)),
+    scenario("joins_1", Kind::Joins { percent_of_writes: 1 }, 64, "plain sqlx", Some(3.0)),
     scenario("query_leased_1", Kind::QueryHit(LEASED), 1, "a row", Some(0.5)),
     scenario("query_leased_64", Kind::QueryHit(LEASED), 64, "a row", Some(0.5)),
     scenario("query_checked_64", Kind::QueryHit(Freshness::Checked), 64, "a row", Some(0.5)),
@@ -95,7 +101,6 @@ pub static SCENARIOS: [Scenario; 21] = [
     scenario("insert_many_bare", Kind::InsertMany { returning: false }, 1, "INSERT", Some(0.7)),
     scenario("request_10", Kind::Request, 1, "ten GETs", Some(6.0)),
     scenario("response_64", Kind::Response, 64, "a constant", Some(0.85)),
-    scenario("transaction_64", Kind::CommitInTx, 64, "UPDATE, DEL", None),
     scenario("modify_64", Kind::Modify, 64, "SELECT, UPDATE, DEL", None),
     scenario("bare_lookup_1", Kind::BareLookup, 1, "quick_cache", None),
 ];
@@ -155,7 +160,7 @@ pub async fn run(rig: &Rig, wanted: impl Fn(&str) -> bool, report: &mut Report) 
     );
     for scenario in SCENARIOS.iter().filter(|scenario| wanted(scenario.name)) {
         rig.flush().await?;
-        let turns = measure(rig, scenario, &ids).await.context(scenario.name)?;
+        let turns = measure(rig, scenario, &ids, report).await.context(scenario.name)?;
         let ratios = || turns.iter().map(|(larder, peer)| larder / peer);
         let ratio = Ratio {
             scenario,
@@ -179,16 +184,26 @@ pub async fn run(rig: &Rig, wanted: impl Fn(&str) -> bool, report: &mut Report) 
         report.ratios.push(ratio);
     }
     table.print();
+    let mut table = Table::new(
+        "The forum",
+        &["Writes", "Hits", "Postgres's CPU a request, Larder", "Plain sqlx"],
+    );
+    report.forum.drain(..).for_each(|row| table.row(row));
+    table.print();
     Ok(())
 }
 
 /// Larder's calls a second and the peer's, for each repeat.
 pub type Turns = Vec<(f64, f64)>;
 
-async fn measure(rig: &Rig, scenario: &Scenario, ids: &Ids) -> Result<Turns> {
+async fn measure(rig: &Rig, scenario: &Scenario, ids: &Ids, report: &mut Report) -> Result<Turns> {
     let Scenario { kind, tasks, .. } = *scenario;
     let larder = match kind {
         Kind::Miss => return misses(rig, tasks).await,
+        Kind::HotRows => return hot_rows::run(rig, ids, tasks).await,
+        Kind::Joins { percent_of_writes } => {
+            return forum::run(rig, percent_of_writes, tasks, report).await;
+        }
         Kind::Request => return web::requests(rig, ids).await,
         Kind::Response => return web::responses(rig).await,
         Kind::Page => return lists::pages(rig).await,

@@ -7,6 +7,8 @@ use crate::ratios::Scenario;
 #[derive(Default)]
 pub struct Report {
     pub ratios: Vec<Ratio>,
+    /// The share of writes, the hit rate, and the database's time for a request of each side.
+    pub forum: Vec<[String; 4]>,
     /// Larder's, if they were counted.
     pub stale_reads: Option<usize>,
 }

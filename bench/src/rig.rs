@@ -3,13 +3,14 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use larder::{Cache, CacheBuilder, Db, Freshness};
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo};
 use sqlx::PgPool;
-use tokio::process::{Child, Command};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout, Command};
 
 use crate::contenders::{HandWritten, Larder};
 use crate::{product, slow_link};
@@ -81,6 +82,14 @@ impl Rig {
         fields.iter().map(|&field| info.get::<f64>(field).context(field.to_owned())).sum()
     }
 
+    /// Starts to count the CPU time of the database's processes.
+    pub async fn postgres_clock(&self) -> Result<CpuClock> {
+        let pids = sqlx::query_scalar("SELECT pid FROM pg_stat_activity").fetch_all(&self.pool);
+        Ok(CpuClock(
+            pids.await?.into_iter().filter_map(|pid| Some((pid, cpu_seconds(pid)?))).collect(),
+        ))
+    }
+
     pub async fn hand_written(&self) -> Result<HandWritten> {
         Ok(HandWritten { pool: self.pool.clone(), redis: self.redis().await? })
     }
@@ -104,4 +113,55 @@ pub fn spawn_child(arguments: &[&str]) -> Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
     Ok(command.spawn()?)
+}
+
+/// A child process that gets ready, works when it is told to, and may print its result. Dropping it ends it.
+pub struct Worker {
+    child: Child,
+    output: Lines<BufReader<ChildStdout>>,
+}
+
+impl Worker {
+    /// They begin together, once all are ready.
+    pub async fn start_all(count: usize, arguments: &[&str]) -> Result<Vec<Self>> {
+        let mut workers = Vec::new();
+        for _ in 0..count {
+            let mut child = spawn_child(arguments)?;
+            let output = BufReader::new(child.stdout.take().context("no pipe")?).lines();
+            workers.push(Self { child, output });
+        }
+        for Self { output, .. } in &mut workers {
+            ensure!(output.next_line().await?.is_some(), "{arguments:?} failed to start");
+        }
+        for Self { child, .. } in &mut workers {
+            child.stdin.take().context("no pipe")?.write_all(b"\n").await?;
+        }
+        Ok(workers)
+    }
+
+    pub async fn result<T: serde::de::DeserializeOwned>(mut self) -> Result<T> {
+        Ok(serde_json::from_str(&self.output.next_line().await?.context("a process failed")?)?)
+    }
+}
+
+/// In a [`Worker`]: waits for the word to start.
+pub async fn announce_ready() -> Result<()> {
+    println!("ready");
+    BufReader::new(tokio::io::stdin()).read_line(&mut String::new()).await?;
+    Ok(())
+}
+
+/// What each of some processes had used.
+pub struct CpuClock(Vec<(i32, f64)>);
+
+impl CpuClock {
+    /// In seconds. Zero where the system does not tell.
+    pub fn elapsed(&self) -> f64 {
+        self.0.iter().filter_map(|&(pid, then)| Some(cpu_seconds(pid)? - then)).sum()
+    }
+}
+
+fn cpu_seconds(pid: i32) -> Option<f64> {
+    let times = std::fs::read_to_string(format!("/proc/{pid}/schedstat")).ok()?;
+    Some(times.split(' ').next()?.parse::<f64>().ok()? / 1e9)
 }

@@ -4,15 +4,14 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use larder::Freshness;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::contenders::{CachedCrate, Contender, Deadpool, MultiTier, PlainSqlx};
 use crate::load::{Call, Ids, median, quantile, read_each_once, repeat};
 use crate::report::{Report, Table, count, time};
-use crate::rig::{ROWS, Rig, spawn_child};
+use crate::rig::{ROWS, Rig, Worker, announce_ready};
 
 pub const CHILD: &str = "--staleness-child";
 
@@ -103,8 +102,7 @@ pub async fn child(rig: &Rig, who: &str) -> Result<()> {
 async fn record(contender: impl Contender, rows_to_warm: i64) -> Result<()> {
     let ids = Ids::zipf(ROWS);
     read_each_once(&contender, rows_to_warm, TASKS_PER_PROCESS).await?;
-    println!("ready");
-    BufReader::new(tokio::io::stdin()).read_line(&mut String::new()).await?;
+    announce_ready().await?;
     let recorder = Recorder(contender, History::default());
     let (_, recorders) = repeat(&recorder, &ids, TASKS_PER_PROCESS, TURN).await?;
     let history = recorders.into_iter().fold(recorder.1, |all, one| all.absorb(one.1));
@@ -114,20 +112,9 @@ async fn record(contender: impl Contender, rows_to_warm: i64) -> Result<()> {
 
 async fn in_two_processes(rig: &Rig, who: &str) -> Result<History> {
     rig.flush().await?;
-    let mut children = [spawn_child(&[CHILD, who])?, spawn_child(&[CHILD, who])?];
-    let mut outputs = Vec::new();
-    for child in &mut children {
-        let mut lines = BufReader::new(child.stdout.take().context("no pipe")?).lines();
-        ensure!(lines.next_line().await?.is_some(), "a process of `{who}` failed to start");
-        outputs.push(lines);
-    }
-    for child in &mut children {
-        child.stdin.take().context("no pipe")?.write_all(b"\n").await?;
-    }
     let mut history = History::default();
-    for mut lines in outputs {
-        let line = lines.next_line().await?.with_context(|| format!("`{who}` failed"))?;
-        history = history.absorb(serde_json::from_str(&line)?);
+    for worker in Worker::start_all(2, &[CHILD, who]).await? {
+        history = history.absorb(worker.result().await?);
     }
     Ok(history)
 }
