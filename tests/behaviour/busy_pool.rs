@@ -1,4 +1,4 @@
-//! While every connection is busy, the loads of a model's rows share a query.
+//! Loads of a model's rows that overlap, or find every connection busy, share a query.
 
 use std::pin::pin;
 
@@ -34,6 +34,18 @@ async fn each_load_gets_its_own_rows_from_fewer_queries() {
     }
     let queries = proxy.replies("SELECT ");
     assert!((1..28).contains(&queries), "{queries} queries for 28 loads");
+}
+
+#[tokio::test]
+async fn loads_that_overlap_share_a_query_though_connections_are_free() {
+    let world = World::<Postgres>::new().await;
+    let proxy = world.database.proxy().await;
+    let db =
+        without_outbox(world.database.pool_through(&proxy, 8).await, Cache::builder("test")).await;
+    db.repo::<Product>().get(0).await.unwrap();
+    proxy.clear_recording();
+    assert_eq!(join_all((1..=4).map(|id| price(&db, id))).await, [100, 200, 300, 400]);
+    assert_eq!(proxy.replies("SELECT 3"), 1);
 }
 
 #[tokio::test]

@@ -33,8 +33,9 @@ async fn keys_spread_over_all_shards() {
     let tokens = a.mint(guards.clone(), LIFE).await.unwrap();
     assert!(guards_on_each(&cluster).await.iter().all(|&count| count > 900));
 
-    let locks =
-        || names.iter().map(|name| Lock { name: name.clone(), entry: name.clone() }).collect();
+    let locks = || {
+        names.iter().map(|name| Lock { name: name.clone(), entry: Some(name.clone()) }).collect()
+    };
     a.lock(locks(), 1, LIFE).await.unwrap();
     let entries = names.iter().map(|name| (name.clone(), name.clone().into(), LIFE)).collect();
     a.fill(Fill { entries, unlock: names.clone(), owner: 1, ..Fill::default() }).await.unwrap();

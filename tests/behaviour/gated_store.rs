@@ -38,14 +38,24 @@ pub struct Stops {
     pub before_message: Stop,
     /// An invalidation has chosen its connection and is not sent.
     pub before_invalidate: Stop,
+    /// What the store says of Redis's core.
+    pub cpu_share: Mutex<f64>,
 }
 
 /// A checked node with no outbox.
 pub async fn gated_node(pool: Pool<Sqlite>, url: String) -> (Db<Sqlite>, Arc<Stops>) {
+    gated_node_with(pool, url, EngineSettings::new("test".into())).await
+}
+
+pub async fn gated_node_with(
+    pool: Pool<Sqlite>,
+    url: String,
+    settings: EngineSettings,
+) -> (Db<Sqlite>, Arc<Stops>) {
     let stops = Arc::new(Stops::default());
     let redis = RedisConnector::new(Topology::Single { url }, "test", PATIENCE).unwrap();
     let connector = Box::new(Gated(redis, stops.clone()));
-    let cache = Engine::start(EngineSettings::new("test".into()), Some(connector)).await.unwrap();
+    let cache = Engine::start(settings, Some(connector)).await.unwrap();
     (Db::builder(pool, cache.into()).outbox(false).build().await.unwrap(), stops)
 }
 
@@ -86,7 +96,11 @@ impl Store for Gated<Arc<dyn Store>> {
         found
     }
 
-    async fn mint(&self, guards: Vec<Guard>, life: Duration) -> Result<Vec<Token>, Fault> {
+    fn new_token(&self) -> Token {
+        self.0.new_token()
+    }
+
+    async fn mint(&self, guards: Vec<(Guard, Token)>, life: Duration) -> Result<Vec<Token>, Fault> {
         self.0.mint(guards, life).await
     }
 
@@ -117,6 +131,10 @@ impl Store for Gated<Arc<dyn Store>> {
             gate.pass().await;
         }
         self.0.invalidate(guards, message, read).await
+    }
+
+    fn cpu_share(&self) -> f64 {
+        *self.1.cpu_share.lock()
     }
 
     fn timeout(&self) -> Duration {

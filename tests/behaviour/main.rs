@@ -15,6 +15,7 @@ mod explain;
 mod failover;
 mod faults;
 mod gated_store;
+mod hot_keys;
 mod incarnation;
 mod indexes;
 mod key_spaces;

@@ -1,7 +1,8 @@
 //! A repository's write is a transaction of its own, with all that a commit owes.
 
 use larder::Capture;
-use larder_tests::world::{Product, World};
+use larder_tests::eventually;
+use larder_tests::world::{CategoryTotal, Product, World};
 use sqlx::Postgres;
 
 use crate::faults::scene::{Captured, Shop, View, cache_at, outbox_empties, outbox_rows, proxied};
@@ -72,4 +73,37 @@ async fn what_else_an_update_writes_is_collected_before_the_commit_returns() {
         site.writer.repo::<Product>().modify(1, |product| product.price = 7).await.unwrap();
         assert_eq!(label().await, "7", "{link}");
     }
+}
+
+#[tokio::test]
+async fn a_captured_write_saves_a_second_row_only_for_what_the_first_does_not_lead_to() {
+    let site = Captured::<Postgres>::products().await;
+    let Captured { reader, world, .. } = &site;
+    let database = world.database.proxy().await;
+    let link = world.redis.proxy().await;
+    let pool = world.database.pool_through(&database, 1).await;
+    let writer = World::node_on(pool, cache_at(&link.redis_url())).await;
+    let rows_saved = async |price: i64, also: fn(&mut larder::Tx<'_, Postgres>)| {
+        let mut tx = writer.begin().await.unwrap();
+        tx.update(&first("z", price)).await.unwrap();
+        also(&mut tx);
+        database.clear_recording();
+        tx.commit().await.unwrap();
+        database.replies("INSERT 0 1")
+    };
+    assert_eq!(rows_saved(1, |tx| tx.invalidate(CategoryTotal(9))).await, 1);
+
+    let before = Shop.warm(reader).await;
+    link.refuse();
+    assert_eq!(rows_saved(2, |_| ()).await, 0);
+    assert_ne!(Shop.truth(reader).await, before);
+    Shop.becomes_fresh(reader).await;
+
+    let trigger = "CREATE TABLE labels (id BIGINT PRIMARY KEY, sku TEXT NOT NULL);
+        CREATE FUNCTION relabel() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN UPDATE labels SET sku = NEW.sku; RETURN NULL; END';
+        CREATE TRIGGER relabel AFTER UPDATE ON products FOR EACH ROW EXECUTE FUNCTION relabel()";
+    world.database.execute(trigger).await;
+    eventually("its trigger counts", async || rows_saved(3, |_| ()).await == 1).await;
+    assert_eq!(rows_saved(4, |_| ()).await, 1);
 }

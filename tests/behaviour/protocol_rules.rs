@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use futures_util::poll;
 use larder::{CacheBuilder, Db, Error, Freshness, Origin, Policy};
+use larder_core::EngineSettings;
 use larder_tests::world::{CategoryTotal, Product, World};
 use larder_tests::{Gate, Proxy, eventually, in_time};
 use memchr::memmem;
 use sqlx::{Postgres, Sqlite};
 
-use crate::gated_store::gated_node;
+use crate::gated_store::{gated_node, gated_node_with};
 use crate::shortcuts::{held_total, price, set_price, total, traced, without_outbox};
 
 /// In the name of the guard of product 1, and so in the message that invalidates it.
@@ -257,6 +258,37 @@ async fn recheck_joined_a_reader_does_not_take_a_load_from_before_the_commit() {
     loaded.open();
     assert_eq!(first.await.unwrap(), 300);
     assert_eq!(second.await, 301);
+}
+
+#[tokio::test]
+async fn recheck_joined_nor_an_entry_that_was_judged_by_tokens_from_before_the_commit() {
+    let world = World::<Sqlite>::new().await;
+    let other = node(&world, world.cache()).await;
+    // With no bus, nothing tells it that the tokens have gone.
+    let mut settings = EngineSettings::new("test".into());
+    settings.local_capacity = 0;
+    let pool = world.database.pool(2).await;
+    let (reader, stops) = gated_node_with(pool, world.redis.url(), settings).await;
+    let loaded = Gate::new();
+    let load = tokio::spawn(held_total(other.clone(), loaded.clone()));
+    loaded.reached().await;
+
+    let (mut first, mut second) = (pin!(total(&reader)), pin!(total(&reader)));
+    let saw_tokens = stops.after_read.arm();
+    tokio::select! {
+        early = &mut first => panic!("answered with {early}"),
+        () = saw_tokens.reached() => loaded.open(),
+    }
+    load.await.unwrap();
+    set_price(&other, 1, 101).await;
+    let missed = stops.after_read.arm();
+    tokio::select! {
+        early = &mut second => panic!("answered with {early}"),
+        () = missed.reached() => [&saw_tokens, &missed].into_iter().for_each(Gate::open),
+    }
+    // The first leads and asks for the lock, and the second joins it.
+    assert!(poll!(&mut first).is_pending() && poll!(&mut second).is_pending());
+    assert_eq!((first.await, second.await), (300, 301));
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use larder_tests::{RedisServer, eventually, in_time};
 use crate::stores::{Client, LIFE, assert_lost, assert_refused, key_of, row, single};
 
 fn lock(name: &str) -> Vec<Lock> {
-    vec![Lock { name: name.into(), entry: name.into() }]
+    vec![Lock { name: name.into(), entry: Some(name.into()) }]
 }
 
 fn fill(name: &str, owner: u64) -> Fill {
@@ -220,4 +220,16 @@ async fn a_closed_connection_is_a_cut_and_a_dropped_store_closes_its_own() {
     let clients = async || redis.info("connected_clients").await.unwrap();
     hold.release();
     eventually("only the asker is connected", async || clients().await == "1").await;
+}
+
+#[tokio::test]
+async fn a_store_that_probes_learns_how_busy_redis_is() {
+    let redis = RedisServer::start().await;
+    let client = Client::connect(&single(redis.url())).await;
+    eventually("it has a share", async || {
+        redis.run(("EVAL", "for n = 1, 1000000 do end", 0)).await;
+        client.probe().await.unwrap();
+        client.cpu_share() > 0.01
+    })
+    .await;
 }

@@ -16,7 +16,7 @@ async fn assert_works(to: &Topology) {
     let client = Client::connect(to).await;
     let token = client.mint_one(&row(1)).await;
     assert_eq!(client.token(&row(1)).await, Some(token));
-    client.lock(vec![Lock { name: "a".into(), entry: "a".into() }], 1, LIFE).await.unwrap();
+    client.lock(vec![Lock { name: "a".into(), entry: Some("a".into()) }], 1, LIFE).await.unwrap();
     let (entries, extend) = (vec![("a".into(), vec![1], LIFE)], vec![(row(1), LIFE)]);
     client
         .fill(Fill { entries, extend, unlock: vec!["a".into()], owner: 1, ..Fill::default() })

@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -11,6 +12,7 @@ use larder_tests::{Proxy, eventually, in_time};
 use sqlx::{Postgres, Sqlite};
 
 use crate::faults::scene::more_products;
+use crate::gated_store::gated_node;
 use crate::shortcuts::{price, set_price, traced, without_outbox};
 
 const PROBE: &str = "larder:test:p:";
@@ -119,6 +121,66 @@ async fn with_no_local_tier_reads_share_a_trip_but_never_one_that_has_left() {
     let early: Vec<_> = early.into_iter().map(|row| row.unwrap().unwrap()).collect();
     assert!(Arc::ptr_eq(&early[1], &early[2]));
     assert_eq!((early[0].price, early[1].id, late), (200, 1, 101));
+}
+
+#[tokio::test]
+async fn a_miss_sends_its_lock_with_its_mint_and_asks_for_no_token_twice() {
+    let world = World::<Sqlite>::new().await;
+    let (db, proxy) = warm_behind_proxy(&world).await;
+    // Redis's "nothing", first for the lookup and then for the mint.
+    let missed = proxy.hold_reply("_\r\n");
+    let lookup = async {
+        missed.held().await;
+        proxy.clear_recording();
+        let answer = proxy.hold_reply("_\r\n");
+        missed.release();
+        answer.held().await;
+        eventually("the lock has left too", async || proxy.requests(":l:") == 1).await;
+    };
+    assert_eq!(tokio::join!(price(&db, 2), lookup).0, 200);
+    assert_eq!([":g1:", "MGET", "PEXPIRE"].map(|sent| proxy.requests(sent)), [1, 0, 0]);
+    let other = without_outbox(world.database.pool(2).await, world.cache()).await;
+    assert_eq!(traced(price(&other, 2)).await, (200, Origin::Redis));
+}
+
+#[tokio::test]
+async fn a_node_that_loses_the_mint_waits_for_the_winner_and_leaves_no_lock() {
+    let world = World::<Sqlite>::new().await;
+    let (loser, stops) = gated_node(world.database.pool(2).await, world.redis.url()).await;
+    let winner = without_outbox(world.database.pool(2).await, world.cache()).await;
+    price(&loser, 2).await;
+    let missed = stops.after_read.arm();
+    let (late, ()) = tokio::join!(traced(price(&loser, 1)), async {
+        missed.reached().await;
+        price(&winner, 1).await;
+        missed.open();
+    });
+    assert_eq!(late, (100, Origin::Redis));
+    eventually("the locks are released", async || world.redis.keys("*:l:*").await.is_empty()).await;
+    set_price(&winner, 1, 101).await;
+    assert_eq!(price(&loser, 1).await, 101);
+}
+
+#[tokio::test]
+async fn probes_leave_a_millisecond_apart_while_redis_is_busy() {
+    let world = World::<Sqlite>::new().await;
+    let proxy = world.redis.proxy().await;
+    let (db, stops) = gated_node(world.database.pool(2).await, proxy.redis_url()).await;
+    let writer = without_outbox(world.database.pool(2).await, world.cache()).await;
+    *stops.cpu_share.lock() = 1.0;
+    for _ in 0..2 {
+        price(&db, 1).await;
+    }
+    proxy.clear_recording();
+    let started = Instant::now();
+    for _ in 0..100 {
+        let crowd = join_all((0..2).map(|_| traced(price(&db, 1))));
+        assert_eq!(crowd.await, [(100, Origin::Local); 2]);
+    }
+    let (probes, most) = (proxy.requests(PROBE), started.elapsed().as_millis() as usize + 3);
+    assert!((100..=most).contains(&probes), "{probes} probes, and at most {most}");
+    set_price(&writer, 1, 101).await;
+    assert_eq!(price(&db, 1).await, 101);
 }
 
 #[tokio::test]

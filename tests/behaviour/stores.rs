@@ -115,6 +115,11 @@ impl Client {
         self.try_token(guard).await.unwrap()
     }
 
+    pub async fn mint(&self, guards: Vec<Guard>, life: Duration) -> Result<Vec<Token>, Fault> {
+        let proposed = guards.into_iter().map(|guard| (guard, self.new_token())).collect();
+        self.store.mint(proposed, life).await
+    }
+
     pub async fn mint_one(&self, guard: &Guard) -> Token {
         self.mint(vec![guard.clone()], LIFE).await.unwrap()[0]
     }

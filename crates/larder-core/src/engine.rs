@@ -19,7 +19,7 @@ use crate::clock::{Clock, Moment};
 use crate::config::{EngineSettings, Policy};
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::Guard;
-use crate::loads::{LoadLimiter, RefreshBackoff, SingleFlight};
+use crate::loads::{LoadLimiter, RefreshBackoff, SingleFlight, WastedLoads};
 use crate::local::{Counters, Local};
 use crate::observe::{Stats, StatsByLabel};
 use crate::remote::{Disabled, Drain, PROBERS, Remote, Session, Status};
@@ -47,6 +47,7 @@ pub struct Engine {
     pub(crate) loads: SingleFlight,
     pub(crate) lookups: SingleFlight,
     pub(crate) backoff: RefreshBackoff,
+    pub(crate) wasted: WastedLoads,
     pub(crate) limiter: LoadLimiter,
     pub(crate) stats: StatsByLabel,
     /// The types that have been warned about for values that stay out of Redis.
@@ -100,6 +101,7 @@ impl Engine {
             loads: SingleFlight::default(),
             lookups: SingleFlight::default(),
             backoff: RefreshBackoff::new(),
+            wasted: WastedLoads::default(),
             limiter: LoadLimiter::new(settings.max_loads),
             stats: StatsByLabel::default(),
             kept_from_redis: Mutex::default(),
@@ -177,7 +179,8 @@ impl Engine {
     /// The token of each guard. One that has none gets one that lasts this long, if Redis takes it.
     pub async fn mint(&self, guards: Vec<Guard>, life: Duration) -> Option<Vec<Token>> {
         let session = self.session()?;
-        self.check(&session, session.store.mint(guards, life).await)
+        let proposed = guards.into_iter().map(|guard| (guard, session.store.new_token()));
+        self.check(&session, session.store.mint(proposed.collect(), life).await)
     }
 
     /// Lets the in-process cache serve until then. What it holds is invalidated if it could not serve
@@ -204,7 +207,8 @@ impl Engine {
     pub async fn settle(&self) {
         let settle = self.settings.freshness.settle();
         if self.uses_redis() && !settle.is_zero() {
-            tokio::time::sleep(settle).await;
+            // Tokio's timer would add up to two milliseconds.
+            futures_timer::Delay::new(settle).await;
         }
     }
 

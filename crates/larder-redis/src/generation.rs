@@ -1,5 +1,6 @@
 //! What the connections of one store share: their names, their deadline and their end.
 
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -68,7 +69,7 @@ impl Generation {
 
     /// Runs a round trip for a call that began at `since`. Passing the deadline is a cut.
     pub async fn in_time<T>(&self, since: Instant, trip: impl Future<Output = T>) -> Outcome<T> {
-        let answer = self.while_alive(timeout_at(since + self.timeout, trip)).await?;
+        let answer = self.while_alive(pin!(timeout_at(since + self.timeout, trip))).await?;
         answer.map_err(|_| self.cut(format!("Redis did not answer within {:?}", self.timeout)))
     }
 }

@@ -15,6 +15,7 @@ mod generation;
 mod incarnation;
 mod reply;
 
+mod cpu;
 mod service;
 
 mod link;

@@ -1,5 +1,6 @@
 //! One connection to a primary, and what it knows of the server's incarnation.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, ConnectionAddr, Pipeline, Value};
 use tokio::time::Instant;
 
+use crate::cpu::CpuUse;
 use crate::fault::{self, Outcome};
 use crate::generation::Generation;
 use crate::incarnation::{Incarnation, Info};
@@ -51,6 +53,7 @@ pub(crate) struct Link {
     checked: Mutex<Instant>,
     /// The incarnation without an epoch when the connection opened.
     pub origin: Incarnation,
+    pub cpu: Mutex<CpuUse>,
 }
 
 impl Link {
@@ -80,6 +83,7 @@ impl Link {
             incarnation: origin.0.into(),
             checked: since.into(),
             origin,
+            cpu: Mutex::default(),
         })
     }
 
@@ -155,6 +159,7 @@ impl Link {
         if *checked <= sent {
             self.incarnation.store(incarnation.0, Ordering::Release);
             *checked = sent;
+            self.cpu.lock().note(info, sent);
         }
         replies.truncate(asked);
         Ok(replies)
@@ -169,7 +174,8 @@ async fn round_trip(
     since: Instant,
 ) -> Outcome<Vec<Value>> {
     let mut connection = connection.clone();
-    let trip = connection.send_packed_commands(commands, 0, commands.len());
+    // Pinned, or each layer around it would make room for another copy.
+    let trip = pin!(connection.send_packed_commands(commands, 0, commands.len()));
     match generation.in_time(since, trip).await? {
         Ok(replies) if replies.len() == commands.len() => Ok(replies),
         Ok(_) => Err(fault::unexpected()),

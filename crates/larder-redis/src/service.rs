@@ -79,10 +79,10 @@ impl Service {
         }
     }
 
-    /// The sections of `INFO` that tell its incarnation.
+    /// The sections of `INFO` that tell its incarnation, and how busy it is.
     pub fn sections(self) -> &'static [&'static str] {
         match self {
-            Self::Redis => &["server", "replication"],
+            Self::Redis => &["server", "replication", "cpu"],
             Self::Dragonfly => &["replication"],
         }
     }

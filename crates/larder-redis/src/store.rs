@@ -106,15 +106,11 @@ impl RedisStore {
         Ok(())
     }
 
-    fn random(&self) -> u64 {
-        self.tokens.lock().u64(..)
-    }
-
     fn keys(&self) -> &Keys {
         &self.router.generation.keys
     }
 
-    async fn try_mint(&self, guards: &[Guard], life: Duration) -> Outcome<Vec<Token>> {
+    async fn try_mint(&self, guards: &[(Guard, Token)], life: Duration) -> Outcome<Vec<Token>> {
         self.writes.admit()?;
         let mut tokens = vec![0; guards.len()];
         let mut open: Vec<usize> = (0..guards.len()).collect();
@@ -123,16 +119,16 @@ impl RedisStore {
             let mut commands = Vec::with_capacity(open.len());
             let mut minters = Vec::with_capacity(open.len());
             for &at in &open {
-                let key = self.keys().guard(guards[at].name());
+                let (guard, proposed) = &guards[at];
+                let key = self.keys().guard(guard.name());
                 let minter = self.router.shard_of(key)?.data.incarnation();
-                tokens[at] = self.random();
-                let mut set = cmd("SET");
-                set.arg(key).arg(&minter.join(tokens[at])[..]);
+                tokens[at] = if round == 0 { *proposed } else { self.new_token() };
+                let mut set = set_to(key, &minter.join(tokens[at]));
                 // Overwriting is safe at any time: it equals a delete and a mint.
                 if round == 0 {
                     set.arg("NX").arg("GET");
                 }
-                if !guards[at].is_wide() {
+                if !guard.is_wide() {
                     set.arg("PX").arg(millis(life));
                 }
                 commands.push(set);
@@ -170,20 +166,18 @@ impl RedisStore {
         life: Duration,
     ) -> Outcome<Vec<LockAttempt>> {
         self.writes.admit()?;
-        let take = |lock: &Lock| {
-            let mut set = command_on("SET", &[self.keys().lock(&lock.name)]);
-            set.arg(&owner.to_be_bytes()[..]).arg("PX").arg(millis(life));
-            set
-        };
+        let take = |lock: &Lock| set(self.keys().lock(&lock.name), &owner.to_be_bytes(), life);
         let tries = locks.iter().map(|lock| take(lock).arg("NX").arg("GET").take()).collect();
-        let (holders, entries) = self.run_then_read(tries, locks).await?;
-        if entries.len() != locks.len() {
+        let names = Vec::from_iter(locks.iter().filter_map(|lock| lock.entry.as_deref()));
+        let (holders, entries) = self.run_then_read(tries, &names).await?;
+        if entries.len() != names.len() {
             return Err(fault::unexpected());
         }
+        let mut entries = entries.into_iter();
 
         let mut claims = Vec::with_capacity(locks.len());
         let mut repairs = Vec::new();
-        for ((lock, Reply { value, .. }), entry) in locks.iter().zip(holders).zip(entries) {
+        for (lock, Reply { value, .. }) in locks.iter().zip(holders) {
             let holder = match &value {
                 Value::Nil => Some(owner),
                 Value::BulkString(held) => held.as_slice().try_into().ok().map(u64::from_be_bytes),
@@ -196,28 +190,28 @@ impl RedisStore {
             if holder.is_none() {
                 repairs.push(take(lock));
             }
+            let entry = lock.entry.as_ref().and_then(|_| entries.next()?);
             claims.push(LockAttempt { holder: holder.unwrap_or(owner), entry });
         }
         all_accepted(&self.writes.run(repairs).await?)?;
         Ok(claims)
     }
 
-    /// Runs one command for each lock, and then reads their entries.
+    /// Runs commands, and then reads these entries.
     async fn run_then_read(
         &self,
         commands: Vec<Cmd>,
-        locks: &[Lock],
+        names: &[&str],
     ) -> Outcome<(Vec<Reply>, Vec<Option<Bytes>>)> {
-        let names = || locks.iter().map(|lock| &lock.entry);
-        let read_apart = || Box::pin(self.reads.read(Names::new(names(), &[])));
-        if locks.len() > MOST_READ_WITH_LOCKS {
+        let read_apart = || Box::pin(self.reads.read(Names::new(names, &[])));
+        if names.len() > MOST_READ_WITH_LOCKS {
             return Ok((self.writes.run(commands).await?, read_apart().await?.entries));
         }
-        let keys: Vec<_> = names().map(|name| self.keys().entry(name)).collect();
-        let reads = self.router.commands_on("MGET", &keys);
+        let keys: Vec<_> = names.iter().map(|name| self.keys().entry(name)).collect();
+        let (count, reads) = (commands.len(), self.router.commands_on("MGET", &keys));
         let mut replies = self.writes.run_in_order(commands, reads).await?;
-        let mut entries = Vec::with_capacity(locks.len());
-        for reply in replies.split_off(locks.len().min(replies.len())) {
+        let mut entries = Vec::with_capacity(names.len());
+        for reply in replies.split_off(count.min(replies.len())) {
             entries.extend(values_of(reply.value)?.into_iter().map(bytes_of));
         }
         if entries.iter().flatten().any(|entry| large::size_in(entry).is_some()) {
@@ -264,8 +258,9 @@ impl RedisStore {
         }
         let mut stores = Vec::with_capacity(fill.entries.len() + fill.extend.len() + 1);
         for (guard, life) in &fill.extend {
-            let mut extend = command_on("PEXPIRE", &[self.keys().guard(guard.name())]);
-            extend.arg(millis(*life)).arg("GT");
+            let key = self.keys().guard(guard.name());
+            let mut extend = Cmd::with_capacity(4, key.len() + 32);
+            extend.arg("PEXPIRE").arg(key).arg(millis(*life)).arg("GT");
             stores.push(extend);
         }
         for (name, bytes, life) in fill.entries {
@@ -287,7 +282,11 @@ impl Store for RedisStore {
         self.reads.read(names).await.map_err(fault::refused_or_lost)
     }
 
-    async fn mint(&self, guards: Vec<Guard>, life: Duration) -> Outcome<Vec<Token>> {
+    fn new_token(&self) -> Token {
+        self.tokens.lock().u64(..)
+    }
+
+    async fn mint(&self, guards: Vec<(Guard, Token)>, life: Duration) -> Outcome<Vec<Token>> {
         self.try_mint(&guards, life).await.map_err(fault::refused_or_lost)
     }
 
@@ -317,6 +316,10 @@ impl Store for RedisStore {
         read: Vec<Guard>,
     ) -> Outcome<Vec<Option<Token>>> {
         self.try_invalidate(&guards, &message, &read).await.map_err(fault::lost)
+    }
+
+    fn cpu_share(&self) -> f64 {
+        self.bus.as_ref().map_or(0.0, |bus| bus.link.cpu.lock().share)
     }
 
     fn timeout(&self) -> Duration {
@@ -351,7 +354,9 @@ impl Store for RedisStore {
 }
 
 fn unlock(locks: &[impl ToRedisArgs], owner: u64) -> Cmd {
-    cmd("EVAL").arg(UNLOCK).arg(locks.len()).arg(locks).arg(&owner.to_be_bytes()[..]).take()
+    let mut call = Cmd::with_capacity(4 + locks.len(), UNLOCK.len() + 128);
+    call.arg("EVAL").arg(UNLOCK).arg(locks.len()).arg(locks).arg(&owner.to_be_bytes()[..]);
+    call
 }
 
 fn pass_on(locks: &[Key<'_>], from: u64, to: u64, life: Duration) -> Cmd {
@@ -361,9 +366,16 @@ fn pass_on(locks: &[Key<'_>], from: u64, to: u64, life: Duration) -> Cmd {
     call
 }
 
+/// With room for its options.
+fn set_to(key: Key<'_>, value: &[u8]) -> Cmd {
+    let mut set = Cmd::with_capacity(7, key.len() + value.len() + 32);
+    set.arg("SET").arg(key).arg(value);
+    set
+}
+
 fn set(key: Key<'_>, value: &[u8], life: Duration) -> Cmd {
-    let mut set = Cmd::with_capacity(5, key.len() + value.len() + 24);
-    set.arg("SET").arg(key).arg(value).arg("PX").arg(millis(life));
+    let mut set = set_to(key, value);
+    set.arg("PX").arg(millis(life));
     set
 }
 

@@ -35,7 +35,8 @@ impl Writes {
     pub async fn run(&self, commands: Vec<Cmd>) -> Outcome<Vec<Reply>> {
         let mut replies = Vec::new();
         for (commands, weight) in in_trips(commands) {
-            replies.append(&mut self.0.call(commands, weight).await?);
+            let mut more = self.0.call(commands, weight).await?;
+            if replies.is_empty() { replies = more } else { replies.append(&mut more) }
         }
         Ok(replies)
     }

@@ -90,6 +90,31 @@ each_database!(
             assert!(proxy.requests("larder_0") > 0 && proxy.requests("REPEATABLE READ") > 0);
         }
 
+        #[tokio::test]
+        async fn a_reload_guesses_the_last_witnesses_and_keeps_only_those_that_it_finds() {
+            const IDOLS: &str = "SELECT u.karma FROM fans f JOIN authors u ON u.id = f.idol_id
+                WHERE f.fan_id = ? ORDER BY u.id";
+            let site = blog::<DB>().await;
+            let proxy = site.database.proxy().await;
+            let pool = site.database.pool_through(&proxy, 1).await;
+            let reader = World::node_on(pool, World::<DB>::cache_at(&site.redis.url())).await;
+            follow((&site.writer, &reader), IDOLS, 1, UNRELATED).await;
+            for (change, expected, snapshots) in [
+                ("UPDATE authors SET karma = 21 WHERE id = 2", &[21][..], 1),
+                ("INSERT INTO fans VALUES (1, 1)", &[10, 21], 2),
+                ("UPDATE authors SET karma = 11 WHERE id = 1", &[11, 21], 1),
+                ("DELETE FROM fans WHERE idol_id = 2", &[11], 1),
+            ] {
+                write(&site.writer, change).await;
+                proxy.clear_recording();
+                assert_eq!(ask(&reader, IDOLS, &[1]).await, miss(expected));
+                assert_eq!(proxy.requests("REPEATABLE READ"), snapshots, "{change}");
+                assert_eq!(ask(&reader, IDOLS, &[1]).await, hit(expected));
+            }
+            write(&site.writer, "UPDATE authors SET karma = 22 WHERE id = 2").await;
+            assert_eq!(ask(&reader, IDOLS, &[1]).await, hit(&[11]));
+        }
+
         /// The article moves to author 2 before the query and back after it. Neither write is
         /// invalidated, as if both writers had stalled after COMMIT.
         #[tokio::test]
@@ -116,7 +141,8 @@ each_database!(
                 site.database.execute("UPDATE articles SET author_id = 1 WHERE id = 1").await;
                 result.release();
             });
-            assert_eq!(seen, miss(&[7_777_777]));
+            // It has run again, since the last witnesses were no longer the right ones.
+            assert_eq!(seen, miss(&[11]));
             write(&site.writer, "UPDATE authors SET karma = 20 WHERE id = 2").await;
             assert_eq!(ask(&reader, BYLINE, &[1]).await, miss(&[11]));
         }

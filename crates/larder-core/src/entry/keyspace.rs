@@ -73,7 +73,7 @@ impl Keyspace {
 
     #[inline]
     pub(crate) fn id_in(&self, ScopeId([first, second]): ScopeId) -> KeyspaceId {
-        KeyspaceId([self.id ^ first, second])
+        KeyspaceId(self.id ^ first, second)
     }
 
     /// How the names of its entries begin, for a node that has this [`Engine::set_salt`](crate::Engine::set_salt).
@@ -113,7 +113,14 @@ impl ScopeId {
 
 /// A keyspace within a scope.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct KeyspaceId([u64; 2]);
+pub(crate) struct KeyspaceId(u64, u64);
+
+impl KeyspaceId {
+    #[inline]
+    pub fn hash(self) -> u64 {
+        self.0
+    }
+}
 
 /// Names an entry in this process.
 #[derive(Clone, PartialEq, Eq)]
@@ -140,7 +147,7 @@ pub(crate) struct EntryKeyRef<'a>(pub KeyspaceId, pub &'a KeyText);
 impl Hash for EntryKeyRef<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.0.0[0]);
+        state.write_u64(self.0.hash());
         state.write(self.1.as_bytes());
     }
 }

@@ -101,7 +101,7 @@ impl KeyText {
     #[inline]
     fn verbatim(&mut self, part: &str) {
         self.0.push(b':');
-        self.0.extend(part.bytes());
+        part.bytes().for_each(|byte| self.0.push(byte));
     }
 
     fn escaped(&mut self, part: &[u8]) {

@@ -5,7 +5,9 @@
 mod backoff;
 mod limiter;
 mod single_flight;
+mod wasted;
 
 pub(crate) use self::backoff::RefreshBackoff;
 pub(crate) use self::limiter::{LoadKind, LoadLimiter, Permit};
 pub(crate) use self::single_flight::{Flight, Leader, SingleFlight};
+pub(crate) use self::wasted::WastedLoads;

@@ -75,10 +75,10 @@ pub(crate) struct Leader {
 }
 
 impl Leader {
-    /// Says that the outcome will come from a loader which has not started by `now`. It then also
-    /// serves those who joined while this node waited for another's lock.
-    pub fn loads_after(&self, now: Moment) {
-        self.flight.began.store(now, SeqCst);
+    /// Says how new the outcome will be. One from a loader that starts late also serves those who
+    /// joined while this node waited for another's lock.
+    pub fn holds_commits_before(&self, moment: Moment) {
+        self.flight.began.store(moment, SeqCst);
     }
 
     /// Has those who wait load for themselves.

@@ -6,6 +6,9 @@
 mod counters;
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
@@ -32,13 +35,21 @@ struct Slot {
     stamp: Summary,
     stats: Arc<StatCounters>,
     entry: Arc<Entry>,
+    was_hit: AtomicBool,
 }
 
 impl Slot {
-    #[inline]
-    fn is_hit(&self, now: Moment, counters: &Counters) -> bool {
-        now < self.refresh_at
-            && (counters.match_summary(&self.stamp) || counters.match_stamp(&self.entry.stamp))
+    #[inline(always)]
+    fn is_hit(&self, now: Moment, counters: &Counters, on_first: impl FnOnce()) -> bool {
+        // Has the value's memory fetched together with the counters', and not afterwards.
+        black_box(self.value.as_ref().map(Arc::strong_count));
+        let is_hit = now < self.refresh_at
+            && (counters.match_summary(&self.stamp) || counters.match_stamp(&self.entry.stamp));
+        if is_hit && !self.was_hit.load(Relaxed) {
+            self.was_hit.store(true, Relaxed);
+            on_first();
+        }
+        is_hit
     }
 }
 
@@ -102,27 +113,30 @@ impl Local {
         key: &KeyText,
         now: Moment,
         counters: &Counters,
+        on_first: impl FnOnce(),
     ) -> Option<Candidate> {
         let key = EntryKeyRef(keyspace, key);
         let shard = read(self.shard(&key));
         let Slot { value, stamp, entry, .. } =
-            shard.get(&key).filter(|slot| slot.is_hit(now, counters))?;
+            shard.get(&key).filter(|slot| slot.is_hit(now, counters, on_first))?;
         let entry = (!stamp.is_short()).then(|| entry.clone());
         Some(Candidate { value: value.clone(), stamp: stamp.clone(), entry })
     }
 
-    /// Counts a hit and gives the value, if its stamp matches and its expiry is far off.
-    #[inline]
+    /// Counts a hit and gives the value, if its stamp matches and its expiry is far off. `on_first` runs
+    /// if the entry has had no hit before.
+    #[inline(always)]
     pub fn hit(
         &self,
         keyspace: KeyspaceId,
         key: &KeyText,
         now: Moment,
         counters: &Counters,
+        on_first: impl FnOnce(),
     ) -> Option<Option<Value>> {
         let key = EntryKeyRef(keyspace, key);
         let shard = read(self.shard(&key));
-        let slot = shard.get(&key).filter(|slot| slot.is_hit(now, counters))?;
+        let slot = shard.get(&key).filter(|slot| slot.is_hit(now, counters, on_first))?;
         slot.stats.local_hit();
         Some(slot.value.clone())
     }
@@ -142,6 +156,7 @@ impl Local {
             stamp: Summary::of(&entry.stamp),
             stats,
             entry,
+            was_hit: false.into(),
         };
         let shard = self.shard(&EntryKeyRef(keyspace, key));
         let key = EntryKey::new(keyspace, key);
@@ -152,7 +167,7 @@ impl Local {
         self.shards.iter().map(|shard| read(shard).weight()).sum()
     }
 
-    #[inline]
+    #[inline(always)]
     fn shard(&self, key: &EntryKeyRef<'_>) -> &ShardedLock<Shard> {
         &self.shards[(self.hasher.hash_one(key) >> 32) as usize & (self.shards.len() - 1)]
     }

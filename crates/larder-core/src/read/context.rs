@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::request::Request;
-use super::stamp::{Minted, stamp};
+use super::stamp::Minting;
 use super::task::TaskContext;
 use super::{Mode, Source};
 use crate::clock::Moment;
@@ -173,11 +173,31 @@ impl LoadContext {
 
     async fn stamp_for(&self, guards: Vec<Guard>, life: Option<Duration>) {
         let Some(engine) = self.engine.upgrade().filter(|_| self.is_cacheable()) else { return };
-        let minted = Minted::new(&engine, guards.clone(), guards.len(), life).await;
-        match minted.and_then(|minted| minted.versions(0)) {
-            Some(versions) => self.dependencies.lock().add(&stamp(guards, &versions)),
-            None => self.do_not_cache(),
+        let Some(mut minting) = Minting::new(&engine, life) else { return self.do_not_cache() };
+        let mut stamp = Vec::from_iter(guards.into_iter().map(|guard| {
+            let (mark, token) = minting.add(&engine, &guard);
+            StampedGuard { guard, mark, token }
+        }));
+        match minting.finish(&engine).await {
+            Some(held) if !stamp.iter().any(|it| it.mark.is_pending()) => {
+                stamp.iter_mut().for_each(|it| _ = held.correct(&mut it.token));
+                self.dependencies.lock().add(&stamp);
+            }
+            _ => self.do_not_cache(),
         }
+    }
+
+    /// Drops the guards that were stamped on a guess, and have turned out not to cover anything.
+    pub fn keep_only(&self, guards: &[Guard]) {
+        let Dependencies { parts, is_uncacheable, .. } = &mut *self.dependencies.lock();
+        *parts = guards.iter().filter_map(|guard| parts.remove_entry(guard)).collect();
+        *is_uncacheable |= parts.len() < guards.len();
+    }
+
+    /// Whether this is a load of a query that has gone long without a hit, whatever its arguments.
+    pub fn never_hits(&self) -> bool {
+        let engine = self.engine.upgrade();
+        engine.is_some_and(|it| it.wasted.never_hits(self.key.keyspace, it.clock.now()))
     }
 
     /// Keeps the value from every other reader, and every value that is built from it.

@@ -84,7 +84,9 @@ impl Request {
         let keep = between(entry.life.born, entry.life.expires) + self.policy.stale_window();
         // Also for a value that stays local, since others may be built from it.
         let narrow = entry.stamp.iter().filter(|stamped| !stamped.guard.is_wide());
-        fill.extend.extend(narrow.map(|stamped| (stamped.guard.clone(), keep)));
+        let outlasts_entry = self.guard_life() >= Some(entry.life.load_time + keep);
+        let short = narrow.filter(|it| !(outlasts_entry && load.minted.contains(&it.token)));
+        fill.extend.extend(short.map(|stamped| (stamped.guard.clone(), keep)));
 
         let (own, parts) = entry.stamp.split_at(own_guards);
         let header = Header {

@@ -3,6 +3,7 @@
 //! A lock expires soon, and its holder renews it for up to `lock_time`. So a holder that is
 //! killed or paused is missed within the second, and a slow load still runs only once.
 
+use std::collections::HashSet;
 use std::future::pending;
 use std::mem;
 use std::sync::Arc;
@@ -30,6 +31,12 @@ impl Locks {
     pub fn new(engine: &Arc<Engine>, session: Option<Arc<Session>>) -> Self {
         let (engine, since) = (engine.clone(), Instant::now());
         Self { engine, session, since, owner: 0, names: Vec::new() }
+    }
+
+    pub fn none_of_the_same_owner(&self) -> Self {
+        let mut none = Self::new(&self.engine, self.session.clone());
+        none.owner = self.owner;
+        none
     }
 
     /// How long a lock lasts unless it is renewed. A renewal has to fit in it, however slow Redis may be.
@@ -62,10 +69,11 @@ impl Locks {
         pending().await
     }
 
-    /// Stores the fill and releases the locks. `unfilled` names those whose entry it lacks.
-    pub async fn release_with(mut self, fill: Fill, unfilled: impl Fn(&str) -> bool) {
-        let (abandon, unlock) = self.names.iter().cloned().partition(|name| unfilled(name));
-        let fill = Fill { unlock, abandon, owner: self.owner, ..fill };
+    /// Stores the fill and releases the locks. Its `abandon` names those whose entry it lacks.
+    pub async fn release_with(mut self, mut fill: Fill) {
+        let unfilled: HashSet<&String> = fill.abandon.iter().collect();
+        fill.unlock = self.names.iter().filter(|name| !unfilled.contains(name)).cloned().collect();
+        fill.owner = self.owner;
         if let Some(session) = self.live_session()
             && !(fill.entries.is_empty() && fill.extend.is_empty() && self.names.is_empty())
         {

@@ -100,7 +100,7 @@ impl Request {
     fn accept_loaded(&self, loaded: Vec<Loaded>, progress: &mut Progress) -> Result<()> {
         for (wanted, outcome) in loaded {
             match outcome {
-                Ok((entry, origin)) => self.accept(wanted.at, entry, origin, progress),
+                Ok((entry, origin)) => self.accept(&wanted, entry, origin, progress),
                 Err(error) => self.serve_despite(error, &wanted, progress)?,
             }
         }
@@ -127,7 +127,7 @@ impl Request {
             match timeout_at(deadline, flight.outcome.wait()).await {
                 Ok(_) if flight.is_private() => private.push(wanted),
                 Ok(Some(Ok(entry))) if flight.began_after(self.began) => {
-                    self.accept(wanted.at, entry.clone(), Origin::SharedLoad, progress);
+                    self.accept(&wanted, entry.clone(), Origin::SharedLoad, progress);
                 }
                 // An error can be out of date too, as "no such row" is after an insert.
                 Ok(Some(Err(error))) if flight.began_after(self.began) => {

@@ -4,22 +4,22 @@
 //! token that the stamp holds, so the entry is dead on arrival. Read afterwards, the tokens would
 //! vouch for the old value.
 
-use std::collections::HashSet;
+use std::pin::pin;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use tracing::Instrument;
 
 use super::Mode;
 use super::context::LoadContext;
 use super::held_locks::Locks;
 use super::request::{Request, Wanted};
-use super::stamp::{Minted, Versions};
-use crate::entry::Entry;
+use super::stamp::{HeldTokens, Minting, Version, Versions};
+use crate::entry::{Entry, Token};
 use crate::error::{ErrorKind, Result};
 use crate::loads::Leader;
 use crate::observe::Event;
 use crate::observe::Origin;
-use crate::remote::Session;
 use crate::store::Fill;
 use crate::task::YieldBudget;
 
@@ -28,6 +28,8 @@ pub(super) struct KeyLoad {
     leader: Option<Leader>,
     /// What its guards held before the load. `None` if the value will not be cached.
     pub versions: Option<Versions>,
+    /// The tokens among those that are new with this load.
+    pub minted: SmallVec<[Token; 2]>,
     /// The lock that it holds in Redis, until there is an entry for those who wait.
     pub lock: Option<String>,
 }
@@ -36,7 +38,16 @@ pub(super) type Loaded = (Wanted, Result<(Arc<Entry>, Origin)>);
 
 impl KeyLoad {
     pub fn new(wanted: Wanted, leader: Option<Leader>) -> Self {
-        Self { wanted, leader, versions: None, lock: None }
+        Self { wanted, leader, versions: None, minted: SmallVec::new(), lock: None }
+    }
+
+    /// Takes the tokens that its guards really have. False if those are not the ones proposed.
+    pub fn confirm(&mut self, held: Option<&HeldTokens>) -> bool {
+        let Some(held) = held else { return self.versions.take().is_none() };
+        let proposed = self.minted.len();
+        self.minted.retain(|token| !held.correct(token));
+        self.versions.iter_mut().flatten().for_each(|(_, token)| _ = held.correct(token));
+        self.minted.len() == proposed
     }
 
     pub fn finish(self, outcome: Result<(Arc<Entry>, Origin)>) -> Loaded {
@@ -48,48 +59,70 @@ impl KeyLoad {
 }
 
 impl Request {
-    /// Guards are read afresh here, so the results hold every commit that returned before the
-    /// flights began.
     pub async fn load(&self, mut loads: Vec<KeyLoad>) -> Vec<Loaded> {
         let mut loaded = Vec::with_capacity(loads.len());
         if loads.is_empty() {
             return loaded;
         }
-        let session = self.stamp(&mut loads).await;
+        let minting = self.begin_stamps(&mut loads);
+        let session = minting.as_ref().and_then(Minting::session);
         let may_reuse = self.mode == Mode::Aside;
-        match &session {
-            Some(session) if may_reuse && self.policy.lock => {
-                self.load_under_locks(session, loads, &mut loaded).await
-            }
-            _ => {
-                if may_reuse && !self.uses_redis() {
-                    loads = self.take_just_loaded(loads, &mut loaded);
-                }
-                self.load_and_fill(loads, Locks::new(&self.engine, session), &mut loaded).await;
-            }
+        if let Some(session) = session.as_ref().filter(|_| may_reuse && self.policy.lock) {
+            self.load_under_locks(session, loads, minting, &mut loaded).await;
+            return loaded;
         }
+        let held = self.mint(minting).await;
+        loads.iter_mut().for_each(|load| _ = load.confirm(held.as_ref()));
+        if may_reuse && !self.uses_redis() {
+            loads = self.take_just_loaded(loads, &mut loaded);
+        }
+        self.load_and_fill(loads, Locks::new(&self.engine, session), &mut loaded).await;
         loaded
     }
 
-    /// Reads or mints the tokens. Returns the session that gave the tokens.
-    async fn stamp(&self, loads: &mut [KeyLoad]) -> Option<Arc<Session>> {
-        let engine = &*self.engine;
+    /// Gives each load the versions that its lookup saw, and proposes tokens for its other guards.
+    /// `None` if nothing will be cached.
+    fn begin_stamps(&self, loads: &mut [KeyLoad]) -> Option<Minting> {
+        let (engine, guards) = (&*self.engine, self.source.guards());
         let is_cached = self.keyspace().is_cached && self.source.uncached_because().is_none();
         if self.mode == Mode::Bypass || !is_cached || !engine.status.is_enabled() {
             return None;
         }
-        let guards =
-            Vec::from_iter(self.source.guards().of(loads.iter().map(|load| &load.wanted.key)));
-        let shared = self.source.guards().shared().count();
-        let minted = Minted::new(engine, guards, shared, self.guard_life()).await?;
+        let mut minting = Minting::new(engine, self.guard_life())?;
+        let mut shared: SmallVec<[Option<Version>; 4]> = guards.shared().map(|_| None).collect();
+        for KeyLoad { wanted, leader, versions, minted, .. } in loads {
+            let seen = wanted.seen.as_ref().filter(|_| self.uses_redis());
+            if let Some((seen, leader)) = seen.zip(leader.as_ref()) {
+                // Recheck-joined: another node's entry is judged by these tokens, and is only as new.
+                leader.holds_commits_before(seen.at);
+            }
+            let mut own = Versions::new();
+            for (at, guard) in guards.of([&wanted.key]).enumerate() {
+                let seen = seen.and_then(|seen| *seen.versions.get(at)?);
+                // A counter that has moved since says that the token is probably gone.
+                own.push(
+                    seen.filter(|&(mark, _)| mark == engine.counters.mark(&guard)).unwrap_or_else(
+                        || {
+                            let mut propose = || minting.add(engine, &guard);
+                            let version = match shared.get_mut(at) {
+                                Some(shared) => *shared.get_or_insert_with(propose),
+                                None => propose(),
+                            };
+                            minted.push(version.1);
+                            version
+                        },
+                    ),
+                );
+            }
+            *versions = Some(own).filter(|own| !own.iter().any(|(mark, _)| mark.is_pending()));
+        }
+        Some(minting)
+    }
+
+    /// `None` if the loads have no stamp after all.
+    pub async fn mint(&self, minting: Option<Minting>) -> Option<HeldTokens> {
         // Asked after the stamp: a source is outdated before its guards are deleted for that.
-        if self.source.is_outdated() {
-            return None;
-        }
-        for (position, load) in loads.iter_mut().enumerate() {
-            load.versions = minted.versions(position);
-        }
-        minted.session
+        minting?.finish(&self.engine).await.filter(|_| !self.source.is_outdated())
     }
 
     /// Another load may have ended between this reader's miss and its own load.
@@ -101,6 +134,8 @@ impl Request {
             let local = engine.local.as_ref().filter(|_| may_look);
             match local.and_then(|local| local.get(self.keyspace_id(), &load.wanted.key)) {
                 Some(entry) if self.is_young(&entry, now) && self.is_valid_locally(&entry) => {
+                    // Recheck-joined: trust may not cover those who began later.
+                    load.leader.iter().for_each(|leader| leader.holds_commits_before(self.began));
                     loaded.push(load.finish(Ok((entry, Origin::Local))));
                     None
                 }
@@ -119,10 +154,9 @@ impl Request {
         loaded: &mut Vec<Loaded>,
     ) {
         let mut fill = Fill::default();
-        let entries = locks.held_during(self.run_source(&mut loads, &mut fill)).await;
-        let unfilled: HashSet<String> =
-            loads.iter_mut().filter_map(|load| load.lock.take()).collect();
-        locks.release_with(fill, |lock| unfilled.contains(lock)).await;
+        let entries = locks.held_during(pin!(self.run_source(&mut loads, &mut fill))).await;
+        fill.abandon.extend(loads.iter_mut().filter_map(|load| load.lock.take()));
+        locks.release_with(fill).await;
         match entries {
             Ok(entries) => loaded.extend(
                 loads
@@ -141,7 +175,10 @@ impl Request {
         self.count_load(loads);
         let context = Arc::new(LoadContext::new(self, &first.wanted.key, first.versions.is_some()));
         let (started, now) = (std::time::Instant::now(), self.engine.clock.real.now());
-        loads.iter().flat_map(|load| &load.leader).for_each(|leader| leader.loads_after(now));
+        loads
+            .iter()
+            .flat_map(|load| &load.leader)
+            .for_each(|leader| leader.holds_commits_before(now));
         let positions = loads.iter().map(|load| load.wanted.at).collect();
         let span =
             tracing::debug_span!("larder.load", cache = self.keyspace().label, keys = loads.len());

@@ -11,36 +11,53 @@ use super::request::{Progress, Request, Wanted};
 use crate::clock::Moment;
 use crate::codec::Value;
 use crate::engine::Engine;
-use crate::entry::{Entry, Keyspace};
+use crate::entry::{Entry, Keyspace, NO_TOKEN};
 use crate::key::KeyText;
+use crate::local::Local;
 use crate::observe::{Event, Origin};
 
 impl Read<'_> {
     /// The commonest case of [`Request::try_local`], inlined and with nothing allocated.
-    #[inline]
-    pub(super) async fn local_hit(
+    #[inline(always)]
+    pub(super) fn trusted_hit(&self, keyspace: &Keyspace, key: &KeyText) -> Option<Option<Value>> {
+        let engine @ Engine { clock, counters, .. } = &**self.engine;
+        let local = self.local().filter(|_| engine.is_trusted(self.as_of))?;
+        let id = keyspace.id_in(self.scope);
+        let on_first = || engine.wasted.note_hit(id, key);
+        let value = local.hit(id, key, clock.aged(self.began), counters, on_first)?;
+        self.note_hit(keyspace);
+        Some(value)
+    }
+
+    /// The same for a read that has to wait for trust.
+    pub(super) async fn probed_hit(
         &self,
         keyspace: &Keyspace,
         key: &KeyText,
     ) -> Option<Option<Value>> {
-        let engine @ Engine { local, clock, counters, stats, .. } = &**self.engine;
-        let local = local.as_ref().filter(|_| self.is_plain() && engine.status.is_enabled())?;
-        let (id, now) = (keyspace.id_in(self.scope), clock.aged(self.began));
-        let value = if engine.is_trusted(self.as_of) {
-            local.hit(id, key, now, counters)?
-        } else {
-            let candidate = local.candidate(id, key, now, counters)?;
-            let is_trusted = engine.wait_for_trust(self.as_of).await;
-            let value = is_trusted.then(|| candidate.confirm(counters))??;
-            stats.with(keyspace.label, |stats| stats.local_hit());
-            value
-        };
-        engine.renew_trust_if_due(self.began);
+        let engine @ Engine { clock, counters, stats, .. } = &**self.engine;
+        let id = keyspace.id_in(self.scope);
+        let (now, on_first) = (clock.aged(self.began), || engine.wasted.note_hit(id, key));
+        let candidate = self.local()?.candidate(id, key, now, counters, on_first)?;
+        let is_trusted = engine.wait_for_trust(self.as_of).await;
+        let value = is_trusted.then(|| candidate.confirm(counters))??;
+        stats.with(keyspace.label, |stats| stats.local_hit());
+        self.note_hit(keyspace);
+        Some(value)
+    }
+
+    #[inline(always)]
+    fn local(&self) -> Option<&Local> {
+        self.engine.local.as_ref().filter(|_| self.is_plain() && self.engine.status.is_enabled())
+    }
+
+    #[inline(always)]
+    fn note_hit(&self, keyspace: &Keyspace) {
+        self.engine.renew_trust_if_due(self.began);
         tracing::trace!(cache = keyspace.label, origin = ?Origin::Local, "answered");
         if let Some(observer) = &self.observer {
             observer.note(Origin::Local, false);
         }
-        Some(value)
     }
 }
 
@@ -51,8 +68,10 @@ impl Request {
         let Some(local) = engine.local.as_ref().filter(|_| engine.status.is_enabled()) else {
             return open;
         };
-        let mut entries: Vec<_> =
-            open.iter().map(|wanted| local.get(self.keyspace_id(), &wanted.key)).collect();
+        let get = |wanted: &Wanted| {
+            local.get(self.keyspace_id(), &wanted.key).filter(|it| !self.lacks_tokens(it))
+        };
+        let mut entries: Vec<_> = open.iter().map(get).collect();
         let is_trusted = entries.iter().flatten().any(|entry| self.is_valid_locally(entry))
             && engine.wait_for_trust(self.as_of).await;
         let now = engine.clock.now();
@@ -60,7 +79,7 @@ impl Request {
             engine.renew_trust_if_due(self.began);
             // Another reader may have fetched them during the probe.
             for (entry, wanted) in entries.iter_mut().zip(&open).filter(|(it, _)| it.is_none()) {
-                *entry = local.get(self.keyspace_id(), &wanted.key);
+                *entry = get(wanted);
             }
         }
         let unanswered = |(wanted, entry): (Wanted, Option<Arc<Entry>>)| match entry {
@@ -71,6 +90,14 @@ impl Request {
             None => Some(wanted),
         };
         open.into_iter().zip(entries).filter_map(unanswered).collect()
+    }
+
+    /// Whether it is from a load that skipped Redis, and would keep out the value that is being built from it.
+    fn lacks_tokens(&self, entry: &Entry) -> bool {
+        self.parent.is_some()
+            && self.uses_redis()
+            && !self.source.is_loader()
+            && entry.stamp.first().is_some_and(|stamped| stamped.token == NO_TOKEN)
     }
 
     /// Puts an entry in the local tier, unless it is dead already and might replace a live one.

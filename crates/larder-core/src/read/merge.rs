@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use super::remote::Lookup;
+use super::remote::{Lookup, UNANSWERED};
 use super::request::Request;
 use super::{LoadContext, Source};
 use crate::codec::LoadedValue;
@@ -21,7 +21,6 @@ use crate::entry::Keyspace;
 use crate::error::{ErrorKind, Result};
 use crate::guard::Guards;
 use crate::key::KeyText;
-use crate::observe::Event;
 use crate::task::batcher::{BatchHandler, Batcher};
 
 /// Shared by sources that have the same keyspace and guards. See [`Source::merged_lookups`].
@@ -37,9 +36,9 @@ impl MergedLookups {
             Batcher::new(Lookups(Request { source, ..request.clone() }))
         });
         if batcher.is_full() {
-            return Err(Event::Absent);
+            return UNANSWERED;
         }
-        batcher.call(key.clone(), 1).await.unwrap_or(Err(Event::Absent))
+        batcher.call(key.clone(), 1).await.unwrap_or(UNANSWERED)
     }
 }
 

@@ -6,7 +6,7 @@
 //! | `local` | Looks in the local tier |
 //! | `remote` | Looks in Redis, together with concurrent reads (`merge`), and `validate` judges what it finds |
 //! | `join` | Waits for a load of the same key on this node, or else leads one |
-//! | `load` | Stamps the keys, takes their `lock` in Redis, and runs the [`Source`] |
+//! | `load` | Stamps the keys and takes their `lock` in Redis, in one round trip, and runs the [`Source`] |
 //! | `fill` | Keeps the values locally with that stamp; `held_locks` sends them to Redis as it unlocks |
 //!
 //! No step may answer with a value that a commit has invalidated, if that commit returned before
@@ -102,6 +102,11 @@ pub trait Source: Send + Sync + 'static {
         false
     }
 
+    /// Whether its keys are a query's arguments, which may never recur.
+    fn is_query(&self) -> bool {
+        false
+    }
+
     /// Whether a load counts towards `max_loads`.
     fn takes_permit(&self) -> bool {
         true
@@ -158,32 +163,34 @@ impl<'a> Read<'a> {
     /// Begins a read. It will see every commit that has returned by now, or by the start of its request.
     #[inline(always)]
     pub fn begin(engine: &'a Arc<Engine>, call: &'a Call) -> Self {
-        let TaskContext { loader, observer, request } = TaskContext::current();
-        let began = engine.clock.real.now();
-        let mut read = Self {
-            engine,
-            policy: call.policy.as_deref(),
-            mode: call.mode,
-            scope: call.scope,
-            began,
-            as_of: request.map_or(began, |request| request.as_of(engine.clock.real, began)),
-            loader: None,
-            observer,
+        let (clock, policy) = (engine.clock.real, call.policy.as_deref());
+        let began = clock.now();
+        let of_task = TaskContext::with(|TaskContext { loader, observer, request }| {
+            let as_of = request.as_ref().map_or(began, |request| request.as_of(clock, began));
+            (loader.clone(), observer.clone(), as_of)
+        });
+        let (running, observer, as_of) = of_task.unwrap_or((None, None, began));
+        let (loader, mode) = match (running, &call.loader) {
+            (None, None) => (None, call.mode),
+            (running, _) => Self::enter(engine, call, running),
         };
-        if loader.is_some() || call.loader.is_some() {
-            read.enter(loader, call.loader.clone());
-        }
-        read
+        Self { engine, policy, mode, scope: call.scope, began, as_of, loader, observer }
     }
 
     /// The loader that is running takes the dependencies, whichever handle it reads through.
     #[cold]
-    fn enter(&mut self, running: Option<Arc<LoadContext>>, of_handle: Option<Arc<LoadContext>>) {
-        self.loader = running.into_iter().chain(of_handle).find(|it| it.admits(self.engine));
-        if let (Some(loader), Mode::Aside) = (&self.loader, self.mode) {
-            self.mode = loader.mode;
-        }
-        self.loader.iter().for_each(|loader| loader.note_scope(self.engine, self.scope));
+    fn enter(
+        engine: &Arc<Engine>,
+        call: &Call,
+        running: Option<Arc<LoadContext>>,
+    ) -> (Option<Arc<LoadContext>>, Mode) {
+        let loader = running.into_iter().chain(call.loader.clone()).find(|it| it.admits(engine));
+        loader.iter().for_each(|loader| loader.note_scope(engine, call.scope));
+        let mode = match (&loader, call.mode) {
+            (Some(loader), Mode::Aside) => loader.mode,
+            (_, mode) => mode,
+        };
+        (loader, mode)
     }
 
     #[inline]
@@ -199,14 +206,15 @@ impl<'a> Read<'a> {
         key: &KeyText,
         source: impl FnOnce() -> F,
     ) -> Result<Option<Value>> {
-        match self.local_hit(keyspace, key).await {
-            Some(value) => Ok(value),
-            None => Ok(self
-                .boxed_rest(source, slice::from_ref(key), Values::new())
-                .await?
-                .pop()
-                .flatten()),
+        if let Some(value) = self.trusted_hit(keyspace, key) {
+            return Ok(value);
         }
+        if let Some(value) = self.probed_hit(keyspace, key).await {
+            return Ok(value);
+        }
+        let mut values = Values::new();
+        self.boxed_rest(source, slice::from_ref(key), &mut values).await?;
+        Ok(values.pop().flatten())
     }
 
     /// The value of each key, in order. `source` is not made while the local tier answers.
@@ -219,8 +227,13 @@ impl<'a> Read<'a> {
     ) -> Result<Values> {
         let mut values = Values::with_capacity(keys.len());
         for key in keys {
-            let Some(value) = self.local_hit(keyspace, key).await else {
-                return self.boxed_rest(source, keys, values).await;
+            let hit = match self.trusted_hit(keyspace, key) {
+                None => self.probed_hit(keyspace, key).await,
+                hit => hit,
+            };
+            let Some(value) = hit else {
+                self.boxed_rest(source, keys, &mut values).await?;
+                break;
             };
             values.push(value);
         }
@@ -232,9 +245,9 @@ impl<'a> Read<'a> {
         &self,
         source: impl FnOnce() -> F,
         keys: &[KeyText],
-        values: Values,
-    ) -> impl Future<Output = Result<Values>> {
-        Box::pin(async {
+        values: &mut Values,
+    ) -> impl Future<Output = Result<()>> {
+        Box::pin(async move {
             let explain = |error| self.engine.explain_stall(error);
             let source = Arc::new(source().await.map_err(explain)?);
             self.get_rest(source, keys, values).await.map_err(explain)
@@ -246,8 +259,8 @@ impl<'a> Read<'a> {
         &self,
         source: Arc<dyn Source>,
         keys: &[KeyText],
-        mut values: Values,
-    ) -> Result<Values> {
+        values: &mut Values,
+    ) -> Result<()> {
         let first = values.len();
         if let Some(loader) = &self.loader {
             loader.refuse_cycle(source.keyspace(), self.scope, keys)?;
@@ -264,7 +277,7 @@ impl<'a> Read<'a> {
                 values[answer.at] = self.take(&answer);
             }
         }
-        Ok(values)
+        Ok(())
     }
 
     /// Tells the loader and the observer of this read what it got.

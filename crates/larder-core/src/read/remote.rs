@@ -7,7 +7,7 @@ use futures_util::future::join;
 use tokio::time::{Instant, timeout_at};
 
 use super::request::{Progress, Request, Wanted};
-use super::stamp::Marks;
+use super::stamp::{Marks, Seen};
 use super::validate::RemoteCopy;
 use crate::clock::Moment;
 use crate::entry::format::Now;
@@ -25,7 +25,10 @@ const HALVE_FROM: usize = 80;
 const SHARED_FROM: usize = 256;
 
 /// A key's entry, or why it is a miss.
-pub(super) type Lookup = Result<Arc<Entry>, Event>;
+pub(super) type Lookup = Result<Arc<Entry>, (Event, Option<Arc<Seen>>)>;
+
+/// Redis could not be asked.
+pub(super) const UNANSWERED: Lookup = Err((Event::Absent, None));
 
 impl Request {
     /// Returns the keys that Redis did not answer.
@@ -103,8 +106,8 @@ impl Request {
         match lookup {
             Ok(entry) => self.offer(wanted, entry, Origin::Redis, now, progress),
             // The local tier may have had a better reason.
-            Err(Event::Absent) => Some(wanted),
-            Err(miss) => Some(Wanted { miss: Some(miss), ..wanted }),
+            Err((Event::Absent, seen)) => Some(Wanted { seen, ..wanted }),
+            Err((miss, seen)) => Some(Wanted { miss: Some(miss), seen, ..wanted }),
         }
     }
 
@@ -127,18 +130,25 @@ impl Request {
         keys: impl ExactSizeIterator<Item = &'k KeyText> + Clone,
         needs_stamps: bool,
     ) -> Vec<Lookup> {
-        let mut lookups = vec![Err(Event::Absent); keys.len()];
+        let mut lookups = vec![UNANSWERED; keys.len()];
         let Some(session) = self.session().filter(|_| !lookups.is_empty()) else { return lookups };
+        let began = self.engine.clock.real.now();
         let Some((found, marks)) = self.read_remote(&session, keys.clone()).await else {
             return lookups;
         };
         let (now, mut budget) = (Now::on(&self.engine.clock), YieldBudget::default());
         for (position, (key, bytes)) in keys.zip(&found.entries).enumerate() {
-            let Some(bytes) = bytes else { continue };
-            let versions = marks.versions(position, |at| *found.tokens.get(at)?);
-            let copy =
-                RemoteCopy { key, bytes, versions: versions.as_ref(), needs_stamp: needs_stamps };
-            lookups[position] = self.open(&session, copy, now).await;
+            let mut opened = Err(Event::Absent);
+            if let Some(bytes) = bytes {
+                let versions = marks.versions(position, |at| *found.tokens.get(at)?);
+                let versions = versions.as_ref();
+                let copy = RemoteCopy { key, bytes, versions, needs_stamp: needs_stamps };
+                opened = self.open(&session, copy, now).await;
+            }
+            lookups[position] = opened.map_err(|miss| {
+                let versions = marks.each_version(position, &found.tokens);
+                (miss, Some(Arc::new(Seen { at: began, versions, entry: bytes.clone() })))
+            });
             budget.after_entry(lookups[position].as_ref().map_or(0, |entry| entry.bytes)).await;
         }
         lookups

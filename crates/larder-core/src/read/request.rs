@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::stamp::Seen;
 use super::{LoadContext, Mode, Read, Source};
 use crate::clock::Moment;
 use crate::config::ResolvedPolicy;
@@ -44,11 +45,13 @@ pub(super) struct Wanted {
     pub miss: Option<Event>,
     /// Whether its load should wait for one that another node has begun.
     pub waits_for_lock: bool,
+    /// What its last lookup in Redis saw, if that missed.
+    pub seen: Option<Arc<Seen>>,
 }
 
 impl Wanted {
     pub fn new(at: usize, key: KeyText) -> Self {
-        Self { at, key, expired: None, miss: Some(Event::Absent), waits_for_lock: true }
+        Self { at, key, expired: None, miss: Some(Event::Absent), waits_for_lock: true, seen: None }
     }
 }
 
@@ -138,11 +141,14 @@ impl Request {
         }
         // Recheck-joined: a key whose load began too early comes round again like any other.
         while !open.is_empty() {
-            if self.keyspace().is_cached {
-                if self.engine.local.is_some() {
-                    open = self.try_local(open, &mut progress).await;
-                }
-                open = self.try_remote(open, &mut progress).await;
+            let is_cached = self.keyspace().is_cached;
+            if is_cached && self.engine.local.is_some() {
+                open = self.try_local(open, &mut progress).await;
+            }
+            let without_redis = self.without_redis(&open);
+            let request = without_redis.as_deref().unwrap_or(self);
+            if is_cached {
+                open = request.try_remote(open, &mut progress).await;
                 open = self.serve_while_reloading(open, &mut progress);
             }
             if open.is_empty() {
@@ -152,10 +158,28 @@ impl Request {
                 let label = self.keyspace().label;
                 return Err(ErrorKind::NotCached.error(format!("`{label}` is not cached")));
             }
-            open = Box::pin(self.lead_or_join_loads(open, &mut progress)).await?;
+            open = Box::pin(request.lead_or_join_loads(open, &mut progress)).await?;
         }
         self.refresh_in_background(progress.to_refresh);
         Ok(progress.answers)
+    }
+
+    /// The same request for keys whose loads have all been [wasted](crate::loads::WastedLoads) lately.
+    fn without_redis(&self, open: &[Wanted]) -> Option<Box<Self>> {
+        let now = self.engine.clock.aged(self.began);
+        let skips = |it: &Wanted| self.engine.wasted.skips_redis(self.keyspace_id(), &it.key, now);
+        let policy = ResolvedPolicy { local_only: true, ..self.policy };
+        (!open.is_empty() && self.may_skip_redis() && open.iter().all(skips))
+            .then(|| Box::new(Self { policy, ..self.clone() }))
+    }
+
+    /// A loader may count on the lock, its value needs the tokens of its parts, and an expired entry
+    /// may yet be of use.
+    fn may_skip_redis(&self) -> bool {
+        self.mode == Mode::Aside
+            && self.parent.is_none()
+            && !self.source.is_loader()
+            && self.policy.stale_window().is_zero()
     }
 
     /// Whether a valid entry is young enough to answer with.
@@ -177,21 +201,36 @@ impl Request {
             wanted.expired = Some((entry, origin));
             return Some(wanted);
         }
-        let at = wanted.at;
-        if self.mode == Mode::Aside && entry.life.is_due(self.policy.early_refresh, now) {
-            progress.to_refresh.push((wanted, entry.life.refreshed_past()));
+        let life = entry.life;
+        self.accept(&wanted, entry, origin, progress);
+        if self.mode == Mode::Aside && life.is_due(self.policy.early_refresh, now) {
+            progress.to_refresh.push((wanted, life.refreshed_past()));
         }
-        self.accept(at, entry, origin, progress);
         None
     }
 
-    pub fn accept(&self, at: usize, entry: Arc<Entry>, origin: Origin, progress: &mut Progress) {
+    pub fn accept(
+        &self,
+        Wanted { at, key, .. }: &Wanted,
+        entry: Arc<Entry>,
+        origin: Origin,
+        progress: &mut Progress,
+    ) {
+        let (wasted, keyspace) = (&self.engine.wasted, self.keyspace_id());
         match origin {
             Origin::Local => self.with_stats(|stats| stats.local_hit()),
             Origin::Redis => self.with_stats(|stats| stats.redis_hit()),
             Origin::SharedLoad => self.count(Event::SharedLoad),
+            Origin::Load if self.may_skip_redis() && !entry.stamp.is_empty() => {
+                // Without a local tier, other arguments would seldom get their chance to hit.
+                let is_query = self.source.is_query() && self.engine.uses_local_tier();
+                wasted.note_load(keyspace, key, is_query, self.engine.clock.now());
+            }
             Origin::Load => {}
         }
-        progress.answers.push(Answer { at, entry, origin, stale: false });
+        if origin <= Origin::Redis {
+            wasted.note_hit(keyspace, key);
+        }
+        progress.answers.push(Answer { at: *at, entry, origin, stale: false });
     }
 }

@@ -3,12 +3,15 @@
 //! Mark-first: a counter that was marked after its token was read could already count a later
 //! invalidation, and the local copy of the old value would then match for good.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::request::Request;
+use crate::clock::Moment;
 use crate::engine::Engine;
 use crate::entry::{Mark, NO_TOKEN, Stamp, StampedGuard, Token};
 use crate::guard::Guard;
@@ -16,8 +19,20 @@ use crate::key::KeyText;
 use crate::local::Counters;
 use crate::remote::Session;
 
+pub(super) type Version = (Mark, Token);
+
 /// A stamp without the names of its guards, which cost an allocation to spell.
-pub(super) type Versions = SmallVec<[(Mark, Token); 4]>;
+pub(super) type Versions = SmallVec<[Version; 4]>;
+
+/// What a lookup saw of a key that it missed. That precedes the load, so it can begin its stamp.
+pub(super) struct Seen {
+    /// When the lookup began.
+    pub at: Moment,
+    /// Of each of the key's guards that had a token.
+    pub versions: Vec<Option<Version>>,
+    /// The entry that was of no use.
+    pub entry: Option<Bytes>,
+}
 
 /// The counters of some guards. Make it before asking for their tokens.
 pub(super) struct Marks {
@@ -41,44 +56,78 @@ impl Marks {
         position: usize,
         token: impl Fn(usize) -> Option<Token>,
     ) -> Option<Versions> {
-        let own = Some(self.shared + position).filter(|&own| own < self.marks.len());
         let mut versions = Versions::new();
-        for at in (0..self.shared).chain(own) {
-            versions.push((Some(self.marks[at]).filter(|mark| !mark.is_pending())?, token(at)?));
+        for at in self.places(position) {
+            versions.push(self.version(at, token(at))?);
         }
         Some(versions)
     }
-}
 
-/// The marks and tokens of guards that were stamped together.
-pub(super) struct Minted {
-    /// That gave the tokens. `None` without Redis.
-    pub session: Option<Arc<Session>>,
-    marks: Marks,
-    tokens: Vec<Token>,
-}
-
-impl Minted {
-    /// The first `shared` guards belong to all the keys. Without a `life` they are only marked. `None` if
-    /// Redis gave no tokens.
-    pub async fn new(
-        engine: &Engine,
-        guards: Vec<Guard>,
-        shared: usize,
-        life: Option<Duration>,
-    ) -> Option<Self> {
-        let names = guards.iter().map(|guard| guard.name().as_bytes());
-        let marks = Marks::new(&engine.counters, names, shared);
-        let Some(life) = life.filter(|_| engine.uses_redis()) else {
-            return Some(Self { session: None, marks, tokens: vec![NO_TOKEN; guards.len()] });
-        };
-        let session = engine.session()?;
-        let tokens = engine.check(&session, session.store.mint(guards, life).await)?;
-        Some(Self { session: Some(session), marks, tokens })
+    /// Like [`versions`](Self::versions), for each guard by itself.
+    pub fn each_version(&self, position: usize, tokens: &[Option<Token>]) -> Vec<Option<Version>> {
+        self.places(position).map(|at| self.version(at, *tokens.get(at)?)).collect()
     }
 
-    pub fn versions(&self, position: usize) -> Option<Versions> {
-        self.marks.versions(position, |at| self.tokens.get(at).copied())
+    fn places(&self, position: usize) -> impl Iterator<Item = usize> {
+        (0..self.shared).chain(Some(self.shared + position).filter(|&own| own < self.marks.len()))
+    }
+
+    fn version(&self, at: usize, token: Option<Token>) -> Option<Version> {
+        Some(self.marks[at]).filter(|mark| !mark.is_pending()).zip(token)
+    }
+}
+
+/// Guards that are marked, and about to get their tokens together.
+pub(super) struct Minting {
+    /// With the life of new guards. `None` if they are only marked.
+    redis: Option<(Arc<Session>, Duration)>,
+    proposed: Vec<(Guard, Token)>,
+}
+
+/// The tokens that guards held already, by those that were proposed for them.
+#[derive(Default)]
+pub(super) struct HeldTokens(HashMap<Token, Token, foldhash::fast::RandomState>);
+
+impl Minting {
+    /// Without a `life` guards are only marked. `None` if Redis is out of reach.
+    pub fn new(engine: &Engine, life: Option<Duration>) -> Option<Self> {
+        let redis = match life.filter(|_| engine.uses_redis()) {
+            Some(life) => Some((engine.session()?, life)),
+            None => None,
+        };
+        Some(Self { redis, proposed: Vec::new() })
+    }
+
+    pub fn session(&self) -> Option<Arc<Session>> {
+        Some(self.redis.as_ref()?.0.clone())
+    }
+
+    /// The guard's version, unless it turns out to hold a token already.
+    pub fn add(&mut self, engine: &Engine, guard: &Guard) -> Version {
+        let mark = engine.counters.mark(guard);
+        let Some((session, _)) = &self.redis else { return (mark, NO_TOKEN) };
+        let token = session.store.new_token();
+        self.proposed.push((guard.clone(), token));
+        (mark, token)
+    }
+
+    /// `None` if Redis gave no tokens.
+    pub async fn finish(self, engine: &Engine) -> Option<HeldTokens> {
+        let Some((session, life)) = self.redis.filter(|_| !self.proposed.is_empty()) else {
+            return Some(HeldTokens::default());
+        };
+        let proposed: SmallVec<[Token; 4]> = self.proposed.iter().map(|it| it.1).collect();
+        let tokens = engine.check(&session, session.store.mint(self.proposed, life).await)?;
+        (tokens.len() == proposed.len()).then(|| {
+            HeldTokens(proposed.into_iter().zip(tokens).filter(|(ours, it)| ours != it).collect())
+        })
+    }
+}
+
+impl HeldTokens {
+    /// True if the token had to be replaced.
+    pub fn correct(&self, token: &mut Token) -> bool {
+        self.0.get(token).inspect(|&&held| *token = held).is_some()
     }
 }
 

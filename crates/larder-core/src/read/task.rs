@@ -31,9 +31,14 @@ impl TaskContext {
         TASK_CONTEXT.try_with(Self::clone).unwrap_or_default()
     }
 
+    #[inline(always)]
+    pub fn with<T>(visit: impl FnOnce(&Self) -> T) -> Option<T> {
+        TASK_CONTEXT.try_with(visit).ok()
+    }
+
     #[inline]
     pub fn loader() -> Option<Arc<LoadContext>> {
-        TASK_CONTEXT.try_with(|context| context.loader.clone()).ok()?
+        Self::with(|context| context.loader.clone())?
     }
 
     /// Renew-on-load: a load also answers readers that began after its own request did.

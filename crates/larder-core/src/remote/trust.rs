@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Disabled, Remote};
-use crate::clock::{Moment, nanos};
+use crate::clock::{Moment, between, nanos};
 use crate::task::SpawnOnDrop;
 
 /// With one, a reader that just missed a probe would wait for two round trips.
@@ -25,6 +25,12 @@ pub(crate) const PROBERS: usize = 2;
 
 /// This many readers get their probe at once, so that it travels while the next ones gather.
 const FULL: usize = 32;
+
+/// Once Redis uses this share of its core, a node leaves time between its probes.
+const BUSY: f64 = 0.5;
+
+/// That time, when Redis uses all of its core.
+const LONGEST_GAP: Duration = Duration::from_millis(1);
 
 pub(crate) struct Trust {
     until: AtomicI64,
@@ -48,6 +54,9 @@ struct Queue {
     /// How often the readers have been taken.
     round: u64,
     probes_under_way: usize,
+    /// The least time between two probes, and when the next may leave.
+    gap: i64,
+    next_probe: Moment,
 }
 
 /// A probe under way. Its readers wake when it is dropped, however it ended.
@@ -83,6 +92,14 @@ impl Trust {
     /// Call it after disabling the cache.
     pub fn wake_readers(&self) {
         drop(self.probe_for_queue());
+    }
+
+    /// How long the next probe has to wait.
+    fn take_turn(&self, now: Moment) -> Duration {
+        let mut queue = self.demand.queue.lock();
+        let turn = queue.next_probe.max(now);
+        queue.next_probe = turn + queue.gap;
+        between(now, turn)
     }
 
     fn probe_for_queue(&self) -> Probing<'_> {
@@ -135,7 +152,7 @@ impl Remote {
             Some((round, at)) if round == queue.round => {
                 queue.readers[at].clone_from(context.waker())
             }
-            _ if queue.readers.is_empty() && queue.probes_under_way == 0 => {
+            _ if queue.readers.is_empty() && queue.probes_under_way == 0 && queue.gap == 0 => {
                 queue.probes_under_way = 1;
                 return Poll::Ready(Some(Probing { trust, readers: Vec::new() }));
             }
@@ -143,7 +160,7 @@ impl Remote {
                 let at = queue.readers.len();
                 *place = Some((queue.round, at));
                 queue.readers.push(context.waker().clone());
-                let is_full = at + 1 == FULL && queue.probes_under_way <= PROBERS;
+                let is_full = at + 1 == FULL && queue.probes_under_way <= PROBERS && queue.gap == 0;
                 drop(queue);
                 if at == 0 {
                     trust.demand.prober.notify_one();
@@ -160,8 +177,11 @@ impl Remote {
         let _disable = DisableOnDrop(&self);
         loop {
             self.trust.demand.prober.notified().await;
-            // Lets the readers that are ready to run share this probe.
-            tokio::task::yield_now().await;
+            match self.trust.take_turn(self.clock.now()) {
+                // Lets the readers that are ready to run share this probe.
+                Duration::ZERO => tokio::task::yield_now().await,
+                wait => futures_timer::Delay::new(wait).await,
+            }
             self.probe_for_readers().await;
         }
     }
@@ -184,6 +204,8 @@ impl Remote {
             return false;
         }
         trust.until.fetch_max(sent + trust.length, SeqCst);
+        let excess = (session.store.cpu_share() - BUSY) / (1.0 - BUSY);
+        trust.demand.queue.lock().gap = (nanos(LONGEST_GAP) as f64 * excess.clamp(0.0, 1.0)) as i64;
         if trust.length > 0 {
             trust.renew_at.store(sent + trust.length / 2, Relaxed);
         }

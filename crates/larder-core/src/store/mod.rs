@@ -72,8 +72,8 @@ pub struct Found {
 pub struct Lock {
     /// The lock's name. Like entry names, it is printable ASCII without braces.
     pub name: String,
-    /// The entry that its holder fills.
-    pub entry: String,
+    /// The entry that its holder fills, if that is to be read too.
+    pub entry: Option<String>,
 }
 
 /// Holds a lock for a moment after a load that left no entry. The next load would probably fail as
@@ -110,9 +110,12 @@ pub trait Store: Send + Sync + 'static {
     /// Reads entries and guards, from a server that proves to be the primary after the call began.
     async fn read(&self, names: Names) -> Result<Found, Fault>;
 
-    /// Returns each guard's token, giving a fresh one to those that have none. A new narrow guard
-    /// lasts `life`; a wide one does not expire.
-    async fn mint(&self, guards: Vec<Guard>, life: Duration) -> Result<Vec<Token>, Fault>;
+    /// A token that has never been given out, to propose for one guard.
+    fn new_token(&self) -> Token;
+
+    /// Returns each guard's token. One that has none gets the proposed token, or another fresh one. A
+    /// new narrow guard lasts `life`; a wide one does not expire.
+    async fn mint(&self, guards: Vec<(Guard, Token)>, life: Duration) -> Result<Vec<Token>, Fault>;
 
     /// Tries to take each lock for `owner`, to expire after `life`.
     async fn lock(
@@ -144,6 +147,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// Returns once every message published before the call has reached the listener.
     async fn probe(&self) -> Result<(), Fault>;
+
+    /// How much of its core the server that answers probes has used lately. Zero if it does not tell.
+    fn cpu_share(&self) -> f64 {
+        0.0
+    }
 
     /// The deadline of each round trip.
     fn timeout(&self) -> Duration;

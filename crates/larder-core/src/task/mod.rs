@@ -5,6 +5,6 @@ mod spawn_on_drop;
 mod turns;
 mod yield_budget;
 
-pub(crate) use self::spawn_on_drop::SpawnOnDrop;
+pub use self::spawn_on_drop::SpawnOnDrop;
 pub(crate) use self::yield_budget::YieldBudget;
 pub use turns::Turns;

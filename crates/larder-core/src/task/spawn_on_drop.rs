@@ -9,12 +9,14 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 
 /// Runs in its caller's task, which is quicker than a task of its own, until it is dropped.
-pub(crate) struct SpawnOnDrop<'a, T: Send + 'static> {
+#[allow(missing_debug_implementations, reason = "it holds a future")]
+pub struct SpawnOnDrop<'a, T: Send + 'static> {
     future: Option<BoxFuture<'static, T>>,
     runtime: &'a Handle,
 }
 
 impl<'a, T: Send> SpawnOnDrop<'a, T> {
+    /// `runtime` is where it goes on after a drop.
     pub fn new(runtime: &'a Handle, future: impl Future<Output = T> + Send + 'static) -> Self {
         Self { future: Some(Box::pin(future)), runtime }
     }

@@ -58,7 +58,7 @@ pub enum Kind {
 }
 
 /// A value that can bound a use.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scalar {
     /// A boolean is 0 or 1.
     Integer(i64),

@@ -36,6 +36,8 @@ const TRUNCATE: &str = "larder_capture_truncate";
 
 #[async_trait]
 impl Triggers for Postgres {
+    const LEAVES_CAPTURED_ROWS: bool = true;
+
     fn create_triggers(table: Watched<'_>, outbox: &str) -> String {
         triggers(table, outbox)
     }

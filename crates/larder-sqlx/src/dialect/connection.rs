@@ -7,7 +7,8 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use larder_core::{Error, ErrorKind, Result};
+use larder_core::task::SpawnOnDrop;
+use larder_core::{ErrorKind, Result};
 use sqlx::pool::PoolConnection;
 use sqlx::{Pool, Transaction};
 use tokio::runtime::Handle;
@@ -128,10 +129,12 @@ struct CheckOnDrop<DB: Dialect>(Option<(Shared<DB>, Pool<DB>)>);
 impl<DB: Dialect> OpenTransaction<DB> {
     pub async fn begin(pool: &Pool<DB>, statement: &'static str) -> Result<Self> {
         let own_pool = pool.clone();
-        // In a task, since a BEGIN that is dropped halfway can leave a pooled connection inside a
+        // To its end, since a BEGIN that is dropped halfway can leave a pooled connection inside a
         // transaction, whose snapshot later loads would cache.
-        let begun = tokio::spawn(async move { Box::pin(own_pool.begin_with(statement)).await });
-        Ok(Self::of(begun.await.map_err(Error::other)??, pool).await)
+        let (runtime, begin) =
+            (Handle::current(), async move { own_pool.begin_with(statement).await });
+        let begun = SpawnOnDrop::new(&runtime, begin);
+        Ok(Self::of(begun.await?, pool).await)
     }
 
     pub async fn of(transaction: Transaction<'static, DB>, pool: &Pool<DB>) -> Self {

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use larder_core::{ErrorKind, Result};
 
 use super::Driver;
+use crate::catalog::TableName;
 use crate::scope::Scope;
 
 /// Scopes and replicas, where the database has them.
@@ -30,9 +31,9 @@ pub trait Sessions: Driver {
         Ok(())
     }
 
-    /// Whether the open transaction's snapshot may show one of these tables as empty, since it was rewritten later.
-    async fn is_rewritten(_connection: &mut Self::Connection, _tables: &[String]) -> Result<bool> {
-        Ok(false)
+    /// A condition that holds if the snapshot may show one of these tables as empty, since it was rewritten later.
+    fn is_rewritten(_tables: impl Iterator<Item = TableName>) -> Option<String> {
+        None
     }
 
     /// Where each scope would look for a name without a schema, in order.

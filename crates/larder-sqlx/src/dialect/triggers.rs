@@ -13,6 +13,9 @@ pub trait Triggers: Syntax {
     /// The schema of the outbox, if a trigger cannot write to any but its own.
     const CAPTURES_ONLY_IN: Option<&'static str> = None;
 
+    /// Whether a commit leaves the triggers' rows in the outbox, and does not [take](Self::take_captured) them.
+    const LEAVES_CAPTURED_ROWS: bool = false;
+
     /// The SQL that creates or replaces the triggers of a table.
     fn create_triggers(table: Watched<'_>, outbox: &str) -> String;
 

@@ -23,7 +23,7 @@ pub(crate) use self::database::{Database, Needs};
 pub use self::invalidate::Committed;
 pub(crate) use self::invalidate::Invalidations;
 pub(crate) use self::presence::Presence;
-pub(crate) use self::queries::{Queries, Shape};
+pub(crate) use self::queries::{Queries, Shape, Witnessed};
 pub(crate) use self::watch::Watcher;
 use crate::dialect::Dialect;
 use crate::outbox::Relay;

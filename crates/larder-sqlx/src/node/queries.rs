@@ -1,9 +1,9 @@
-//! What a node remembers of its queries: where each one's entries live, and what it last loaded.
+//! What a node remembers of its queries: where each one's entries live, what it last loaded, and where its joins led.
 
 use std::any::TypeId;
 use std::collections::{BTreeSet, HashSet};
 use std::hash::{Hash, Hasher};
-use std::sync::PoisonError;
+use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::sync::ShardedLock;
 use larder_core::{KeyText, Keyspace};
@@ -21,6 +21,16 @@ const MOST_NAMES: usize = 500;
 const MOST_NAMES_IN_PROCESS: usize = 100_000;
 
 const MOST_RESULTS: usize = 50_000;
+
+/// Past this much, the witnesses that are used least are read again.
+const MOST_WITNESS_BYTES: u64 = 16 << 20;
+
+/// What a set of strings spends on each, and on its first node.
+const BYTES_PER_VALUE: usize = 64;
+const BYTES_PER_WITNESS: usize = 320;
+
+/// The spelling of each witness's values. `None` where they are too many, or not known.
+pub(crate) type Witnessed = Vec<Option<BTreeSet<String>>>;
 
 static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
 
@@ -59,7 +69,15 @@ impl Equivalent<Key> for KeyRef<'_> {
     }
 }
 
+#[derive(Clone)]
 struct BySize;
+
+impl Weighter<u64, Arc<Witnessed>> for BySize {
+    fn weight(&self, _: &u64, witnessed: &Arc<Witnessed>) -> u64 {
+        let values = witnessed.iter().flatten().flatten().map(|it| BYTES_PER_VALUE + it.len());
+        (values.sum::<usize>() + witnessed.len() * BYTES_PER_WITNESS) as u64
+    }
+}
 
 impl Weighter<Key, Keyspace> for BySize {
     fn weight(&self, key: &Key, _: &Keyspace) -> u64 {
@@ -73,6 +91,8 @@ pub(crate) struct Queries {
     names: Mutex<HashSet<&'static str>>,
     /// A hash of each entry's last result, by a hash of its name.
     results: sync::Cache<u64, u64>,
+    /// The last witnesses, by a hash of the statement that reads them. They are only ever a guess.
+    witnesses: sync::Cache<u64, Arc<Witnessed>, BySize>,
 }
 
 impl Default for Queries {
@@ -81,6 +101,7 @@ impl Default for Queries {
             keyspaces: unsync::Cache::with_weighter(MOST_BYTES, BySize).into(),
             names: Mutex::default(),
             results: sync::Cache::new(MOST_RESULTS),
+            witnesses: sync::Cache::with_weighter(MOST_RESULTS, MOST_WITNESS_BYTES, BySize),
         }
     }
 }
@@ -120,6 +141,18 @@ impl Queries {
         all.insert(name);
         own.insert(name);
         name
+    }
+
+    pub fn last_witnesses(&self, statement: u64) -> Option<Arc<Witnessed>> {
+        self.witnesses.get(&statement)
+    }
+
+    /// Witnesses that follow no join are forgotten, since no load would read them again.
+    pub fn note_witnesses(&self, statement: u64, found: &Arc<Witnessed>) {
+        match found.iter().any(Option::is_some) {
+            true => self.witnesses.insert(statement, found.clone()),
+            false => drop(self.witnesses.remove(&statement)),
+        }
     }
 
     /// Remembers a result, and says whether the entry's last one was the same.

@@ -3,7 +3,6 @@
 //! Each bound holds by itself, whatever the data. So they can be applied one after the other, and a use
 //! may take its values from any use that was bounded before it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use larder_core::guard::Guard;
@@ -11,6 +10,7 @@ use larder_core::{KeyPart, KeyText};
 use larder_sql::analysis::{Condition, Equals, Scalar, Term, UsedColumn};
 
 use crate::dialect::Argument;
+use crate::node::Witnessed;
 use crate::schema::{Statement, Table};
 
 /// Past this many values, a use gets its table's guard.
@@ -36,9 +36,6 @@ pub(super) struct Witness {
     pub of: usize,
     pub column: usize,
 }
-
-/// The spelling of each witness's values. `None` where they are too many, or not known.
-pub(super) type Values = Vec<Option<BTreeSet<String>>>;
 
 /// How few writes a bound is likely to let through, best first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -166,7 +163,7 @@ impl Bounds {
     }
 
     /// The rest, given the values of the witnesses. With none, no join is followed.
-    pub fn joined_guards(&self, values: &Values) -> Vec<Guard> {
+    pub fn joined_guards(&self, values: &Witnessed) -> Vec<Guard> {
         let of_use = |bound: &Use| {
             let (column, witness) = bound.joined?;
             Some(match values.get(witness).and_then(Option::as_ref) {

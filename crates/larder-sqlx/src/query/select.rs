@@ -4,7 +4,7 @@
 //! one, a commit that has not invalidated yet could have led the query to a row that nothing guards, and
 //! another could have led the witnesses back.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -17,11 +17,11 @@ use larder_core::{KeyText, Keyspace, Result, ScopeId};
 use sqlx::Row;
 
 use super::arguments::Bound;
-use super::bounds::{Bounds, Values};
+use super::bounds::Bounds;
 use super::dependencies::Resolved;
 use super::witnesses;
 use crate::dialect::{Dialect, Pooled, without_values};
-use crate::node::{Client, Database, Needs, Queries};
+use crate::node::{Client, Database, Needs, Queries, Witnessed};
 use crate::schema::Statement;
 
 /// Joins are followed from this gain on: after two reloads that found nothing changed.
@@ -147,23 +147,7 @@ impl<DB: Dialect> SelectSource<DB> {
     }
 
     async fn load_one(&self, context: &LoadContext) -> Result<Option<LoadedValue>> {
-        let mut guessed = Values::new();
-        if !self.bounds.witnesses.is_empty() && context.is_cacheable() {
-            if self.follows_joins() {
-                guessed = self.guess().await?;
-            }
-            context.stamp(self.bounds.joined_guards(&guessed)).await;
-        }
-        let snapshot = guessed.iter().any(Option::is_some) && context.is_cacheable();
-        let mut guessed = snapshot.then_some(&guessed);
-        let rows = loop {
-            let needs = Needs { snapshot: guessed.is_some(), ..self.needs() };
-            let select = move |connection| self.select(connection, guessed, context);
-            match self.database.load(needs, select).await.transpose() {
-                Some(rows) => break rows,
-                None => guessed = None,
-            }
-        };
+        let rows = self.rows(context).await;
         let rows = rows
             .inspect_err(|_| self.database.schema.forget_statement(self.call.bound.sql.as_str()))?;
         let mut raw = Vec::new();
@@ -185,19 +169,85 @@ impl<DB: Dialect> SelectSource<DB> {
         (self.call.collect)(rows, raw).await
     }
 
-    async fn guess(&self) -> Result<Values> {
+    async fn rows(&self, context: &LoadContext) -> Result<Vec<DB::Row>> {
+        if !self.bounds.witnesses.is_empty() && context.is_cacheable() {
+            match self.follows_joins() {
+                true => {
+                    if let Some(rows) = Box::pin(self.follow_joins(context)).await? {
+                        return Ok(rows);
+                    }
+                }
+                false => context.stamp(self.bounds.joined_guards(&Witnessed::new())).await,
+            }
+        }
+        let select = |mut connection: Pooled<DB>| async move {
+            let rows = self.select(&mut connection).await;
+            match self.needs().primary {
+                true => connection.commit(rows).await,
+                false => connection.release(rows),
+            }
+        };
+        self.database.load(self.needs(), select).await
+    }
+
+    /// Stamps a guess at the witnesses, and runs the query in one snapshot with them. `None` if the query
+    /// has yet to run, by itself.
+    async fn follow_joins(&self, context: &LoadContext) -> Result<Option<Vec<DB::Row>>> {
+        let mut name = FixedState::default().build_hasher();
+        (self.call.bound.sql.as_str(), self.scope).hash(&mut name);
+        witnesses::hash(&self.bounds, &mut name);
+        let name = name.finish();
+        let (mut guessed, mut is_fresh) = match self.queries.last_witnesses(name) {
+            Some(last) => (last, false),
+            None => (Arc::new(self.guess().await?), true),
+        };
+        let is_followed = |witnessed: &Witnessed| witnessed.iter().any(Option::is_some);
+        self.add_gain(if is_followed(&guessed) && !context.never_hits() { 1 } else { -2 });
+        loop {
+            context.stamp(self.bounds.joined_guards(&guessed)).await;
+            if !is_followed(&guessed) || !context.is_cacheable() {
+                return Ok(None);
+            }
+            let needs = Needs { snapshot: true, ..self.needs() };
+            let select = |connection| self.select_with_witnesses(connection);
+            let Some((rows, mut found)) = self.database.load(needs, select).await? else {
+                self.queries.note_witnesses(name, &Arc::default());
+                context.do_not_cache();
+                return Ok(None);
+            };
+            let all_found = Arc::new(found.clone());
+            self.queries.note_witnesses(name, &all_found);
+            if witnesses::are_among(&found, &guessed) {
+                // A witness that was not guessed has been stamped with its table's guard.
+                found
+                    .iter_mut()
+                    .zip(&*guessed)
+                    .for_each(|(it, guess)| _ = it.take_if(|_| guess.is_none()));
+                if found != *guessed {
+                    context.keep_only(&self.bounds.joined_guards(&found));
+                }
+                return Ok(Some(rows));
+            } else if is_fresh {
+                context.do_not_cache();
+                return Ok(Some(rows));
+            }
+            context.keep_only(&[]);
+            (guessed, is_fresh) = (all_found, true);
+        }
+    }
+
+    async fn guess(&self) -> Result<Witnessed> {
         let read = |mut connection: Pooled<DB>| async move {
-            let guessed = witnesses::read::<DB>(&mut connection, &self.bounds).await;
+            let guessed = witnesses::read::<DB>(&mut connection, &self.bounds, None).await;
             Ok(connection.release(guessed))
         };
         let guessed = self.database.load(self.needs(), read).await?.unwrap_or_else(|error| {
             // The role may have a view, and no right to the tables behind it.
             tracing::debug!(error = without_values(&error), "a join cannot be followed");
             self.add_gain(-2 * MOST_GAIN);
-            Values::new()
+            None
         });
-        self.add_gain(if guessed.iter().any(Option::is_some) { 1 } else { -2 });
-        Ok(guessed)
+        Ok(guessed.unwrap_or_default())
     }
 
     /// What Larder is not sure of may lock rows, write, or read what a replica does not have.
@@ -208,44 +258,32 @@ impl<DB: Dialect> SelectSource<DB> {
         }
     }
 
-    /// `None` if its snapshot would not do, which a statement by itself does not need.
-    async fn select(
-        &self,
-        mut connection: Pooled<DB>,
-        guessed: Option<&Values>,
-        context: &LoadContext,
-    ) -> Result<Option<Vec<DB::Row>>> {
-        let mut sql = self.call.bound.to_sql();
-        sql.iter_mut().for_each(|sql| sql.text.extend(self.database.schema.comment::<DB>()));
-        let rows = match sql {
-            Ok(sql) if self.call.is_first_row => {
-                DB::fetch_first(&mut connection, sql).await.map(Vec::from_iter)
-            }
-            Ok(sql) => DB::fetch(&mut connection, sql).await,
-            Err(error) => Err(error),
-        };
-        if let Some(guessed) = guessed.filter(|_| rows.is_ok()) {
-            if DB::is_rewritten(&mut connection, &self.stored_tables()).await.unwrap_or(true) {
-                context.do_not_cache();
-                return connection.release(Ok(None));
-            }
-            let found = witnesses::read::<DB>(&mut connection, &self.bounds).await;
-            if !found.is_ok_and(|found| witnesses::are_among(&found, guessed)) {
-                context.do_not_cache();
-            }
-        } else if self.needs().primary {
-            return connection.commit(rows).await.map(Some);
+    async fn select(&self, connection: &mut DB::Connection) -> Result<Vec<DB::Row>> {
+        let mut sql = self.call.bound.to_sql()?;
+        sql.text.extend(self.database.schema.comment::<DB>());
+        match self.call.is_first_row {
+            true => DB::fetch_first(connection, sql).await.map(Vec::from_iter),
+            false => DB::fetch(connection, sql).await,
         }
-        connection.release(rows).map(Some)
     }
 
-    /// The quoted names of the tables that it reads, and of their parts.
-    fn stored_tables(&self) -> Vec<String> {
-        let names = self.statement.uses.iter().flat_map(|table| {
-            let parts = table.catalog.children.iter().map(|(part, _)| part.quoted::<DB>());
-            parts.chain([table.catalog.table_name().quoted::<DB>()])
-        });
-        names.collect()
+    /// `None` if its snapshot would not do, which a statement by itself does not need.
+    async fn select_with_witnesses(
+        &self,
+        mut connection: Pooled<DB>,
+    ) -> Result<Option<(Vec<DB::Row>, Witnessed)>> {
+        let rows = match self.select(&mut connection).await {
+            Ok(rows) => rows,
+            Err(error) => return connection.release(Err(error)),
+        };
+        // After the query, whose locks keep its tables from being rewritten any more.
+        let is_rewritten = DB::is_rewritten(self.statement.uses.iter().flat_map(|table| {
+            let parts = table.catalog.children.iter().map(|(part, _)| part.clone());
+            parts.chain([table.catalog.table_name()])
+        }));
+        let found = witnesses::read::<DB>(&mut connection, &self.bounds, is_rewritten.as_deref());
+        let found = found.await.ok().flatten();
+        connection.release(Ok(found.map(|found| (rows, found))))
     }
 }
 
@@ -270,6 +308,10 @@ impl<DB: Dialect> Source for SelectSource<DB> {
     fn is_outdated(&self) -> bool {
         self.statement.is_outdated()
             || self.call.declared.as_ref().is_some_and(Resolved::is_outdated)
+    }
+
+    fn is_query(&self) -> bool {
+        true
     }
 
     fn note_unchanged_reload(&self) {

@@ -1,8 +1,8 @@
-//! While every connection is busy, the loads of a model's rows share one query.
+//! Concurrent loads of a model's rows share one query.
 //!
-//! They would have queued for the pool anyway, so none is delayed, and a cold cache costs the
-//! database far fewer statements. Each load has its stamp before it joins, and the query is sent
-//! after the last has joined, which keeps stamp-first.
+//! A load that is alone asks by itself. Others gather only until there is a connection for them, so none
+//! is delayed, and a cold cache costs the database far fewer statements. Each load has its stamp before
+//! it joins, and the query is sent after the last has joined, which keeps stamp-first.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -24,13 +24,14 @@ use crate::schema::Plan;
 
 type Rows = Vec<Option<LoadedValue>>;
 
-/// The row of each id. `None` if the caller should ask by itself.
+/// The row of each id. `None` if the caller, who holds a clone of the plan's `row_loads`, should ask by itself.
 pub(super) async fn load<M: Stored<DB>, DB: Dialect>(
     Database { pool, scope, replicas, .. }: &Database<DB>,
     plan: &Arc<Plan>,
     ids: &[&M::Id],
 ) -> Option<Result<Rows>> {
-    let is_busy = pool.num_idle() == 0 && pool.size() >= pool.options().get_max_connections();
+    let is_busy = Arc::strong_count(&plan.row_loads) > 2
+        || pool.num_idle() == 0 && pool.size() >= pool.options().get_max_connections();
     // Other keys would need a prepared statement for each size of batch.
     let is_listable = plan.by_id.exact && plan.by_id.columns.len() == 1;
     // Each load must first ask whether a migration has added a missing column.

@@ -74,7 +74,9 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
             return Box::pin(self.get_audited(id.into_key())).await;
         }
         let read = self.client.read();
-        let text = KeyText::spelled(|out| id.spell_key(out));
+        // In place: moving it just after it was written would stall the processor.
+        let mut text = KeyText::default();
+        id.spell_key(&mut text);
         let source = || self.row_source([id.into_key()]);
         let row = read.get_one(row_keyspace::<M>(), &text, source).await?;
         read.done();

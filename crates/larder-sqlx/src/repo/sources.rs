@@ -125,6 +125,7 @@ impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
     fn load(&self, wanted: Vec<usize>, _: Arc<LoadContext>) -> Loading<'_> {
         Box::pin(async move {
             let ids: Vec<&M::Id> = wanted.iter().map(|&at| &self.ids[at]).collect();
+            let _counted = self.table.plan.row_loads.clone();
             match batch::load::<M, DB>(&self.table.database, &self.table.plan, &ids).await {
                 Some(rows) => rows,
                 None => {

@@ -158,6 +158,14 @@ impl Changes {
         known.chain(self.has_unknown().then(Guard::namespace)).collect()
     }
 
+    pub fn len(&self) -> usize {
+        self.guards.len()
+    }
+
+    pub fn is_within(&self, others: &Self) -> bool {
+        self.guards.is_subset(&others.guards)
+    }
+
     pub(super) fn has(&self, guard: &Guard) -> bool {
         self.guards.contains(guard)
     }

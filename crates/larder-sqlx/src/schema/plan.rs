@@ -30,6 +30,8 @@ pub(crate) struct Plan {
     pub live: Option<String>,
     pub by_id: Access,
     pub indexes: Vec<Access>,
+    /// Each load of its rows holds a clone.
+    pub row_loads: Arc<()>,
     /// What merges the loads of its rows, whose type depends on the model. Made on first use.
     pub row_batcher: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
@@ -81,6 +83,7 @@ impl Plan {
                 .map(|index| access(index.columns, index.unique, Some(index.order)))
                 .collect::<Result<_>>()?,
             table,
+            row_loads: Arc::default(),
             row_batcher: OnceLock::new(),
         })
     }

@@ -370,6 +370,11 @@ impl Table {
         &self.side_effects.of_any_write
     }
 
+    /// Whether a write to it can change other rows.
+    pub fn has_side_effects(&self) -> bool {
+        !self.side_effects.cascades.is_empty() || !self.side_effects.of_any_write.is_empty()
+    }
+
     /// What a change to unknown rows invalidates. The first is the table's own wide guard.
     pub fn wide_guards(&self) -> Vec<Guard> {
         let SideEffects { cascades, of_any_write } = &self.side_effects;

@@ -15,9 +15,9 @@ use metrics::{SharedString, counter};
 use tracing::Instrument;
 
 use super::state::TxState;
-use crate::dialect::{Dialect, OpenTransaction};
+use crate::dialect::{Dialect, OpenTransaction, Saved};
 use crate::node::{Client, Committed, Database, Invalidations, Node};
-use crate::schema::Schema;
+use crate::schema::{Changes, Schema};
 
 /// The commit has succeeded by then, and must not wait long for a connection to read it back.
 const WRITE_THROUGH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -158,23 +158,56 @@ async fn save_to_outbox<DB: Dialect>(
     // An in-process cache dies with its writer, and has nothing to catch up on.
     let is_saved = node.engine.uses_redis() || is_stopped;
     let payload = is_saved.then(|| schema.record.payload(changes)).flatten();
-    // A scope's role needs no right to the outbox. Deferred triggers run as that role again.
-    let roles = start.roles.as_ref().filter(|_| outbox.is_some() && payload.is_some());
-    if let Some((of_pool, _)) = roles {
-        DB::set_role(connection, of_pool).await?;
+    // The triggers' rows stay in the outbox. If they lead to all of the guards, they need no second one.
+    let may_be_captured = DB::LEAVES_CAPTURED_ROWS
+        && !has_asked
+        && !state.has_uncaptured_write
+        && !state.raw.may_have_written()
+        && schema.record.is_followed()
+        && changes.len() <= state.typed_guards;
+    let mut saved = None;
+    if payload.is_some() && may_be_captured {
+        let Saved { ids, captured } = DB::save_to_outbox(connection, outbox, None).await?;
+        let mut of_triggers = Changes::default();
+        of_triggers.add_records::<DB>(captured, schema, connection).await?;
+        if changes.is_within(&of_triggers) {
+            changes.merge(of_triggers);
+            saved = Some(ids);
+        }
     }
-    let saved = DB::save_to_outbox(connection, outbox, payload.as_deref()).await?;
-    if let Some((_, of_scope)) = roles {
-        DB::set_role(connection, of_scope).await?;
-    }
-    changes.add_records::<DB>(saved.captured, schema, connection).await?;
+    let ids = match saved {
+        Some(ids) => ids,
+        None => {
+            let saved = save_as_pool::<DB>(connection, outbox, payload.as_deref(), start).await?;
+            changes.add_records::<DB>(saved.captured, schema, connection).await?;
+            saved.ids
+        }
+    };
     if has_asked {
         changes.take_unknown();
     } else if changes.has_unknown() {
         // A captured row has led to this, and the relay would find the same from its outbox row.
         Box::pin(schema.add_written::<DB>(connection, changes, &HashSet::new())).await?;
     }
-    Ok(saved.ids)
+    Ok(ids)
+}
+
+/// A scope's role needs no right to the outbox. Deferred triggers run as that role again.
+async fn save_as_pool<DB: Dialect>(
+    connection: &mut DB::Connection,
+    outbox: Option<&str>,
+    payload: Option<&str>,
+    start: &Start,
+) -> Result<Saved> {
+    let roles = start.roles.as_ref().filter(|_| outbox.is_some() && payload.is_some());
+    if let Some((of_pool, _)) = roles {
+        DB::set_role(connection, of_pool).await?;
+    }
+    let saved = DB::save_to_outbox(connection, outbox, payload).await?;
+    if let Some((_, of_scope)) = roles {
+        DB::set_role(connection, of_scope).await?;
+    }
+    Ok(saved)
 }
 
 /// Adds the tables that raw SQL is known to have written. True if it may have written others.

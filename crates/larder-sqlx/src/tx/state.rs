@@ -24,6 +24,10 @@ pub(super) struct TxState<DB: Dialect> {
     pub conflicts: Conflicts,
     /// How many rows typed writes have changed themselves.
     pub typed_rows: i64,
+    /// Whether a typed write has come to guards that another node might not find from the triggers' rows.
+    pub has_uncaptured_write: bool,
+    /// How many of the guards come from typed writes.
+    pub typed_guards: usize,
     /// Whether no statement has run that could have ended the transaction.
     pub is_untouched: bool,
     pub write_through: HashMap<TypeId, Box<dyn WriteThrough<DB>>>,
@@ -39,6 +43,8 @@ impl<DB: Dialect> TxState<DB> {
             raw: RawSql::default(),
             conflicts,
             typed_rows: 0,
+            has_uncaptured_write: false,
+            typed_guards: 0,
             is_untouched: false,
             write_through: HashMap::new(),
             hooks: Vec::new(),
@@ -56,6 +62,8 @@ impl<DB: Dialect> TxState<DB> {
         self.invalidations.merge(inner.invalidations);
         self.raw.merge(inner.raw);
         self.typed_rows += inner.typed_rows;
+        self.has_uncaptured_write |= inner.has_uncaptured_write;
+        self.typed_guards += inner.typed_guards;
         inner.write_through.into_iter().for_each(|(model, ids)| self.add_write_through(model, ids));
         inner.hooks
     }

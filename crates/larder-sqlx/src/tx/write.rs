@@ -116,7 +116,12 @@ impl<DB: Dialect> Tx<'_, DB> {
         // If what became of a row is unknown, the table stays unfinished.
         if let Some(changes) = changes_of(plan, write, &mut written)? {
             let invalidations = &mut self.state.invalidations;
+            let before = invalidations.changes.len();
             changes.iter().for_each(|change| invalidations.changes.add_row(&plan.table, change));
+            self.state.typed_guards += invalidations.changes.len().saturating_sub(before);
+            // What else it writes depends on the `search_path`, and a relay may have another.
+            self.state.has_uncaptured_write |=
+                !plan.table.is_captured || plan.table.has_side_effects();
             // A trigger can run though no row changes.
             invalidations.changes.add(plan.table.guards_of_triggers().iter().cloned());
             invalidations.unfinished.pop();

@@ -4,6 +4,8 @@ use async_trait::async_trait;
 use larder_core::{ErrorKind, Result};
 use sqlx::{PgConnection, Postgres};
 
+use crate::catalog::TableName;
+use crate::dialect::Syntax;
 use crate::dialect::{Driver, Position, Sessions, Sql};
 use crate::scope::Scope;
 
@@ -34,12 +36,6 @@ SELECT CASE WHEN pg_is_in_recovery() THEN (pg_last_wal_replay_lsn() - '0/0')::in
        (SELECT received_tli FROM pg_stat_wal_receiver WHERE status = 'streaming'),
        ARRAY[system_identifier::text, current_database(), current_user, current_setting('search_path')]
 FROM pg_control_system()";
-
-/// `pg_class` is read in the snapshot, and the two functions answer as of now.
-const IS_REWRITTEN: &str = "
-SELECT EXISTS (
-    SELECT FROM unnest($1::text[]) AS name LEFT JOIN pg_catalog.pg_class c ON c.oid = to_regclass(name)
-    WHERE c.relfilenode IS DISTINCT FROM coalesce(pg_relation_filenode(c.oid), 0::oid))";
 
 const HISTORY: [&str; 5] = ["cluster", "database", "user", "`search_path`", "timeline"];
 
@@ -73,8 +69,14 @@ impl Sessions for Postgres {
         Ok(())
     }
 
-    async fn is_rewritten(connection: &mut PgConnection, tables: &[String]) -> Result<bool> {
-        Ok(sqlx::query_scalar(IS_REWRITTEN).bind(tables).fetch_one(connection).await?)
+    /// `pg_class` is read in the snapshot, and the two functions answer as of now.
+    fn is_rewritten(tables: impl Iterator<Item = TableName>) -> Option<String> {
+        let names = Vec::from_iter(tables.map(|table| Self::literal(&table.quoted::<Self>())));
+        Some(format!(
+            "EXISTS (SELECT FROM unnest(ARRAY[{}]::text[]) AS name WHERE coalesce(pg_relation_filenode(to_regclass(name)), 0::oid)
+                IS DISTINCT FROM (SELECT relfilenode FROM pg_catalog.pg_class WHERE oid = to_regclass(name)))",
+            names.join(", ")
+        ))
     }
 
     async fn search_paths(
