@@ -1,5 +1,6 @@
 //! `Cache-Status` (RFC 9211) and `Server-Timing`. Neither holds a key or a value.
 
+use std::io::{Cursor, Write};
 use std::time::Instant;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
@@ -31,7 +32,9 @@ pub(crate) fn is_added(headers: &HeaderMap) -> bool {
 /// Appends, since the handler may have passed on those of another server.
 pub(crate) fn add(headers: &mut HeaderMap, status: Option<HeaderValue>, began: Instant) {
     let micros = began.elapsed().as_micros() as u64;
-    let timing = format!("larder;dur={}.{:03}", micros / 1000, micros % 1000).try_into().ok();
+    let mut text = Cursor::new([0; 40]);
+    let _ = write!(text, "larder;dur={}.{:03}", micros / 1000, micros % 1000);
+    let timing = HeaderValue::from_bytes(&text.get_ref()[..text.position() as usize]).ok();
     for (name, value) in [(CACHE_STATUS, status), (SERVER_TIMING, timing)] {
         value.map(|value| headers.try_append(name, value));
     }

@@ -24,6 +24,9 @@ use crate::cause::Cause;
 
 type Handling<E> = BoxFuture<'static, Result<Response<Body>, E>>;
 
+/// The inner service and its request, until a [`Handler`] has taken them.
+pub(super) type Call<S, In> = Option<(S, Request<In>)>;
+
 /// One request's run of the inner service. Its reader keeps a clone, to get what cannot be shared.
 pub(super) struct Handler<E>(Arc<Mutex<State<E>>>);
 
@@ -39,16 +42,16 @@ pub(super) struct Handled<E> {
 }
 
 impl<E> Handler<E> {
-    pub fn new<S, In, Out>(mut inner: S, request: Request<In>) -> Self
+    pub fn new<S, In, Out>(call: Call<S, In>) -> Self
     where
         S: Service<Request<In>, Response = Response<Out>, Future: Send, Error = E> + Send + 'static,
         In: Send + 'static,
         Out: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        let call = || -> Handling<E> {
-            Box::pin(async move { Ok(inner.call(request).await?.map(Body::new)) })
-        };
-        Self(Arc::new(Mutex::new(State { call: Some(Box::new(call)), outcome: None })))
+        let call = call.map(|(mut inner, request)| -> Box<dyn FnOnce() -> Handling<E> + Send> {
+            Box::new(|| Box::pin(async move { Ok(inner.call(request).await?.map(Body::new)) }))
+        });
+        Self(Arc::new(Mutex::new(State { call, outcome: None })))
     }
 
     fn start(&self) -> Option<Handling<E>> {

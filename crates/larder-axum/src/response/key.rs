@@ -99,7 +99,8 @@ impl Key {
         }));
         // Also those that the request lacks: a key that did not know of one says nothing about it.
         hash.add(&varying);
-        let text = KeyText::spelled(|out| out.text(&hash.finish()));
+        let text =
+            KeyText::spelled(|out| out.text(str::from_utf8(&hash.finish()).unwrap_or_default()));
         Ok(Self { text, method: method.clone(), is_personal: caller.is_some(), varying })
     }
 }
@@ -119,7 +120,10 @@ impl Parted {
     }
 
     /// 128 bits, in hex.
-    pub fn finish(self) -> String {
-        hex::encode(&self.0.finalize()[..16])
+    pub fn finish(self) -> [u8; 32] {
+        let mut digits = [0; 32];
+        // Fails only on a buffer of the wrong length.
+        let _ = hex::encode_to_slice(&self.0.finalize()[..16], &mut digits);
+        digits
     }
 }

@@ -5,6 +5,7 @@ mod key;
 mod rules;
 mod stored;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -19,7 +20,7 @@ use larder_core::{EarlyRefresh, Keyspace, Policy, observe};
 use larder_sqlx::{Db, Dialect, Scope};
 use tower::{Layer, Service};
 
-use self::handler::{Handled, Handler, HandlerSource};
+use self::handler::{Call, Handled, Handler, HandlerSource};
 use self::key::{Callers, Key, Varying};
 use self::stored::{Conditions, Stored};
 use crate::cause::Cause;
@@ -111,45 +112,54 @@ impl<DB: Dialect> ResponseCacheLayer<DB> {
         Self { headers, ..self }
     }
 
+    fn key<S, In: HttpBody>(&self, call: &mut Call<S, In>) -> Result<Key, Cause> {
+        let (inner, request) = call.take().ok_or(Cause::UNAVAILABLE)?;
+        let (head, body) = request.into_parts();
+        let key = rules::check_request(&head, body.size_hint().exact())
+            .and_then(|()| Key::of(&head, &self.callers, &self.varying));
+        *call = Some((inner, Request::from_parts(head, body)));
+        key
+    }
+
     /// The response, and its `Cache-Status`.
     async fn answer<S, In, Out>(
         &self,
-        mut inner: S,
-        request: Request<In>,
+        call: &mut Call<S, In>,
+        key: &Result<Key, Cause>,
     ) -> Result<(Response<Body>, Option<HeaderValue>), S::Error>
     where
         S: Service<Request<In>, Response = Response<Out>, Future: Send, Error: Send>
             + Send
             + 'static,
-        In: HttpBody + Send + 'static,
+        In: Send + 'static,
         Out: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        let (head, body) = request.into_parts();
-        let key = rules::check_request(&head, body.size_hint().exact())
-            .and_then(|()| Key::of(&head, &self.callers, &self.varying));
-        let request = Request::from_parts(head, body);
-        let key = match key {
-            Ok(key) => key,
-            Err(cause) => {
-                return Ok((inner.call(request).await?.map(Body::new), self.count(cause)));
+        let mut handler = None;
+        let cause = match (key, &*call) {
+            (Ok(key), Some((_, request))) => {
+                let conditions = Conditions::of(request.headers());
+                let scope = request.extensions().get::<Scope>();
+                let scoped = scope.map(|scope| Box::new(self.db.scoped(scope.clone())));
+                let db = scoped.as_deref().unwrap_or(&self.db);
+                // A hit needs no handler.
+                let prepare = || handler.insert(Handler::new(call.take())).clone();
+                let (found, observed) = observe(pin!(self.read(db, key, prepare))).await;
+                let status = observed.origin().map(status::of_origin);
+                match (handler.as_ref().and_then(Handler::outcome), found) {
+                    (Some(Handled { response, uncached }), _) => {
+                        let response = conditions.apply(response?);
+                        return Ok((response, uncached.map_or(status, |cause| self.count(cause))));
+                    }
+                    (None, Some(stored)) => {
+                        return Ok((conditions.apply(stored.to_response()), status));
+                    }
+                    (None, None) => Cause::UNAVAILABLE,
+                }
             }
+            (key, _) => key.as_ref().err().copied().unwrap_or(Cause::UNAVAILABLE),
         };
-        let conditions = Conditions::of(request.headers());
-        let scoped = request.extensions().get::<Scope>().map(|scope| self.db.scoped(scope.clone()));
-        let handler = Handler::new(inner, request);
-        let (found, observed) =
-            observe(self.read(scoped.as_ref().unwrap_or(&self.db), &key, &handler)).await;
-        let status = observed.origin().map(status::of_origin);
-        match (handler.outcome(), found) {
-            (Some(Handled { response, uncached: None }), _) => {
-                Ok((conditions.apply(response?), status))
-            }
-            (Some(Handled { response, uncached: Some(cause) }), _) => {
-                Ok((conditions.apply(response?), self.count(cause)))
-            }
-            (None, Some(stored)) => Ok((conditions.apply(stored.to_response()), status)),
-            (None, None) => Ok((handler.run_uncached().await?, self.count(Cause::UNAVAILABLE))),
-        }
+        let handler = handler.unwrap_or_else(|| Handler::new(call.take()));
+        Ok((handler.run_uncached().await?, self.count(cause)))
     }
 
     /// `None` if the response is not shared, or the cache has failed.
@@ -157,18 +167,12 @@ impl<DB: Dialect> ResponseCacheLayer<DB> {
         &self,
         db: &Db<DB>,
         key: &Key,
-        handler: &Handler<E>,
+        handler: impl FnOnce() -> Handler<E>,
     ) -> Option<Arc<Stored>> {
         let source = || async {
             db.__check_models().await?;
             let (keyspace, varying) = (self.keyspace.clone(), self.varying.clone());
-            Ok(HandlerSource::new(
-                keyspace,
-                handler.clone(),
-                key.clone(),
-                varying,
-                self.max_body_size,
-            ))
+            Ok(HandlerSource::new(keyspace, handler(), key.clone(), varying, self.max_body_size))
         };
         let read = db.__read();
         let value = read.get_one(&self.keyspace, &key.text, source).await.ok()?;
@@ -252,9 +256,11 @@ where
         // The clone stays here, because only the original is known to be ready.
         let clone = self.clone();
         let Self { inner, route } = mem::replace(self, clone);
+        let mut call = Some((inner, request));
         Box::pin(async move {
             let began = Instant::now();
-            let (mut response, status) = route.answer(inner, request).await?;
+            let key = route.key(&mut call);
+            let (mut response, status) = route.answer(&mut call, &key).await?;
             if route.headers {
                 status::add(response.headers_mut(), status, began);
             }

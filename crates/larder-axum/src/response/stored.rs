@@ -33,7 +33,7 @@ const NOT_STORED: [&str; 12] = [
 const OF_THE_BODY: [HeaderName; 3] = [CONTENT_TYPE, CONTENT_ENCODING, CONTENT_LANGUAGE];
 
 /// For the headers that this layer and the server add, so that a hit need not grow its map.
-const SPARE_HEADERS: usize = 3;
+const SPARE_HEADERS: usize = 4;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(into = "Plain", try_from = "Plain")]
@@ -52,7 +52,7 @@ impl Stored {
             let mut hash = Parted::default();
             hash.add([body]);
             OF_THE_BODY.iter().for_each(|name| hash.add(headers.get_all(name)));
-            let tag = HeaderValue::try_from(format!("\"{}\"", hash.finish()));
+            let tag = HeaderValue::try_from([b"\"", &hash.finish()[..], b"\""].concat());
             headers.extend(tag.map(|tag| (ETAG, tag)));
         }
         let added = match (is_personal, headers.contains_key(CACHE_CONTROL)) {
@@ -75,15 +75,17 @@ impl Stored {
                 && !items(given, CONNECTION).any(|it| it.eq_ignore_ascii_case(name.as_ref()))
         };
         let headers = given.iter().filter(|(name, _)| is_stored(name));
-        let mut headers =
-            HeaderMap::from_iter(headers.map(|(name, it)| (name.clone(), it.clone())));
-        let _ = headers.try_reserve(SPARE_HEADERS);
+        let headers = headers.map(|(name, it)| (name.clone(), it.clone())).collect();
         Self { status, headers, body, made }
     }
 
     pub fn to_response(&self) -> Response<Body> {
         let mut response = Response::new(self.body.clone().into());
-        (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers.clone());
+        *response.status_mut() = self.status;
+        let _ = response.headers_mut().try_reserve(self.headers.len() + SPARE_HEADERS);
+        for (name, value) in &self.headers {
+            let _ = response.headers_mut().try_append(name, value.clone());
+        }
         if let Some(made) = self.made {
             response.headers_mut().insert(AGE, made.elapsed().unwrap_or_default().as_secs().into());
         }
@@ -134,7 +136,10 @@ impl Conditions {
     pub fn apply(&self, mut response: Response<Body>) -> Response<Body> {
         let is_known =
             |tag: &HeaderValue| self.0.iter().any(|it| it == b"*" || it == opaque(tag.as_bytes()));
-        if response.status().is_success() && response.headers().get(ETAG).is_some_and(is_known) {
+        if !self.0.is_empty()
+            && response.status().is_success()
+            && response.headers().get(ETAG).is_some_and(is_known)
+        {
             (*response.status_mut(), *response.body_mut()) =
                 (StatusCode::NOT_MODIFIED, Body::empty());
             for name in OF_THE_BODY.iter().chain([&CONTENT_LENGTH]) {
