@@ -37,11 +37,14 @@ impl Read<'_> {
     ) -> Option<Option<Value>> {
         let engine @ Engine { clock, counters, stats, .. } = &**self.engine;
         let id = keyspace.id_in(self.scope);
-        let (now, on_first) = (clock.aged(self.began), || engine.wasted.note_hit(id, key));
-        let candidate = self.local()?.candidate(id, key, now, counters, on_first)?;
+        let (now, mut is_first) = (clock.aged(self.began), false);
+        let candidate = self.local()?.candidate(id, key, now, counters, || is_first = true)?;
         let is_trusted = engine.wait_for_trust(self.as_of).await;
         let value = is_trusted.then(|| candidate.confirm(counters))??;
         stats.with(keyspace.label, |stats| stats.local_hit());
+        if is_first {
+            engine.wasted.note_hit(id, key);
+        }
         self.note_hit(keyspace);
         Some(value)
     }
