@@ -33,7 +33,8 @@ impl Locks {
         Self { engine, session, since, owner: 0, names: Vec::new() }
     }
 
-    pub fn none_of_the_same_owner(&self) -> Self {
+    /// An empty set of the same owner.
+    pub fn fork(&self) -> Self {
         let mut none = Self::new(&self.engine, self.session.clone());
         none.owner = self.owner;
         none

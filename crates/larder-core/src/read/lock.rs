@@ -61,10 +61,8 @@ impl Request {
             locks.owner = owner;
             let out_of_time = started.elapsed() >= settings.load_wait;
             if !waiters.is_empty() {
-                let attempts = self.try_locks(session, &mut waiters, minting.take(), &mut locks);
-                let attempts = attempts.await;
-                let judged = self.judge(session, waiters, attempts, owner, &mut mine, loaded);
-                waiters = judged.await;
+                let tried = self.try_locks(session, &mut waiters, minting.take(), &mut locks).await;
+                waiters = self.judge(session, waiters, tried, owner, &mut mine, loaded).await;
             }
             if out_of_time {
                 mine.extend(waiters.drain(..).map(|waiter| waiter.load));
@@ -117,7 +115,7 @@ impl Request {
             self.engine.check(session, attempts).filter(|it| it.len() == waiters.len())?;
 
         // Released as this is dropped. Nobody waits for them.
-        let mut misnamed = locks.none_of_the_same_owner();
+        let mut misnamed = locks.fork();
         let tried = mem::take(&mut locks.names).into_iter().zip(attempts).zip(are_confirmed);
         let keep = |((name, attempt), is_confirmed): ((String, LockAttempt), bool)| {
             if attempt.holder == locks.owner {

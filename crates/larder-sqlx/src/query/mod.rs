@@ -9,6 +9,7 @@ mod bounds;
 mod decode;
 pub(crate) mod dependencies;
 mod explain;
+mod joins;
 mod select;
 mod source;
 mod witnesses;
