@@ -1,5 +1,7 @@
 //! Cached responses follow their reads, on every node.
 
+use std::convert::Infallible;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::routing::get;
@@ -7,6 +9,7 @@ use futures_util::future::join_all;
 use larder::web::RequestLayer;
 use larder::{Policy, testing};
 use larder_tests::{Gate, eventually};
+use tower::{Layer, Service};
 
 use super::*;
 
@@ -233,4 +236,49 @@ async fn a_handler_that_waits_takes_no_turn_from_loads() {
         gate.reached_by(3).await;
         gate.open();
     });
+}
+
+/// Counts how often it is readied, and refuses a call that has not been.
+#[derive(Default)]
+struct Strict {
+    router: Router,
+    is_ready: bool,
+    readied: Arc<AtomicUsize>,
+}
+
+impl Clone for Strict {
+    fn clone(&self) -> Self {
+        Self { router: self.router.clone(), is_ready: false, readied: self.readied.clone() }
+    }
+}
+
+impl Service<Request> for Strict {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = <Router as Service<Request>>::Future;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.is_ready = true;
+        self.readied.fetch_add(1, SeqCst);
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        assert!(std::mem::take(&mut self.is_ready));
+        self.router.call(request)
+    }
+}
+
+#[tokio::test]
+async fn only_a_request_that_reaches_the_inner_service_waits_for_it() {
+    let world = World::<Sqlite>::new().await;
+    let db = node(&world).await;
+    let cache = layer(&db);
+    let router = Router::new().fallback(async move || price(&db, 1).await.to_string());
+    let inner = Strict { router, ..Strict::default() };
+    let readied = inner.readied.clone();
+    let app = Router::new().fallback_service(cache.layer(inner));
+    for (line, times) in [("GET /", 1), ("GET /", 1), ("POST /", 2)] {
+        assert_eq!((&*send(&app, line, &[]).await.body, readied.load(SeqCst)), ("100", times));
+    }
 }

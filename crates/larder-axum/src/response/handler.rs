@@ -1,5 +1,6 @@
 //! A handler as the source of its response.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -24,9 +25,6 @@ use crate::cause::Cause;
 
 type Handling<E> = BoxFuture<'static, Result<Response<Body>, E>>;
 
-/// The inner service and its request, until a [`Handler`] has taken them.
-pub(super) type Call<S, In> = Option<(S, Request<In>)>;
-
 /// One request's run of the inner service. Its reader keeps a clone, to get what cannot be shared.
 pub(super) struct Handler<E>(Arc<Mutex<State<E>>>);
 
@@ -42,14 +40,19 @@ pub(super) struct Handled<E> {
 }
 
 impl<E> Handler<E> {
-    pub fn new<S, In, Out>(call: Call<S, In>) -> Self
+    pub fn new<S, In, Out>(mut inner: S, request: Option<Request<In>>) -> Self
     where
         S: Service<Request<In>, Response = Response<Out>, Future: Send, Error = E> + Send + 'static,
         In: Send + 'static,
         Out: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        let call = call.map(|(mut inner, request)| -> Box<dyn FnOnce() -> Handling<E> + Send> {
-            Box::new(|| Box::pin(async move { Ok(inner.call(request).await?.map(Body::new)) }))
+        let call = request.map(|request| -> Box<dyn FnOnce() -> Handling<E> + Send> {
+            Box::new(|| {
+                Box::pin(async move {
+                    poll_fn(|context| inner.poll_ready(context)).await?;
+                    Ok(inner.call(request).await?.map(Body::new))
+                })
+            })
         });
         Self(Arc::new(Mutex::new(State { call, outcome: None })))
     }

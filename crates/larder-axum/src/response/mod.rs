@@ -5,22 +5,23 @@ mod key;
 mod rules;
 mod stored;
 
+use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
 
 use axum::BoxError;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Request, Response};
 use futures_util::future::BoxFuture;
-use larder_core::{EarlyRefresh, Keyspace, Policy, observe};
+use larder_core::{EarlyRefresh, Keyspace, Origin, Policy, observe};
 use larder_sqlx::{Db, Dialect, Scope};
+use parking_lot::Mutex;
 use tower::{Layer, Service};
 
-use self::handler::{Call, Handled, Handler, HandlerSource};
+use self::handler::{Handled, Handler, HandlerSource};
 use self::key::{Callers, Key, Varying};
 use self::stored::{Conditions, Stored};
 use crate::cause::Cause;
@@ -112,54 +113,55 @@ impl<DB: Dialect> ResponseCacheLayer<DB> {
         Self { headers, ..self }
     }
 
-    fn key<S, In: HttpBody>(&self, call: &mut Call<S, In>) -> Result<Key, Cause> {
-        let (inner, request) = call.take().ok_or(Cause::UNAVAILABLE)?;
+    fn key<In: HttpBody>(&self, request: Request<In>) -> (Request<In>, Result<Key, Cause>) {
         let (head, body) = request.into_parts();
         let key = rules::check_request(&head, body.size_hint().exact())
             .and_then(|()| Key::of(&head, &self.callers, &self.varying));
-        *call = Some((inner, Request::from_parts(head, body)));
-        key
+        (Request::from_parts(head, body), key)
     }
 
     /// The response, and its `Cache-Status`.
     async fn answer<S, In, Out>(
         &self,
-        call: &mut Call<S, In>,
-        key: &Result<Key, Cause>,
+        inner: &Mutex<S>,
+        request: Request<In>,
     ) -> Result<(Response<Body>, Option<HeaderValue>), S::Error>
     where
         S: Service<Request<In>, Response = Response<Out>, Future: Send, Error: Send>
+            + Clone
             + Send
             + 'static,
-        In: Send + 'static,
+        In: HttpBody + Send + 'static,
         Out: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        let mut handler = None;
-        let cause = match (key, &*call) {
-            (Ok(key), Some((_, request))) => {
-                let conditions = Conditions::of(request.headers());
-                let scope = request.extensions().get::<Scope>();
-                let scoped = scope.map(|scope| Box::new(self.db.scoped(scope.clone())));
-                let db = scoped.as_deref().unwrap_or(&self.db);
-                // A hit needs no handler.
-                let prepare = || handler.insert(Handler::new(call.take())).clone();
-                let (found, observed) = observe(pin!(self.read(db, key, prepare))).await;
-                let status = observed.origin().map(status::of_origin);
-                match (handler.as_ref().and_then(Handler::outcome), found) {
-                    (Some(Handled { response, uncached }), _) => {
-                        let response = conditions.apply(response?);
-                        return Ok((response, uncached.map_or(status, |cause| self.count(cause))));
-                    }
-                    (None, Some(stored)) => {
-                        return Ok((conditions.apply(stored.to_response()), status));
-                    }
-                    (None, None) => Cause::UNAVAILABLE,
-                }
-            }
-            (key, _) => key.as_ref().err().copied().unwrap_or(Cause::UNAVAILABLE),
+        let (request, key) = self.key(request);
+        let conditions = Conditions::of(request.headers());
+        let scope = request.extensions().get::<Scope>().filter(|_| key.is_ok());
+        let scoped = scope.map(|scope| Box::new(self.db.scoped(scope.clone())));
+        // Made on demand, since a hit needs none.
+        let (mut request, mut handler) = (Some(request), None);
+        let mut get_handler = || {
+            let new = || Handler::new(inner.lock().clone(), request.take());
+            handler.get_or_insert_with(new).clone()
         };
-        let handler = handler.unwrap_or_else(|| Handler::new(call.take()));
-        Ok((handler.run_uncached().await?, self.count(cause)))
+        let key = match &key {
+            Ok(key) => key,
+            Err(cause) => return Ok((get_handler().run_uncached().await?, self.count(*cause))),
+        };
+        let db = scoped.as_deref().unwrap_or(&self.db);
+        let (found, observed) = observe(pin!(self.read(db, key, &mut get_handler))).await;
+        let status = observed.origin().map(status::of_origin);
+        if let Some(stored) = found.as_ref().filter(|_| observed.origin() < Some(Origin::Load)) {
+            return Ok((conditions.apply(stored.to_response()), status));
+        }
+        let handler = get_handler();
+        match handler.outcome() {
+            Some(Handled { response, uncached }) => {
+                let response = conditions.apply(response?);
+                Ok((response, uncached.map_or(status, |cause| self.count(cause))))
+            }
+            None => Ok((handler.run_uncached().await?, self.count(Cause::UNAVAILABLE))),
+        }
     }
 
     /// `None` if the response is not shared, or the cache has failed.
@@ -218,20 +220,19 @@ impl<S, DB: Dialect> Layer<S> for ResponseCacheLayer<DB> {
     type Service = ResponseCache<S, DB>;
 
     fn layer(&self, inner: S) -> ResponseCache<S, DB> {
-        ResponseCache { inner, route: Arc::new(self.clone()) }
+        ResponseCache(Arc::new((self.clone(), Mutex::new(inner))))
     }
 }
 
 /// The service of a [`ResponseCacheLayer`].
+///
+/// It is always ready. A request that needs the inner service clones that, and waits until the clone is.
 #[derive(Debug)]
-pub struct ResponseCache<S, DB: Dialect> {
-    inner: S,
-    route: Arc<ResponseCacheLayer<DB>>,
-}
+pub struct ResponseCache<S, DB: Dialect>(Arc<(ResponseCacheLayer<DB>, Mutex<S>)>);
 
-impl<S: Clone, DB: Dialect> Clone for ResponseCache<S, DB> {
+impl<S, DB: Dialect> Clone for ResponseCache<S, DB> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), route: self.route.clone() }
+        Self(self.0.clone())
     }
 }
 
@@ -248,19 +249,15 @@ where
     type Error = S::Error;
     type Future = BoxFuture<'static, Result<Response<Body>, S::Error>>;
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(context)
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        // The clone stays here, because only the original is known to be ready.
-        let clone = self.clone();
-        let Self { inner, route } = mem::replace(self, clone);
-        let mut call = Some((inner, request));
+        let shared = self.0.clone();
         Box::pin(async move {
-            let began = Instant::now();
-            let key = route.key(&mut call);
-            let (mut response, status) = route.answer(&mut call, &key).await?;
+            let ((route, inner), began) = (&*shared, Instant::now());
+            let (mut response, status) = route.answer(inner, request).await?;
             if route.headers {
                 status::add(response.headers_mut(), status, began);
             }
