@@ -27,18 +27,22 @@ async fn probe(url: &str, tls: &RedisTls) -> Result<Result<(), Fault>, Box<dyn E
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
     let arguments = Vec::from_iter(env::args().skip(1));
-    let [url, authority, chain, key] = &arguments[..] else {
-        return Err("usage: tls URL AUTHORITY CERTIFICATE KEY".into());
+    let [mutual, open, authority, chain, key] = &arguments[..] else {
+        return Err("usage: tls MUTUAL-URL OPEN-URL AUTHORITY CERTIFICATE KEY".into());
     };
     let client = RedisTls::new().client_certificate(fs::read(chain)?, fs::read(key)?);
-    let untrusted = probe(url, &client).await?;
+    let trusting = RedisTls::new().authority(fs::read(authority)?);
+    let untrusted = probe(mutual, &client).await?;
     assert!(matches!(untrusted, Err(Fault::Unusable(_))), "{untrusted:?}");
-    for tls in [
-        client.clone().authority(fs::read(authority)?),
-        client.danger_accept_invalid_certificates(true),
+    assert!(probe(mutual, &trusting).await?.is_err(), "the server asks for no certificate");
+    for (url, tls) in [
+        (mutual, client.clone().authority(fs::read(authority)?)),
+        (open, RedisTls::new().danger_accept_invalid_certificates(true)),
     ] {
         probe(url, &tls).await?.map_err(|fault| fault.to_string())?;
     }
+    let unchecked = probe(mutual, &client.danger_accept_invalid_certificates(true)).await;
+    assert!(unchecked.is_err_and(|error| error.to_string().contains("no client certificate")));
     println!("TLS works");
     Ok(())
 }

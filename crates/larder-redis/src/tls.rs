@@ -61,6 +61,13 @@ impl RedisTls {
             let mut address = self.with_certificates(server)?;
             if let ConnectionAddr::TcpTls { insecure, .. } = &mut address {
                 *insecure |= self.accepts_invalid;
+                // The `redis` crate would leave the certificate out, and say nothing.
+                if *insecure && self.client.is_some() && !cfg!(feature = "tls-rustls") {
+                    return Err(invalid(
+                        "native-tls shows no client certificate to a server that it does not check; \
+                         give an `authority`, or use the `redis-tls-rustls` feature",
+                    ));
+                }
             }
             *server = server.clone().set_addr(address);
         }
