@@ -85,6 +85,7 @@ impl Scope {
             .within(&Self(self.0.keys().map(|it| (it.clone(), String::new())).collect()))
     }
 
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub(crate) fn check(&self) -> Result<()> {
         let is_refused = |name: &&String| {
             name.starts_with("larder.")
