@@ -222,7 +222,7 @@ impl Forum {
             (None, false) => {
                 drop(bound!(sqlx::query_as::<_, Row>(sql)).fetch_all(&self.pool).await?)
             }
-            (None, true) => drop(bound!(sqlx::query(sql)).execute(&self.pool).await?),
+            (None, true) => _ = bound!(sqlx::query(sql)).execute(&self.pool).await?,
             (Some(db), false) => drop(bound!(db.query_as::<Row>(sql)).fetch_all().await?),
             (Some(db), true) => {
                 let mut tx = db.begin().await?;

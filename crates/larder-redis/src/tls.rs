@@ -65,7 +65,7 @@ impl RedisTls {
                 if *insecure && self.client.is_some() && !cfg!(feature = "tls-rustls") {
                     return Err(invalid(
                         "native-tls shows no client certificate to a server that it does not check; \
-                         give an `authority`, or use the `redis-tls-rustls` feature",
+                         give an `authority` in place of accepting any certificate, or use the `redis-tls-rustls` feature",
                     ));
                 }
             }

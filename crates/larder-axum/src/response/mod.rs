@@ -138,7 +138,7 @@ impl<DB: Dialect> ResponseCacheLayer<DB> {
         let conditions = Conditions::of(request.headers());
         let scope = request.extensions().get::<Scope>().filter(|_| key.is_ok());
         let scoped = scope.map(|scope| Box::new(self.db.scoped(scope.clone())));
-        // Made on demand, since a hit needs none.
+        // Made on demand, since a plain local hit needs none.
         let (mut request, mut handler) = (Some(request), None);
         let mut get_handler = || {
             let new = || Handler::new(inner.lock().clone(), request.take());
