@@ -38,7 +38,9 @@ impl Read<'_> {
         let engine @ Engine { clock, counters, stats, .. } = &**self.engine;
         let id = keyspace.id_in(self.scope);
         let (now, mut is_first) = (clock.aged(self.began), false);
-        let candidate = self.local()?.candidate(id, key, now, counters, || is_first = true)?;
+        // A trusted read has looked already.
+        let local = self.local().filter(|_| !engine.is_trusted(self.as_of))?;
+        let candidate = local.candidate(id, key, now, counters, || is_first = true)?;
         let is_trusted = engine.wait_for_trust(self.as_of).await;
         let value = is_trusted.then(|| candidate.confirm(counters))??;
         stats.with(keyspace.label, |stats| stats.local_hit());
