@@ -100,19 +100,17 @@ impl Request {
             for (at, guard) in guards.of([&wanted.key]).enumerate() {
                 let seen = seen.and_then(|seen| *seen.versions.get(at)?);
                 // A counter that has moved since says that the token is probably gone.
-                own.push(
-                    seen.filter(|&(mark, _)| mark == engine.counters.mark(&guard)).unwrap_or_else(
-                        || {
-                            let mut propose = || minting.add(engine, &guard);
-                            let version = match shared.get_mut(at) {
-                                Some(shared) => *shared.get_or_insert_with(propose),
-                                None => propose(),
-                            };
-                            minted.push(version.1);
-                            version
-                        },
-                    ),
-                );
+                if let Some(seen) = seen.filter(|&(mark, _)| mark == engine.counters.mark(&guard)) {
+                    own.push(seen);
+                    continue;
+                }
+                let mut propose = || minting.add(engine, &guard);
+                let version @ (_, token) = match shared.get_mut(at) {
+                    Some(shared) => *shared.get_or_insert_with(propose),
+                    None => propose(),
+                };
+                minted.push(token);
+                own.push(version);
             }
             *versions = Some(own).filter(|own| !own.iter().any(|(mark, _)| mark.is_pending()));
         }

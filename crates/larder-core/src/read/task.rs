@@ -28,7 +28,7 @@ pub(super) struct TaskContext {
 impl TaskContext {
     #[inline]
     pub fn current() -> Self {
-        TASK_CONTEXT.try_with(Self::clone).unwrap_or_default()
+        Self::with(Self::clone).unwrap_or_default()
     }
 
     #[inline(always)]

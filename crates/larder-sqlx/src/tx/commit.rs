@@ -165,17 +165,11 @@ async fn save_to_outbox<DB: Dialect>(
         && !state.raw.may_have_written()
         && schema.record.is_followed()
         && changes.len() <= state.typed_guards;
-    let mut saved = None;
-    if payload.is_some() && may_be_captured {
-        let Saved { ids, captured } = DB::save_to_outbox(connection, outbox, None).await?;
-        let mut of_triggers = Changes::default();
-        of_triggers.add_records::<DB>(captured, schema, connection).await?;
-        if changes.is_within(&of_triggers) {
-            changes.merge(of_triggers);
-            saved = Some(ids);
-        }
-    }
-    let ids = match saved {
+    let of_triggers = match payload.is_some() && may_be_captured {
+        true => covering_rows::<DB>(connection, outbox, schema, changes).await?,
+        false => None,
+    };
+    let ids = match of_triggers {
         Some(ids) => ids,
         None => {
             let saved = save_as_pool::<DB>(connection, outbox, payload.as_deref(), start).await?;
@@ -190,6 +184,23 @@ async fn save_to_outbox<DB: Dialect>(
         Box::pin(schema.add_written::<DB>(connection, changes, &HashSet::new())).await?;
     }
     Ok(ids)
+}
+
+/// The ids of the rows that triggers have written, if those lead to all of `changes`.
+async fn covering_rows<DB: Dialect>(
+    connection: &mut DB::Connection,
+    outbox: Option<&str>,
+    schema: &Schema,
+    changes: &mut Changes,
+) -> Result<Option<Vec<i64>>> {
+    let Saved { ids, captured } = DB::save_to_outbox(connection, outbox, None).await?;
+    let mut of_triggers = Changes::default();
+    of_triggers.add_records::<DB>(captured, schema, connection).await?;
+    if !changes.is_within(&of_triggers) {
+        return Ok(None);
+    }
+    changes.merge(of_triggers);
+    Ok(Some(ids))
 }
 
 /// A scope's role needs no right to the outbox. Deferred triggers run as that role again.
