@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Disabled, Remote};
-use crate::clock::{Moment, between, nanos};
+use crate::clock::{Moment, RealClock, between, nanos};
 use crate::task::SpawnOnDrop;
 
 /// With one, a reader that just missed a probe would wait for two round trips.
@@ -95,8 +95,10 @@ impl Trust {
     }
 
     /// How long the next probe has to wait.
-    fn take_turn(&self, now: Moment) -> Duration {
+    fn take_turn(&self, clock: RealClock) -> Duration {
         let mut queue = self.demand.queue.lock();
+        // Under the lock, or the other prober's turn could lie ahead though there is no gap.
+        let now = clock.now();
         let turn = queue.next_probe.max(now);
         queue.next_probe = turn + queue.gap;
         between(now, turn)
@@ -177,7 +179,7 @@ impl Remote {
         let _disable = DisableOnDrop(&self);
         loop {
             self.trust.demand.prober.notified().await;
-            match self.trust.take_turn(self.clock.now()) {
+            match self.trust.take_turn(self.clock) {
                 // Lets the readers that are ready to run share this probe.
                 Duration::ZERO => tokio::task::yield_now().await,
                 wait => futures_timer::Delay::new(wait).await,
@@ -227,5 +229,26 @@ impl Drop for DisableOnDrop<'_> {
     fn drop(&mut self) {
         self.0.status.set(Disabled::Stopped);
         self.0.trust.wake_readers();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+    use crate::clock::Clock;
+
+    #[test]
+    fn probers_wait_for_each_other_only_if_there_is_a_gap() {
+        let (trust, clock) = (Trust::new(Duration::ZERO), Clock::new().real);
+        let waits = || (0..100_000).filter(|_| !trust.take_turn(clock).is_zero()).count();
+        let of_each = thread::scope(|scope| {
+            [scope.spawn(waits), scope.spawn(waits)].map(|prober| prober.join().unwrap())
+        });
+        assert_eq!(of_each, [0, 0]);
+
+        trust.demand.queue.lock().gap = nanos(Duration::from_secs(3_600));
+        assert!(trust.take_turn(clock).is_zero() && !trust.take_turn(clock).is_zero());
     }
 }
