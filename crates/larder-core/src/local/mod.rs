@@ -5,7 +5,7 @@
 
 mod counters;
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::hint::black_box;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +13,7 @@ use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
 use quick_cache::unsync::Cache;
-use quick_cache::{DefaultHashBuilder, Weighter};
+use quick_cache::{DefaultHashBuilder, Equivalent, Weighter};
 
 pub(crate) use self::counters::Counters;
 use self::counters::Summary;
@@ -40,7 +40,7 @@ struct Slot {
 
 impl Slot {
     #[inline(always)]
-    fn is_hit(&self, now: Moment, counters: &Counters, on_first: impl FnOnce()) -> bool {
+    fn if_hit(&self, now: Moment, counters: &Counters, on_first: impl FnOnce()) -> Option<&Self> {
         // Has the value's memory fetched together with the counters', and not afterwards.
         black_box(self.value.as_ref().map(Arc::strong_count));
         let is_hit = now < self.refresh_at
@@ -49,7 +49,7 @@ impl Slot {
             self.was_hit.store(true, Relaxed);
             on_first();
         }
-        is_hit
+        is_hit.then_some(self)
     }
 }
 
@@ -73,18 +73,36 @@ impl Candidate {
 
 struct ByMemory;
 
-impl Weighter<EntryKey, Slot> for ByMemory {
-    fn weight(&self, key: &EntryKey, Slot { entry, .. }: &Slot) -> u64 {
+impl Weighter<Hashed<EntryKey>, Slot> for ByMemory {
+    fn weight(&self, Hashed(_, key): &Hashed<EntryKey>, Slot { entry, .. }: &Slot) -> u64 {
         let names = entry.stamp.iter().filter(|stamped| !stamped.guard.is_wide());
         let names: usize =
             names.map(|stamped| stamped.guard.name().len() + size_of::<StampedGuard>()).sum();
         // The map also remembers evicted keys, each in a slot of the same size.
-        let structs = size_of::<(EntryKey, Slot)>() * 3 / 2 + size_of::<Entry>();
+        let structs = size_of::<(Hashed<EntryKey>, Slot)>() * 3 / 2 + size_of::<Entry>();
         (BOOKKEEPING + structs + key.key.as_bytes().len() + names + entry.bytes) as u64
     }
 }
 
-type Shard = Cache<EntryKey, Slot, ByMemory>;
+/// A key and its hash, which finds both its shard and its place there.
+#[derive(Clone, PartialEq, Eq)]
+struct Hashed<K>(u64, K);
+
+impl<K> Hash for Hashed<K> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0);
+    }
+}
+
+impl Equivalent<Hashed<EntryKey>> for Hashed<EntryKeyRef<'_>> {
+    #[inline]
+    fn equivalent(&self, other: &Hashed<EntryKey>) -> bool {
+        self.1.equivalent(&other.1)
+    }
+}
+
+type Shard = Cache<Hashed<EntryKey>, Slot, ByMemory>;
 
 /// The locks are ours because `quick_cache`'s own lend no value: they only hand out clones.
 pub(crate) struct Local {
@@ -102,7 +120,7 @@ impl Local {
     }
 
     pub fn get(&self, keyspace: KeyspaceId, key: &KeyText) -> Option<Arc<Entry>> {
-        let key = EntryKeyRef(keyspace, key);
+        let key = self.hashed(keyspace, key);
         Some(read(self.shard(&key)).get(&key)?.entry.clone())
     }
 
@@ -115,10 +133,9 @@ impl Local {
         counters: &Counters,
         on_first: impl FnOnce(),
     ) -> Option<Candidate> {
-        let key = EntryKeyRef(keyspace, key);
+        let key = self.hashed(keyspace, key);
         let shard = read(self.shard(&key));
-        let Slot { value, stamp, entry, .. } =
-            shard.get(&key).filter(|slot| slot.is_hit(now, counters, on_first))?;
+        let Slot { value, stamp, entry, .. } = shard.get(&key)?.if_hit(now, counters, on_first)?;
         let entry = (!stamp.is_short()).then(|| entry.clone());
         Some(Candidate { value: value.clone(), stamp: stamp.clone(), entry })
     }
@@ -134,9 +151,9 @@ impl Local {
         counters: &Counters,
         on_first: impl FnOnce(),
     ) -> Option<Option<Value>> {
-        let key = EntryKeyRef(keyspace, key);
+        let key = self.hashed(keyspace, key);
         let shard = read(self.shard(&key));
-        let slot = shard.get(&key).filter(|slot| slot.is_hit(now, counters, on_first))?;
+        let slot = shard.get(&key)?.if_hit(now, counters, on_first)?;
         slot.stats.local_hit();
         Some(slot.value.clone())
     }
@@ -158,9 +175,8 @@ impl Local {
             entry,
             was_hit: false.into(),
         };
-        let shard = self.shard(&EntryKeyRef(keyspace, key));
-        let key = EntryKey::new(keyspace, key);
-        shard.write().unwrap_or_else(PoisonError::into_inner).insert(key, slot);
+        let key = Hashed(self.hashed(keyspace, key).0, EntryKey::new(keyspace, key));
+        self.shard(&key).write().unwrap_or_else(PoisonError::into_inner).insert(key, slot);
     }
 
     pub fn bytes(&self) -> u64 {
@@ -168,8 +184,15 @@ impl Local {
     }
 
     #[inline(always)]
-    fn shard(&self, key: &EntryKeyRef<'_>) -> &ShardedLock<Shard> {
-        &self.shards[(self.hasher.hash_one(key) >> 32) as usize & (self.shards.len() - 1)]
+    fn hashed<'k>(&self, keyspace: KeyspaceId, key: &'k KeyText) -> Hashed<EntryKeyRef<'k>> {
+        let (key, mut hasher) = (EntryKeyRef(keyspace, key), self.hasher.build_hasher());
+        key.hash(&mut hasher);
+        Hashed(hasher.finish(), key)
+    }
+
+    #[inline(always)]
+    fn shard<K>(&self, Hashed(hash, _): &Hashed<K>) -> &ShardedLock<Shard> {
+        &self.shards[(hash >> 32) as usize & (self.shards.len() - 1)]
     }
 }
 
