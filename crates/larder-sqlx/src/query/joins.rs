@@ -58,6 +58,11 @@ impl<DB: Dialect> SelectSource<DB> {
                 context.do_not_cache();
                 return Ok(None);
             };
+            // The usual case, in which the stamp is right as it is.
+            if found == *guessed {
+                self.queries.note_witnesses(name, &guessed);
+                return Ok(Some(rows));
+            }
             let all_found = Arc::new(found.clone());
             self.queries.note_witnesses(name, &all_found);
             if witnesses::are_among(&found, &guessed) {
@@ -66,9 +71,7 @@ impl<DB: Dialect> SelectSource<DB> {
                     .iter_mut()
                     .zip(&*guessed)
                     .for_each(|(it, guess)| _ = it.take_if(|_| guess.is_none()));
-                if found != *guessed {
-                    context.keep_only(&self.bounds.joined_guards(&found));
-                }
+                context.keep_only(&self.bounds.joined_guards(&found));
                 return Ok(Some(rows));
             } else if is_fresh {
                 context.do_not_cache();
@@ -103,11 +106,8 @@ impl<DB: Dialect> SelectSource<DB> {
             Err(error) => return connection.release(Err(error)),
         };
         // After the query, whose locks keep its tables from being rewritten any more.
-        let is_rewritten = DB::is_rewritten(self.statement.uses.iter().flat_map(|table| {
-            let parts = table.catalog.children.iter().map(|(part, _)| part.clone());
-            parts.chain([table.catalog.table_name()])
-        }));
-        let found = witnesses::read::<DB>(&mut connection, &self.bounds, is_rewritten.as_deref());
+        let is_rewritten = self.statement.is_rewritten::<DB>();
+        let found = witnesses::read::<DB>(&mut connection, &self.bounds, is_rewritten);
         let found = found.await.ok().flatten();
         connection.release(Ok(found.map(|found| (rows, found))))
     }

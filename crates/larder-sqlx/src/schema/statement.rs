@@ -2,9 +2,9 @@
 //! what could bound those uses, and why it cannot be cached if so.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -54,6 +54,7 @@ pub(crate) struct Statement {
     pub time_arguments: Vec<usize>,
     /// How much following its joins has been, or would have been, worth lately.
     pub gain: AtomicI32,
+    is_rewritten: OnceLock<Option<String>>,
 }
 
 impl Statement {
@@ -72,6 +73,15 @@ impl Statement {
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         let mentioned = self.reads.tables.iter().filter(|_| self.uncertain_because.is_some());
         self.uses.iter().chain(mentioned.filter(|table| table.catalog.holds_rows()))
+    }
+
+    /// SQL for whether a table that it uses has been rewritten since the snapshot, where that matters.
+    pub fn is_rewritten<DB: Dialect>(&self) -> Option<&str> {
+        let tables = self.uses.iter().flat_map(|table| {
+            let parts = table.catalog.children.iter().map(|(part, _)| part.clone());
+            parts.chain([table.catalog.table_name()])
+        });
+        self.is_rewritten.get_or_init(|| DB::is_rewritten(tables)).as_deref()
     }
 
     /// True once.
