@@ -35,7 +35,9 @@ struct Bare<DB: Dialect> {
 
 impl<DB: Dialect> Pooled<DB> {
     pub async fn acquire(pool: &Pool<DB>) -> Result<Self> {
-        Ok(Self(Held::Bare(Bare { connection: pool.acquire().await?, is_released: false })))
+        // Boxed, or its 8 KiB would be in every future that leads here, and be copied with each.
+        let connection = Box::pin(pool.acquire()).await?;
+        Ok(Self(Held::Bare(Bare { connection, is_released: false })))
     }
 
     /// A scope lasts for one transaction, so nothing of it stays on the connection, whatever is cancelled.
@@ -191,7 +193,7 @@ async fn replace_if_broken<DB: Dialect>(
 pub(crate) async fn outside_pool<DB: Dialect>(pool: &Pool<DB>) -> Result<DB::Connection> {
     let options = pool.options().clone().min_connections(0).max_connections(1);
     let own = options.connect_lazy_with((*pool.connect_options()).clone());
-    Ok(own.acquire().await?.detach())
+    Ok(Box::pin(own.acquire()).await?.detach())
 }
 
 /// Gives up on a database that takes longer.
