@@ -13,7 +13,7 @@ use serde::de::{self, DeserializeSeed, SeqAccess, Visitor};
 use serde::ser::SerializeTuple;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Cached;
+use super::{Cached, Column};
 use crate::codec::coverage::Coverage;
 use crate::codec::measure::Measure;
 use crate::codec::value::serialize_alike;
@@ -46,39 +46,62 @@ struct Choice {
 /// Encodes a row. `raw` gives what the database sent for a column, and `sent` what sqlx would send.
 pub fn encode_row<M: Cached>(
     row: &M,
-    raw: impl Fn(usize) -> Raw,
-    sent: impl Fn(&M, usize) -> Option<Vec<u8>>,
+    raw: &dyn Fn(usize) -> Raw,
+    sent: fn(&M, usize) -> Option<Vec<u8>>,
 ) -> Encoded {
-    let columns = M::model().columns;
+    let check = |bytes: &[u8], choices: &[Choice]| {
+        let copy = decode_row::<M>(bytes)?;
+        let is_alike = |at: usize| serialize_alike(&OneColumn(row, at), &OneColumn(&copy, at));
+        check_copy(choices, &is_alike, &|at| sent(row, at).zip(sent(&copy, at)))
+    };
+    let coverage = |column: usize| Coverage::of_field(&OneColumn(row, column));
+    choose_forms(M::model().columns, raw, &coverage, &|column| encode_column(row, column), &check)
+}
+
+/// Gives something of a column. It keeps what takes it from being compiled for each model.
+type OfColumn<'a, T> = &'a dyn Fn(usize) -> T;
+
+/// The error is the first column that a row's copy has lost something of.
+fn check_copy(
+    choices: &[Choice],
+    serializes_alike: OfColumn<'_, bool>,
+    both_sent: OfColumn<'_, Option<(Vec<u8>, Vec<u8>)>>,
+) -> Result<(), usize> {
+    let survives = |column: usize| match choices[column].forms.last() {
+        Some(Form::Serialized) if choices[column].is_exposed => serializes_alike(column),
+        // A map in a document lists its items in any order.
+        Some(Form::Document(_)) => both_sent(column).is_some_and(|(a, b)| sorted(a) == sorted(b)),
+        _ => both_sent(column).is_some_and(|(a, b)| a == b),
+    };
+    (0..choices.len()).find(|&column| !survives(column)).map_or(Ok(()), Err)
+}
+
+/// Says which column of an encoded row does not come back as it was.
+type Check<'a> = &'a dyn Fn(&[u8], &[Choice]) -> Result<(), usize>;
+
+/// Encodes each column in the first of its forms that passes the check.
+fn choose_forms(
+    columns: &[Column],
+    raw: OfColumn<'_, Raw>,
+    coverage: OfColumn<'_, Option<Coverage>>,
+    serialized: OfColumn<'_, Option<Vec<u8>>>,
+    check: Check<'_>,
+) -> Encoded {
     let raw_forms = |column: usize| {
         Form::all_of(&raw(column), columns[column].nullable && !columns[column].has_module)
     };
     let first_choice = |column: usize| {
-        let coverage = Coverage::of_field(&OneColumn(row, column));
         // What a module serializes says nothing about the field.
-        let is_exposed = !columns[column].has_module && coverage.is_some_and(|it| it.is_complete());
+        let is_exposed =
+            !columns[column].has_module && coverage(column).is_some_and(|it| it.is_complete());
         let forms = if is_exposed { vec![Form::Serialized] } else { raw_forms(column) };
         Choice { is_exposed, has_raw_forms: !is_exposed, forms }
     };
     let mut choices: Vec<Choice> = (0..columns.len()).map(first_choice).collect();
-    let survives = |copy: &M, column: usize, choice: &Choice| {
-        let both_sent = || sent(row, column).zip(sent(copy, column));
-        match choice.forms.last() {
-            Some(Form::Serialized) if choice.is_exposed => {
-                serialize_alike(&OneColumn(row, column), &OneColumn(copy, column))
-            }
-            // A map in a document lists its items in any order.
-            Some(Form::Document(_)) => both_sent().is_some_and(|(a, b)| sorted(a) == sorted(b)),
-            _ => both_sent().is_some_and(|(a, b)| a == b),
-        }
-    };
     // Each round drops one form of one column.
     loop {
-        let attempt = write(row, &choices).and_then(|bytes| {
-            let copy = decode_row::<M>(&bytes)?;
-            let lost = (0..columns.len()).find(|&at| !survives(&copy, at, &choices[at]));
-            lost.map_or(Ok(bytes), Err)
-        });
+        let attempt =
+            write(&choices, serialized).and_then(|bytes| check(&bytes, &choices).map(|()| bytes));
         let column = match attempt {
             Ok(bytes) => return Ok(bytes),
             Err(column) => column.min(columns.len().saturating_sub(1)),
@@ -117,7 +140,7 @@ fn sorted(mut bytes: Vec<u8>) -> Vec<u8> {
 }
 
 /// The error is the column that does not serialize.
-fn write<M: Cached>(row: &M, choices: &[Choice]) -> Result<Vec<u8>, usize> {
+fn write(choices: &[Choice], serialized: OfColumn<'_, Option<Vec<u8>>>) -> Result<Vec<u8>, usize> {
     let json = |column: usize| match choices[column].forms.last() {
         Some(Form::Document(json) | Form::Spelled(json)) => Some(json),
         _ => None,
@@ -130,7 +153,7 @@ fn write<M: Cached>(row: &M, choices: &[Choice]) -> Result<Vec<u8>, usize> {
     }
     rmp::encode::write_array_len(&mut bytes, choices.len() as u32).or(Err(0_usize))?;
     for column in 0..choices.len() {
-        let encoded = json(column).map_or_else(|| encode_column(row, column), encode);
+        let encoded = json(column).map_or_else(|| serialized(column), encode);
         bytes.extend(encoded.ok_or(column)?);
     }
     Ok(bytes)

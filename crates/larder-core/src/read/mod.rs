@@ -226,18 +226,24 @@ impl<'a> Read<'a> {
         source: impl FnOnce() -> F,
     ) -> Result<Values> {
         let mut values = Values::with_capacity(keys.len());
+        self.first_hits(keyspace, keys, &mut values).await;
+        if values.len() < keys.len() {
+            self.boxed_rest(source, keys, &mut values).await?;
+        }
+        Ok(values)
+    }
+
+    /// The values up to the first key that is no plain local hit.
+    #[inline]
+    async fn first_hits(&self, keyspace: &Keyspace, keys: &[KeyText], values: &mut Values) {
         for key in keys {
             let hit = match self.trusted_hit(keyspace, key) {
                 None => self.probed_hit(keyspace, key).await,
                 hit => hit,
             };
-            let Some(value) = hit else {
-                self.boxed_rest(source, keys, &mut values).await?;
-                break;
-            };
+            let Some(value) = hit else { return };
             values.push(value);
         }
-        Ok(values)
     }
 
     /// Boxed, or every hit would pay for moving so large a future.

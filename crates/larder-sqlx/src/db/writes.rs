@@ -97,7 +97,7 @@ impl<DB: Dialect> Db<DB> {
     /// # Ok(()) });
     /// ```
     pub async fn invalidate(&self, key: impl Tag) -> Result<Committed> {
-        self.client.invalidate_now(|it| it.add_key(&key)).await
+        self.client.invalidate_now(Invalidations::of(|it| it.add_key(&key))).await
     }
 
     /// Invalidates a key or a tag for all of its arguments.
@@ -109,7 +109,7 @@ impl<DB: Dialect> Db<DB> {
     /// # Ok(()) });
     /// ```
     pub async fn invalidate_family<T: Tag>(&self) -> Result<Committed> {
-        self.client.invalidate_now(Invalidations::add_family::<T>).await
+        self.client.invalidate_now(Invalidations::of(Invalidations::add_family::<T>)).await
     }
 
     /// Invalidates everything that came from a model's table.
@@ -120,7 +120,7 @@ impl<DB: Dialect> Db<DB> {
     /// # Ok(()) });
     /// ```
     pub async fn invalidate_model<M: Cached>(&self) -> Result<Committed> {
-        self.client.invalidate_now(Invalidations::add_model::<M>).await
+        self.client.invalidate_now(Invalidations::of(Invalidations::add_model::<M>)).await
     }
 
     /// Invalidates everything that came from a table, which need not have a model.
@@ -131,12 +131,18 @@ impl<DB: Dialect> Db<DB> {
     /// # Ok(()) });
     /// ```
     pub async fn invalidate_table(&self, table: &str) -> Result<Committed> {
-        self.client.invalidate_now(|it| it.add_table(TableName::new(None, table))).await
+        self.client
+            .invalidate_now(Invalidations::of(|it| it.add_table(TableName::new(None, table))))
+            .await
     }
 
     /// Like [`invalidate_table`](Self::invalidate_table), in another schema.
     pub async fn invalidate_table_in(&self, schema: &str, table: &str) -> Result<Committed> {
-        self.client.invalidate_now(|it| it.add_table(TableName::new(Some(schema), table))).await
+        self.client
+            .invalidate_now(Invalidations::of(|it| {
+                it.add_table(TableName::new(Some(schema), table))
+            }))
+            .await
     }
 
     /// Invalidates the whole namespace, and nothing else in that Redis.
@@ -147,6 +153,6 @@ impl<DB: Dialect> Db<DB> {
     /// # Ok(()) });
     /// ```
     pub async fn invalidate_all(&self) -> Result<Committed> {
-        self.client.invalidate_now(Invalidations::add_everything).await
+        self.client.invalidate_now(Invalidations::of(Invalidations::add_everything)).await
     }
 }

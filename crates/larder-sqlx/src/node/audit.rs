@@ -135,7 +135,7 @@ impl<DB: Dialect> Client<DB> {
         cache: &'static str,
         key: KeyText,
         source: BoxFuture<'static, Result<Arc<dyn Source>>>,
-        repair: impl FnOnce(&mut Invalidations) + Send + 'static,
+        repair: Invalidations,
     ) {
         let room = self
             .node
@@ -161,7 +161,7 @@ impl<DB: Dialect> Client<DB> {
         cache: &'static str,
         key: &KeyText,
         source: BoxFuture<'static, Result<Arc<dyn Source>>>,
-        repair: impl FnOnce(&mut Invalidations),
+        repair: Invalidations,
     ) -> Result<()> {
         let Some(auditor) = &self.node.auditor else { return Ok(()) };
         let outcome = self.read().audit(source.await?, key, GRACE).await?;

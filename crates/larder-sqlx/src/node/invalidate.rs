@@ -52,6 +52,12 @@ pub(crate) struct Invalidations {
 }
 
 impl Invalidations {
+    pub fn of(declare: impl FnOnce(&mut Self)) -> Self {
+        let mut invalidations = Self::default();
+        declare(&mut invalidations);
+        invalidations
+    }
+
     pub fn add_key<T: Tag>(&mut self, key: &T) {
         self.changes.add_key(T::family().guard(), guard_of(key));
     }
@@ -230,13 +236,8 @@ impl<DB: Dialect> Node<DB> {
 impl<DB: Dialect> Client<DB> {
     /// Invalidates with no transaction, so it needs the database only if Redis is out of reach or
     /// a table has not been described yet.
-    pub async fn invalidate_now(
-        &self,
-        declare: impl FnOnce(&mut Invalidations),
-    ) -> Result<Committed> {
-        let (mut invalidations, node) = (Invalidations::default(), self.node.clone());
-        declare(&mut invalidations);
-        let database = self.database();
+    pub async fn invalidate_now(&self, mut invalidations: Invalidations) -> Result<Committed> {
+        let (node, database) = (self.node.clone(), self.database());
         let invalidate = async move {
             if !invalidations.name_known_guards(&database.schema) {
                 let mut connection = database.connect().await?;
@@ -250,7 +251,9 @@ impl<DB: Dialect> Client<DB> {
             if let Some((relay, payload)) = node.relay.as_ref().zip(payload).filter(|_| !delivered)
             {
                 let row = insert_guards(&relay.tables.outbox, &payload)?;
-                DB::execute(&mut *node.database.pool.acquire().await?, row).await?;
+                let mut connection = Pooled::acquire(&node.database.pool).await?;
+                let inserted = DB::execute(&mut connection, row).await;
+                connection.release(inserted)?;
             }
             Ok(node.settle(changes.guards(), delivered).await)
         };

@@ -33,7 +33,7 @@ use self::dependencies::{Dependency, Resolved, declarations};
 use self::select::{Call, SelectSource};
 pub(crate) use self::source::ValueSource;
 use crate::dialect::Dialect;
-use crate::node::{Client, Shape};
+use crate::node::{Client, Invalidations, Shape};
 use crate::repo::downcast;
 
 /// A cached query. See [`Db::query_as`](crate::Db::query_as).
@@ -230,7 +230,7 @@ where
             Vec::from_iter(source.statement.tables().flat_map(|table| table.wide_guards()));
         let (name, key) = (source.keyspace().label(), source.key().clone());
         let source = Box::pin(async { Ok(Arc::new(source) as Arc<dyn Source>) });
-        self.client.audit(name, key, source, |repair| repair.changes.add(tables));
+        self.client.audit(name, key, source, Invalidations::of(|it| it.changes.add(tables)));
     }
 }
 

@@ -5,7 +5,6 @@
 //! it joins, and the query is sent after the last has joined, which keeps stamp-first.
 
 use std::borrow::Cow;
-use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -16,8 +15,8 @@ use sqlx::Pool;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use super::Stored;
-use super::select::rows_by_id;
+use super::Keys;
+use super::select::{Decode, rows_by_id};
 use crate::dialect::Dialect;
 use crate::node::Database;
 use crate::schema::Plan;
@@ -25,10 +24,11 @@ use crate::schema::Plan;
 type Rows = Vec<Option<LoadedValue>>;
 
 /// The row of each id. `None` if the caller, who holds a clone of the plan's `row_loads`, should ask by itself.
-pub(super) async fn load<M: Stored<DB>, DB: Dialect>(
+pub(super) async fn load<DB: Dialect>(
     Database { pool, scope, replicas, .. }: &Database<DB>,
     plan: &Arc<Plan>,
-    ids: &[&M::Id],
+    ids: &Keys<DB>,
+    decode: Decode<LoadedValue, DB>,
 ) -> Option<Result<Rows>> {
     let is_busy = Arc::strong_count(&plan.row_loads) > 2
         || pool.num_idle() == 0 && pool.size() >= pool.options().get_max_connections();
@@ -39,29 +39,30 @@ pub(super) async fn load<M: Stored<DB>, DB: Dialect>(
     // Under row-level security or in a scope, each reader needs a connection that was handed to it.
     let is_private = plan.table.uncached_because().is_some() || scope.is_some();
     let has_replica = replicas.as_ref().is_some_and(|replicas| replicas.has_usable());
-    if !is_busy || has_replica || is_private || !is_listable || lacks_columns || ids.len() > HEAVY {
+    let count = ids.texts.len();
+    if !is_busy || has_replica || is_private || !is_listable || lacks_columns || count > HEAVY {
         return None;
     }
     let batcher = plan.row_batcher.get_or_init(|| {
         let (pool, plan) = (pool.clone(), Arc::downgrade(plan));
-        Batcher::new(RowLoader::<M, DB> { pool, plan, model: PhantomData })
+        Batcher::new(RowLoader { pool, plan, decode })
     });
-    let batcher: Arc<Batcher<RowLoader<M, DB>>> = batcher.clone().downcast().ok()?;
-    match batcher.enqueue(ids.iter().copied().cloned().collect(), ids.len()).await {
+    let batcher: Arc<Batcher<RowLoader<DB>>> = batcher.clone().downcast().ok()?;
+    match batcher.enqueue(ids.clone(), count).await {
         Ok(rows) => Some(Ok(rows)),
         Err(error) => error.map(Err),
     }
 }
 
-struct RowLoader<M, DB: Dialect> {
+struct RowLoader<DB: Dialect> {
     pool: Pool<DB>,
     /// The plan holds this.
     plan: Weak<Plan>,
-    model: PhantomData<fn() -> M>,
+    decode: Decode<LoadedValue, DB>,
 }
 
-impl<M: Stored<DB>, DB: Dialect> BatchHandler for RowLoader<M, DB> {
-    type Call = Vec<M::Id>;
+impl<DB: Dialect> BatchHandler for RowLoader<DB> {
+    type Call = Keys<DB>;
     type Answer = Rows;
     /// `None` has each load ask by itself, so that one bad row fails only its own.
     type Error = Option<Error>;
@@ -81,14 +82,14 @@ impl<M: Stored<DB>, DB: Dialect> BatchHandler for RowLoader<M, DB> {
 
     async fn run(
         &self,
-        close: impl FnOnce() -> Vec<Vec<M::Id>> + Send,
+        close: impl FnOnce() -> Vec<Keys<DB>> + Send,
         _: Instant,
     ) -> Result<Vec<Rows>, Option<Error>> {
-        let mut connection = self.pool.acquire().await.map_err(Error::from)?;
+        let mut connection = Box::pin(self.pool.acquire()).await.map_err(Error::from)?;
         let (loads, plan) = (close(), self.plan.upgrade().ok_or(None)?);
-        let ids: Vec<&M::Id> = loads.iter().flatten().collect();
-        let rows = rows_by_id::<M, DB>(&mut connection, &plan, &ids).await;
+        let rows =
+            rows_by_id::<_, DB>(&mut connection, &plan, &Keys::concat(&loads), self.decode).await;
         let mut rows = rows.or(Err(None))?.into_iter();
-        Ok(loads.iter().map(|ids| rows.by_ref().take(ids.len()).collect()).collect())
+        Ok(loads.iter().map(|ids| rows.by_ref().take(ids.texts.len()).collect()).collect())
     }
 }

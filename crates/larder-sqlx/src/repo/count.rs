@@ -35,7 +35,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
 
     /// How many rows the table has, but for those that a soft delete hides.
     pub async fn count_all(&self) -> Result<u64> {
-        Ok(self.counts(Lists::of_whole_table(Listing::Count)).await?.pop().unwrap_or(0))
+        Ok(self.counts(Lists::of_whole_table::<M>(Listing::Count)).await?.pop().unwrap_or(0))
     }
 
     /// Whether any row is under a value. The database stops at the first.
@@ -78,7 +78,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         async move { Ok(rows.await?.iter().map(Option::is_some).collect()) }
     }
 
-    async fn counts(&self, lists: Lists<M, DB>) -> Result<Vec<u64>> {
+    async fn counts(&self, lists: Lists<DB>) -> Result<Vec<u64>> {
         let read = self.client.read();
         let counts = self.entries(&read, &lists).await?;
         read.done();

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use larder_core::codec::Value;
 use larder_core::model::{Listed, Listing, index_digest, rows_keyspace};
 use larder_core::read::{Mode, Read, Values};
-use larder_core::{AsKey, Result};
+use larder_core::{AsKey, Cached, Result};
 
 use super::list_source::{ListSource, Lists};
 use super::paging::{Page, Paging};
-use super::{Repo, Stored, StoredLookup, downcast};
+use super::select_page::AnyPage;
+use super::{Repo, Stored, StoredLookup};
 use crate::dialect::Dialect;
 
 impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
@@ -69,7 +70,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     /// # Ok(()) });
     /// ```
     pub async fn page_all(&self, paging: Paging) -> Result<Page<M>> {
-        self.one_list(Lists::of_whole_table(Listing::Page).paged(paging)?).await
+        self.one_list(Lists::of_whole_table::<M>(Listing::Page).paged(paging)?).await
     }
 
     #[doc(hidden)]
@@ -96,12 +97,12 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         Ok(lists.into_iter().map(|list| L::found(list.rows)).collect())
     }
 
-    async fn one_list(&self, lists: Lists<M, DB>) -> Result<Page<M>> {
+    async fn one_list(&self, lists: Lists<DB>) -> Result<Page<M>> {
         Ok(self.lists(lists).await?.pop().unwrap_or(Page::last(Vec::new())))
     }
 
     /// An entry holds ids. The rows come from their own entries, which have their own stamps.
-    pub(super) async fn lists(&self, lists: Lists<M, DB>) -> Result<Vec<Page<M>>> {
+    pub(super) async fn lists(&self, lists: Lists<DB>) -> Result<Vec<Page<M>>> {
         let read = self.client.read();
         let mut found: Vec<Option<Page<M>>> = vec![None; lists.texts().len()];
         if read.mode() != Mode::Bypass {
@@ -121,11 +122,12 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         Ok(found.into_iter().map(|it| it.unwrap_or(Page::last(Vec::new()))).collect())
     }
 
-    pub(super) async fn entries(&self, read: &Read<'_>, lists: &Lists<M, DB>) -> Result<Values> {
+    pub(super) async fn entries(&self, read: &Read<'_>, lists: &Lists<DB>) -> Result<Values> {
         if self.client.audit_is_due() {
             self.audit_list(lists);
         }
-        read.get(lists.keyspace(), lists.texts(), || self.list_source(lists.clone())).await
+        read.get(lists.keyspace(), lists.texts(), || ListSource::new(&self.client, lists.clone()))
+            .await
     }
 
     /// A row has left its list since that was read, so a commit is under way. Dropping the row
@@ -133,20 +135,19 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     async fn find_directly(
         &self,
         read: &Read<'_>,
-        lists: &Lists<M, DB>,
+        lists: &Lists<DB>,
         found: &mut [Option<Page<M>>],
     ) -> Result<()> {
         let open = lists.only((0..found.len()).filter(|&at| found[at].is_none()).collect());
-        let source = || async { Ok(self.list_source(open.clone()).await?.giving_rows()) };
-        let pages = read.get(&rows_keyspace::<M>(lists.keyspace()), open.texts(), source).await?;
+        let keyspace = &rows_keyspace::<M>(lists.keyspace());
+        let source = || async {
+            Ok(ListSource::new(&self.client, open.clone()).await?.giving_rows(keyspace))
+        };
+        let pages = read.get(keyspace, open.texts(), source).await?;
         for (found, page) in found.iter_mut().filter(|it| it.is_none()).zip(pages) {
-            *found = downcast(page).map(Arc::unwrap_or_clone);
+            *found = page.and_then(typed);
         }
         Ok(())
-    }
-
-    pub(super) async fn list_source(&self, lists: Lists<M, DB>) -> Result<ListSource<M, DB>> {
-        ListSource::new(self.table().await?, lists)
     }
 }
 
@@ -154,16 +155,23 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
 fn assemble<M: Stored<DB>, DB: Dialect>(
     entry: Option<Value>,
     rows: &mut impl Iterator<Item = Option<Arc<M>>>,
-    lists: &Lists<M, DB>,
+    lists: &Lists<DB>,
 ) -> Option<Page<M>> {
     let Some(entry) = entry else { return Some(Page::last(Vec::new())) };
     let Some((members, next)) = entry.downcast_ref::<Listed<M>>() else {
         // Too long to be cached, so its load gave the rows.
-        return downcast(Some(entry)).map(Arc::unwrap_or_clone);
+        return typed(entry);
     };
     let still_listed = |((_, digest), row): (&(M::Id, u32), Option<Arc<M>>)| {
         row.filter(|row| index_digest(&**row, lists.index()) == *digest)
     };
     let rows = Vec::from_iter(members.iter().zip(rows).filter_map(still_listed));
     (rows.len() == members.len()).then(|| Page { rows, next: next.clone() })
+}
+
+/// The rows of a load that gave them in place of their ids.
+fn typed<M: Cached>(page: Value) -> Option<Page<M>> {
+    let (rows, next) = page.downcast_ref::<AnyPage>()?;
+    let rows = rows.iter().map(|row| row.clone().downcast().ok()).collect::<Option<_>>()?;
+    Some(Page { rows, next: next.clone() })
 }

@@ -6,7 +6,7 @@ use larder_core::model::Listing;
 use larder_core::read::Source;
 use larder_core::{AsKey, Explanation, KeyText, Result};
 
-use super::list_source::Lists;
+use super::list_source::{ListSource, Lists};
 use super::{Repo, Stored, StoredLookup};
 use crate::dialect::Dialect;
 use crate::node::Invalidations;
@@ -38,7 +38,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     ) -> Result<Explanation> {
         let key = lookup.into_key();
         let text = KeyText::of(&key);
-        let source = self.list_source(Lists::of::<L>(vec![key], Listing::Ids)).await?;
+        let source = ListSource::new(&self.client, Lists::of::<L>(vec![key], Listing::Ids)).await?;
         self.client.read().explain(Arc::new(source), &text).await
     }
 
@@ -56,20 +56,20 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
             Box::pin(
                 async move { Ok(Arc::new(repo.row_source(vec![id]).await?) as Arc<dyn Source>) },
             ),
-            Invalidations::add_model::<M>,
+            Invalidations::of(Invalidations::add_model::<M>),
         );
     }
 
-    pub(super) fn audit_list(&self, lists: &Lists<M, DB>) {
+    pub(super) fn audit_list(&self, lists: &Lists<DB>) {
         let Some((at, key)) = fastrand::choice(lists.texts().iter().enumerate()) else { return };
-        let (repo, sample) = (self.clone(), lists.only(vec![at]));
+        let (client, sample) = (self.client.clone(), lists.only(vec![at]));
         self.client.audit(
             lists.keyspace().label(),
             key.clone(),
-            Box::pin(
-                async move { Ok(Arc::new(repo.list_source(sample).await?) as Arc<dyn Source>) },
-            ),
-            Invalidations::add_model::<M>,
+            Box::pin(async move {
+                Ok(Arc::new(ListSource::new(&client, sample).await?) as Arc<dyn Source>)
+            }),
+            Invalidations::of(Invalidations::add_model::<M>),
         );
     }
 }

@@ -6,38 +6,48 @@ use larder_core::{Key, KeyText, Result};
 use sqlx::Database;
 use sqlx::error::BoxDynError;
 
-use super::StoredLookup;
+use super::Stored;
 use crate::dialect::{BindKeyPart, Dialect, Sql};
 use crate::schema::{Access, Plan};
 
 type Bound = Result<(), BoxDynError>;
 type BindPart<K, DB> = fn(&K, usize, &mut <DB as Database>::Arguments) -> Bound;
 
-pub(crate) struct Keys<'a, DB: Dialect> {
-    pub(super) texts: Vec<KeyText>,
-    bind: Arc<BindKeyPart<'a, DB>>,
+pub(crate) struct Keys<DB: Dialect> {
+    pub texts: Vec<KeyText>,
+    pub bind: Arc<BindKeyPart<'static, DB>>,
 }
 
-impl<DB: Dialect> Keys<'static, DB> {
-    pub fn of_lookups<L: StoredLookup<DB>>(keys: Vec<L::Key>) -> Self {
+impl<DB: Dialect> Keys<DB> {
+    pub fn new<K: Key>(keys: Vec<K>, bind: BindPart<K, DB>) -> Self {
         Self {
             texts: keys.iter().map(KeyText::of).collect(),
-            bind: Arc::new(move |key, part, arguments| L::bind_key(&keys[key], part, arguments)),
+            bind: Arc::new(move |key, part, arguments| bind(&keys[key], part, arguments)),
         }
+    }
+
+    pub fn of_id<M: Stored<DB>>(id: M::Id) -> Self {
+        Self::new(vec![id], M::bind_id)
     }
 
     /// The one key of the index that has no columns.
     pub(super) fn of_whole_table() -> Self {
         Self { texts: vec![KeyText::default()], bind: Arc::new(|_, _, _| Ok(())) }
     }
-}
 
-impl<'a, DB: Dialect> Keys<'a, DB> {
-    pub fn new<K: Key>(keys: impl IntoIterator<Item = &'a K>, bind: BindPart<K, DB>) -> Self {
-        let keys: Vec<&K> = keys.into_iter().collect();
+    /// One after the other.
+    pub fn concat(all: &[Self]) -> Self {
+        let places = |keys: &Self| {
+            let bind = keys.bind.clone();
+            (0..keys.texts.len()).map(move |key| (bind.clone(), key))
+        };
+        let places = Vec::from_iter(all.iter().flat_map(places));
         Self {
-            texts: keys.iter().map(|&key| KeyText::of(key)).collect(),
-            bind: Arc::new(move |key, part, arguments| bind(keys[key], part, arguments)),
+            texts: all.iter().flat_map(|keys| keys.texts.iter().cloned()).collect(),
+            bind: Arc::new(move |key, part, arguments| {
+                let (bind, key) = &places[key];
+                bind(*key, part, arguments)
+            }),
         }
     }
 
@@ -93,7 +103,7 @@ impl<'a, DB: Dialect> Keys<'a, DB> {
     }
 }
 
-impl<DB: Dialect> Clone for Keys<'_, DB> {
+impl<DB: Dialect> Clone for Keys<DB> {
     fn clone(&self) -> Self {
         Self { texts: self.texts.clone(), bind: self.bind.clone() }
     }

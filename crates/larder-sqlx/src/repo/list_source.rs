@@ -1,49 +1,51 @@
 //! How the read path loads what an index lists: ids, pages and counts.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
 
-use larder_core::codec::{LoadedValue, encode};
+use larder_core::codec::{LoadedValue, Value, encode};
 use larder_core::guard::Guards;
 use larder_core::model::{
-    Index, Listed, Listing, encode_listed, index_digest, list_keyspace, rows_keyspace,
+    Index, Listed, Listing, Model, encode_listed, index_digest, list_keyspace,
 };
 use larder_core::read::{LoadContext, MergedLookups, Source};
-use larder_core::{KeyText, Keyspace, Result};
+use larder_core::{Cached, KeyText, Keyspace, Result};
 
-use super::paging::{MOST_ROWS, Page, Paging};
-use super::select::{MOST_ALTERNATIVES, select};
-use super::select_page::PageSelect;
+use super::paging::{MOST_ROWS, Paging};
+use super::select::{Decode, MOST_ALTERNATIVES, select, to_value};
+use super::select_page::{AnyPage, PageSelect};
 use super::sources::{Loading, ModelTable};
 use super::{Keys, Stored, StoredLookup};
 use crate::dialect::{Dialect, Pooled, Sql};
+use crate::node::Client;
 use crate::schema::{Access, Plan};
 
 /// What a read asks about the lists under some values of one index.
-pub(super) struct Lists<M, DB: Dialect> {
+pub(super) struct Lists<DB: Dialect> {
+    model: &'static Model,
+    keyspace: &'static Keyspace,
     /// Its position in the model.
     index: usize,
-    pub keys: Keys<'static, DB>,
+    pub keys: Keys<DB>,
     listing: Listing,
     /// Of the only list, with the key of that page.
     page: Option<(Paging, KeyText)>,
-    model: PhantomData<fn() -> M>,
+    decode: Decode<Value, DB>,
+    ids_of: fn(&Index, AnyPage) -> LoadedValue,
 }
 
-impl<M: Stored<DB>, DB: Dialect> Lists<M, DB> {
-    pub fn of<L: StoredLookup<DB, Model = M>>(keys: Vec<L::Key>, listing: Listing) -> Self {
-        Self {
-            index: L::INDEX,
-            keys: Keys::of_lookups::<L>(keys),
-            listing,
-            page: None,
-            model: PhantomData,
-        }
+impl<DB: Dialect> Lists<DB> {
+    pub fn of<L: StoredLookup<DB>>(keys: Vec<L::Key>, listing: Listing) -> Self {
+        Self::new::<L::Model>(L::INDEX, Keys::new(keys, L::bind_key), listing)
     }
 
-    pub fn of_whole_table(listing: Listing) -> Self {
-        let (index, keys) = (M::model().whole_table(), Keys::of_whole_table());
-        Self { index, keys, listing, page: None, model: PhantomData }
+    pub fn of_whole_table<M: Stored<DB>>(listing: Listing) -> Self {
+        Self::new::<M>(M::model().whole_table(), Keys::of_whole_table(), listing)
+    }
+
+    fn new<M: Stored<DB>>(index: usize, keys: Keys<DB>, listing: Listing) -> Self {
+        let (model, decode, ids_of) = (M::model(), to_value::<M, DB>, ids_of::<M>);
+        let keyspace = list_keyspace::<M>(&model.indexes[index], listing);
+        Self { model, keyspace, index, keys, listing, page: None, decode, ids_of }
     }
 
     pub fn paged(mut self, paging: Paging) -> Result<Self> {
@@ -58,11 +60,11 @@ impl<M: Stored<DB>, DB: Dialect> Lists<M, DB> {
     }
 
     pub fn index(&self) -> &'static Index {
-        &M::model().indexes[self.index]
+        &self.model.indexes[self.index]
     }
 
     pub fn keyspace(&self) -> &'static Keyspace {
-        list_keyspace::<M>(self.index(), self.listing)
+        self.keyspace
     }
 
     /// The key of each entry.
@@ -71,23 +73,24 @@ impl<M: Stored<DB>, DB: Dialect> Lists<M, DB> {
     }
 }
 
-impl<M, DB: Dialect> Clone for Lists<M, DB> {
+impl<DB: Dialect> Clone for Lists<DB> {
     fn clone(&self) -> Self {
         Self { keys: self.keys.clone(), page: self.page.clone(), ..*self }
     }
 }
 
 /// Gives a count, a [`Listed`], or where that is not cached a [`Page`] of the rows themselves.
-pub(super) struct ListSource<M, DB: Dialect> {
+pub(super) struct ListSource<DB: Dialect> {
     table: ModelTable<DB>,
-    lists: Lists<M, DB>,
+    lists: Lists<DB>,
     guards: Guards,
     /// The keyspace, if it is to give rows.
     of_rows: Option<Keyspace>,
 }
 
-impl<M: Stored<DB>, DB: Dialect> ListSource<M, DB> {
-    pub fn new(table: ModelTable<DB>, lists: Lists<M, DB>) -> Result<Self> {
+impl<DB: Dialect> ListSource<DB> {
+    pub async fn new(client: &Client<DB>, lists: Lists<DB>) -> Result<Self> {
+        let table = ModelTable::new(client, lists.model).await?;
         let access = &table.plan.indexes[lists.index];
         let mut guards = table.guards_in_scope(access).unwrap_or_else(|| access.guards.clone());
         if let Some((paging, _)) = &lists.page {
@@ -104,36 +107,33 @@ impl<M: Stored<DB>, DB: Dialect> ListSource<M, DB> {
         Ok(Self { table, lists, guards, of_rows: None })
     }
 
-    pub fn giving_rows(self) -> Self {
-        Self { of_rows: Some(rows_keyspace::<M>(self.lists.keyspace())), ..self }
+    pub fn giving_rows(self, keyspace: &Keyspace) -> Self {
+        Self { of_rows: Some(keyspace.clone()), ..self }
     }
 
     async fn select(
         &self,
         connection: &mut DB::Connection,
-        keys: &Keys<'_, DB>,
+        keys: &Keys<DB>,
         context: &LoadContext,
     ) -> Result<Vec<Option<LoadedValue>>> {
         let schema = &self.table.database.schema;
         let plan = &*schema.current::<DB>(connection, self.table.plan.clone()).await?;
         let access = &plan.indexes[self.lists.index];
-        let pages: Vec<Page<M>> = match (&self.lists.page, self.lists.listing) {
+        let decode = self.lists.decode;
+        let pages: Vec<AnyPage> = match (&self.lists.page, self.lists.listing) {
             (Some((paging, _)), _) => {
-                vec![PageSelect { plan, access, keys, paging }.run(connection).await?]
+                vec![PageSelect { plan, access, keys, paging }.run(connection, decode).await?]
             }
             (None, Listing::Count | Listing::Exists) => {
                 return self.count(connection, plan, access, keys).await;
             }
             (None, _) => {
-                let lists = select::<M, DB>(connection, plan, access, keys).await?.into_iter();
-                lists
-                    .map(|rows| {
-                        Page::last(rows.into_iter().map(|row| Arc::new(row.model)).collect())
-                    })
-                    .collect()
+                let lists = select(connection, plan, access, keys, decode).await?;
+                lists.into_iter().map(|rows| (rows, None)).collect()
             }
         };
-        let is_long = pages.iter().any(|page| page.rows.len() > MOST_ROWS);
+        let is_long = pages.iter().any(|(rows, _)| rows.len() > MOST_ROWS);
         if is_long {
             context.do_not_cache();
             let finder = self.lists.index().name;
@@ -144,18 +144,12 @@ impl<M: Stored<DB>, DB: Dialect> ListSource<M, DB> {
                 );
             }
         }
-        let value = |page: Page<M>| match is_long || self.of_rows.is_some() {
+        let value = |page: AnyPage| match is_long || self.of_rows.is_some() {
             true => Some(LoadedValue::uncached(page)),
-            false => self.ids_of(page),
+            false if page.0.is_empty() => None,
+            false => Some((self.lists.ids_of)(self.lists.index(), page)),
         };
         Ok(pages.into_iter().map(value).collect())
-    }
-
-    /// The rows themselves were not stamped before their query, so only their ids are kept.
-    fn ids_of(&self, Page { rows, next }: Page<M>) -> Option<LoadedValue> {
-        let members = rows.iter().map(|row| (row.id(), index_digest(&**row, self.lists.index())));
-        let listed: Listed<M> = (members.collect(), next);
-        (!rows.is_empty()).then(|| LoadedValue::new(listed, encode_listed::<M>))
     }
 
     /// A column for each key, so that the database says which rows equal it. No rows is "not found".
@@ -164,7 +158,7 @@ impl<M: Stored<DB>, DB: Dialect> ListSource<M, DB> {
         connection: &mut DB::Connection,
         plan: &Plan,
         access: &Access,
-        keys: &Keys<'_, DB>,
+        keys: &Keys<DB>,
     ) -> Result<Vec<Option<LoadedValue>>> {
         let (before, after) = match self.lists.listing {
             Listing::Exists => ("CASE WHEN EXISTS (SELECT 1", ") THEN 1 ELSE 0 END"),
@@ -188,7 +182,7 @@ impl<M: Stored<DB>, DB: Dialect> ListSource<M, DB> {
     }
 }
 
-impl<M: Stored<DB>, DB: Dialect> Source for ListSource<M, DB> {
+impl<DB: Dialect> Source for ListSource<DB> {
     fn keyspace(&self) -> &Keyspace {
         self.of_rows.as_ref().unwrap_or(self.lists.keyspace())
     }
@@ -225,4 +219,11 @@ impl<M: Stored<DB>, DB: Dialect> Source for ListSource<M, DB> {
             self.table.database.load(self.table.needs(), select).await
         })
     }
+}
+
+/// The rows themselves were not stamped before their query, so only their ids are kept.
+fn ids_of<M: Cached>(index: &Index, (rows, next): AnyPage) -> LoadedValue {
+    let rows = rows.iter().filter_map(|row| row.downcast_ref::<M>());
+    let listed: Listed<M> = (rows.map(|row| (row.id(), index_digest(row, index))).collect(), next);
+    LoadedValue::new(listed, encode_listed::<M>)
 }

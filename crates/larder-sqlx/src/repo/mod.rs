@@ -23,13 +23,13 @@ use std::sync::Arc;
 
 use larder_core::codec::Value;
 use larder_core::model::row_keyspace;
-use larder_core::read::{Mode, Read};
+use larder_core::read::Read;
 use larder_core::{AsKey, KeyText, Result};
 use smallvec::SmallVec;
 
 pub(crate) use self::keys::Keys;
 pub use self::paging::{Page, Paging};
-pub(crate) use self::select::select;
+pub(crate) use self::select::{rows_by_id, select, to_model};
 use self::sources::{ModelTable, RowSource};
 pub(crate) use self::stored::is_same;
 pub use self::stored::{Bind, Insertable, Stored, StoredLookup};
@@ -113,24 +113,8 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
         Ok(rows.into_iter().map(downcast).collect())
     }
 
-    async fn table(&self) -> Result<ModelTable<DB>> {
-        let database = self.client.database();
-        let plan = database.schema.plan_to_read(&database.pool, M::model()).await?;
-        let policies = match plan.table.is_scoped {
-            true => Box::pin(database.schema.policies(&database.pool, &plan.table)).await?,
-            false => None,
-        };
-        // Write-through would have a commit wait for a replica.
-        Ok(ModelTable {
-            database,
-            plan,
-            policies,
-            is_refresh: self.client.call.mode == Mode::Refresh,
-        })
-    }
-
     async fn row_source(&self, ids: impl Into<SmallVec<[M::Id; 1]>>) -> Result<RowSource<M, DB>> {
-        let table = self.table().await?;
+        let table = ModelTable::new(&self.client, M::model()).await?;
         Ok(RowSource { in_scope: table.guards_in_scope(&table.plan.by_id), table, ids: ids.into() })
     }
 }

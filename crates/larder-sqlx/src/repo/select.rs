@@ -1,13 +1,15 @@
 //! Finding the rows of many keys in few queries.
+//!
+//! Only the functions that [`Decode`] a row are compiled for each model.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use larder_core::codec::{LoadedValue, Raw};
+use larder_core::codec::{LoadedValue, Raw, Value};
 use larder_core::model::{encode_row, key_of};
 use larder_core::{ErrorKind, KeyText, Result};
-use sqlx::{Column, Row};
+use sqlx::{Column, Database, Row};
 
 use super::{Keys, Stored};
 use crate::dialect::Dialect;
@@ -32,31 +34,51 @@ enum Form {
     Flags,
 }
 
-/// A row, and what the database sent for it.
-pub(crate) struct Selected<M, DB: Dialect> {
-    pub model: M,
-    raw: Arc<DB::Row>,
+/// Makes a value of a row, and spells the key that is in these columns of its model.
+pub(crate) type Decode<T, DB> = fn(&Arc<<DB as Database>::Row>, &[usize]) -> Result<(T, KeyText)>;
+
+pub(crate) fn to_model<M: Stored<DB>, DB: Dialect>(
+    row: &Arc<DB::Row>,
+    key: &[usize],
+) -> Result<(M, KeyText)> {
+    let model = M::from_row(row)?;
+    let key = key_of(&model, key);
+    Ok((model, key))
 }
 
-impl<M: Stored<DB>, DB: Dialect> Selected<M, DB> {
-    fn into_loaded(self) -> LoadedValue {
-        let Self { model, raw: row } = self;
-        let raw = move |column: usize| {
-            let name = M::model().columns[column].name;
-            let position = row.columns().iter().position(|column| column.name() == name);
-            position.map_or(Raw::Unknown, |position| DB::raw(&row, position))
-        };
-        LoadedValue::new(model, |model| encode_row(model, raw, |it, at| it.encode_column(at).ok()))
-    }
+pub(super) fn to_value<M: Stored<DB>, DB: Dialect>(
+    row: &Arc<DB::Row>,
+    key: &[usize],
+) -> Result<(Value, KeyText)> {
+    let (model, key) = to_model::<M, DB>(row, key)?;
+    Ok((Arc::new(model), key))
+}
+
+pub(super) fn to_loaded<M: Stored<DB>, DB: Dialect>(
+    row: &Arc<DB::Row>,
+    key: &[usize],
+) -> Result<(LoadedValue, KeyText)> {
+    let ((model, key), row) = (to_model::<M, DB>(row, key)?, row.clone());
+    let encode = move |model: &M| {
+        let raw = |column: usize| raw::<DB>(&row, M::model().columns[column].name);
+        encode_row(model, &raw, |it, at| it.encode_column(at).ok())
+    };
+    Ok((LoadedValue::new(model, encode), key))
+}
+
+fn raw<DB: Dialect>(row: &DB::Row, name: &str) -> Raw {
+    let position = row.columns().iter().position(|column| column.name() == name);
+    position.map_or(Raw::Unknown, |position| DB::raw(row, position))
 }
 
 /// The rows of each key, in the order of the index.
-pub(crate) async fn select<M: Stored<DB>, DB: Dialect>(
+pub(crate) async fn select<T, DB: Dialect>(
     connection: &mut DB::Connection,
     plan: &Plan,
     access: &Access,
-    keys: &Keys<'_, DB>,
-) -> Result<Vec<Vec<Selected<M, DB>>>> {
+    keys: &Keys<DB>,
+    decode: Decode<T, DB>,
+) -> Result<Vec<Vec<T>>> {
     let count = keys.texts.len();
     let (form, most) = match access.columns {
         _ if count == 1 => (Form::Alternatives, 1),
@@ -66,7 +88,7 @@ pub(crate) async fn select<M: Stored<DB>, DB: Dialect>(
         }
         _ => (Form::Alternatives, MOST_ALTERNATIVES),
     };
-    let mut found: Vec<Vec<Selected<M, DB>>> = (0..count).map(|_| Vec::new()).collect();
+    let mut found: Vec<Vec<T>> = (0..count).map(|_| Vec::new()).collect();
     for start in (0..count).step_by(most) {
         let chunk = start..count.min(start + most);
         let rows =
@@ -74,19 +96,19 @@ pub(crate) async fn select<M: Stored<DB>, DB: Dialect>(
         let mut by_text: HashMap<&KeyText, Vec<usize>> = HashMap::new();
         chunk.clone().for_each(|key| by_text.entry(&keys.texts[key]).or_default().push(key));
         for row in rows.into_iter().map(Arc::new) {
-            let decoded = M::from_row(&row)?;
+            let (decoded, key) = decode(&row, access.columns)?;
             let owners = match form {
                 _ if count == 1 => vec![0],
                 Form::Flags => flagged::<DB>(&row, chunk.clone())?,
                 _ => by_text
-                    .get(&key_of(&decoded, access.columns))
+                    .get(&key)
                     .cloned()
                     .ok_or_else(|| misfit(plan, "a row whose key it decodes as another"))?,
             };
             let mut decoded = Some(decoded);
             for owner in owners {
-                let model = decoded.take().map_or_else(|| M::from_row(&row), Ok)?;
-                found[owner].push(Selected { model, raw: row.clone() });
+                let again = || decode(&row, &[]).map(|(value, _)| value);
+                found[owner].push(decoded.take().map_or_else(again, Ok)?);
             }
         }
     }
@@ -97,20 +119,20 @@ pub(crate) async fn select<M: Stored<DB>, DB: Dialect>(
 }
 
 /// The row of each id.
-pub(super) async fn rows_by_id<M: Stored<DB>, DB: Dialect>(
+pub(crate) async fn rows_by_id<T, DB: Dialect>(
     connection: &mut DB::Connection,
     plan: &Plan,
-    ids: &[&M::Id],
-) -> Result<Vec<Option<LoadedValue>>> {
-    let keys = Keys::new(ids.iter().copied(), M::bind_id);
-    let found = select::<M, DB>(connection, plan, &plan.by_id, &keys).await?;
-    Ok(found.into_iter().map(|mut rows| rows.pop().map(Selected::into_loaded)).collect())
+    ids: &Keys<DB>,
+    decode: Decode<T, DB>,
+) -> Result<Vec<Option<T>>> {
+    let found = select(connection, plan, &plan.by_id, ids, decode).await?;
+    Ok(found.into_iter().map(|mut rows| rows.pop()).collect())
 }
 
 fn statement<DB: Dialect>(
     plan: &Plan,
     access: &Access,
-    keys: &Keys<'_, DB>,
+    keys: &Keys<DB>,
     chunk: Range<usize>,
     form: Form,
 ) -> Result<Sql<DB>> {

@@ -3,12 +3,17 @@
 use std::sync::Arc;
 
 use larder_core::Result;
+use larder_core::codec::Value;
 use sqlx::Row;
 
-use super::paging::{Page, Paging, Place, bad_cursor, cursor};
-use super::{Keys, Stored};
+use super::Keys;
+use super::paging::{Paging, Place, bad_cursor, cursor};
+use super::select::Decode;
 use crate::dialect::{Dialect, Sql, is_bad_data};
 use crate::schema::{Access, Plan};
+
+/// The rows of a page of any model, and the cursor of the next.
+pub(super) type AnyPage = (Vec<Value>, Option<String>);
 
 /// The rows that equal a place in the columns before `term`, and in that one meet the test.
 struct Range {
@@ -21,12 +26,16 @@ struct Range {
 pub(super) struct PageSelect<'a, DB: Dialect> {
     pub plan: &'a Plan,
     pub access: &'a Access,
-    pub keys: &'a Keys<'a, DB>,
+    pub keys: &'a Keys<DB>,
     pub paging: &'a Paging,
 }
 
 impl<DB: Dialect> PageSelect<'_, DB> {
-    pub async fn run<M: Stored<DB>>(&self, connection: &mut DB::Connection) -> Result<Page<M>> {
+    pub async fn run(
+        &self,
+        connection: &mut DB::Connection,
+        decode: Decode<Value, DB>,
+    ) -> Result<AnyPage> {
         let Self { plan, access, paging, .. } = *self;
         let start = paging.start(plan, access)?;
         let fetched = DB::fetch(connection, self.statement(start.as_ref())?).await;
@@ -41,8 +50,9 @@ impl<DB: Dialect> PageSelect<'_, DB> {
             }
             None => None,
         };
-        let rows = rows.iter().take(paging.limit).map(|row| Ok(Arc::new(M::from_row(row)?)));
-        Ok(Page { rows: rows.collect::<Result<_>>()?, next })
+        let rows =
+            rows.into_iter().take(paging.limit).map(|row| Ok(decode(&Arc::new(row), &[])?.0));
+        Ok((rows.collect::<Result<_>>()?, next))
     }
 
     /// Each row ends with its place. One row more tells whether there is a next page.

@@ -8,16 +8,16 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use larder_core::codec::LoadedValue;
 use larder_core::guard::Guards;
-use larder_core::model::row_keyspace;
-use larder_core::read::{LoadContext, MergedLookups, Source};
+use larder_core::model::{Model, row_keyspace};
+use larder_core::read::{LoadContext, MergedLookups, Mode, Source};
 use larder_core::{Cached, Keyspace, Result};
 use smallvec::SmallVec;
 
-use super::select::rows_by_id;
-use super::{Stored, batch};
+use super::select::{Decode, rows_by_id, to_loaded};
+use super::{Keys, Stored, batch};
 use crate::dialect::Dialect;
 use crate::dialect::Pooled;
-use crate::node::{Database, Needs};
+use crate::node::{Client, Database, Needs};
 use crate::schema::{Access, Plan, Statement};
 
 pub(super) type Loading<'a> = BoxFuture<'a, Result<Vec<Option<LoadedValue>>>>;
@@ -33,6 +33,17 @@ pub(super) struct ModelTable<DB: Dialect> {
 }
 
 impl<DB: Dialect> ModelTable<DB> {
+    pub async fn new(client: &Client<DB>, model: &'static Model) -> Result<Self> {
+        let database = client.database();
+        let plan = database.schema.plan_to_read(&database.pool, model).await?;
+        let policies = match plan.table.is_scoped {
+            true => Box::pin(database.schema.policies(&database.pool, &plan.table)).await?,
+            false => None,
+        };
+        // Write-through would have a commit wait for a replica.
+        Ok(Self { database, plan, policies, is_refresh: client.call.mode == Mode::Refresh })
+    }
+
     /// `None` if the access's own will do.
     pub fn guards_in_scope(&self, access: &Access) -> Option<Guards> {
         let mut added = vec![self.database.schema.guard()?];
@@ -74,27 +85,31 @@ impl<DB: Dialect> ModelTable<DB> {
             snapshot: false,
         }
     }
+
+    fn load_rows(&self, ids: Keys<DB>, decode: Decode<LoadedValue, DB>) -> Loading<'_> {
+        Box::pin(async move {
+            let (Self { database, plan, .. }, ids) = (self, &ids);
+            let _counted = plan.row_loads.clone();
+            if let Some(rows) = batch::load(database, plan, ids, decode).await {
+                return rows;
+            }
+            let select = |mut connection: Pooled<DB>| async move {
+                let rows = match database.schema.current::<DB>(&mut connection, plan.clone()).await
+                {
+                    Ok(plan) => rows_by_id::<_, DB>(&mut connection, &plan, ids, decode).await,
+                    Err(error) => Err(error),
+                };
+                connection.release(rows)
+            };
+            database.load(self.needs(), select).await
+        })
+    }
 }
 
 pub(super) struct RowSource<M: Cached, DB: Dialect> {
     pub table: ModelTable<DB>,
     pub in_scope: Option<Guards>,
     pub ids: SmallVec<[M::Id; 1]>,
-}
-
-impl<M: Stored<DB>, DB: Dialect> RowSource<M, DB> {
-    async fn select(
-        &self,
-        mut connection: Pooled<DB>,
-        ids: &[&M::Id],
-    ) -> Result<Vec<Option<LoadedValue>>> {
-        let (schema, plan) = (&self.table.database.schema, &self.table.plan);
-        let rows = match schema.current::<DB>(&mut connection, plan.clone()).await {
-            Ok(plan) => rows_by_id::<M, DB>(&mut connection, &plan, ids).await,
-            Err(error) => Err(error),
-        };
-        connection.release(rows)
-    }
 }
 
 impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
@@ -123,16 +138,7 @@ impl<M: Stored<DB>, DB: Dialect> Source for RowSource<M, DB> {
     }
 
     fn load(&self, wanted: Vec<usize>, _: Arc<LoadContext>) -> Loading<'_> {
-        Box::pin(async move {
-            let ids: Vec<&M::Id> = wanted.iter().map(|&at| &self.ids[at]).collect();
-            let _counted = self.table.plan.row_loads.clone();
-            match batch::load::<M, DB>(&self.table.database, &self.table.plan, &ids).await {
-                Some(rows) => rows,
-                None => {
-                    let select = |connection| self.select(connection, &ids);
-                    Box::pin(self.table.database.load(self.table.needs(), select)).await
-                }
-            }
-        })
+        let ids = wanted.iter().map(|&at| self.ids[at].clone()).collect();
+        self.table.load_rows(Keys::new(ids, M::bind_id), to_loaded::<M, DB>)
     }
 }

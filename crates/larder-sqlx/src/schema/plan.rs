@@ -32,7 +32,7 @@ pub(crate) struct Plan {
     pub indexes: Vec<Access>,
     /// Each load of its rows holds a clone.
     pub row_loads: Arc<()>,
-    /// What merges the loads of its rows, whose type depends on the model. Made on first use.
+    /// What merges the loads of its rows, whose type depends on the database. Made on first use.
     pub row_batcher: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 

@@ -3,10 +3,11 @@
 use larder_core::{AsKey, ErrorKind, KeyText, Result};
 
 use super::Tx;
+use super::rows::RawRow;
 use super::statements::{MOST_IDS, RowFilter, chunk_length};
 use super::write::Write;
 use crate::dialect::Dialect;
-use crate::repo::Stored;
+use crate::repo::{Keys, Stored};
 use crate::schema::Plan;
 
 impl<DB: Dialect> Tx<'_, DB> {
@@ -20,7 +21,7 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// # Ok(()) });
     /// ```
     pub async fn delete<M: Stored<DB>>(&mut self, id: impl AsKey<M::Id>) -> Result<bool> {
-        let (plan, id) = (self.plan::<M>().await?, id.into_key());
+        let (plan, id) = (self.plan(M::model()).await?, id.into_key());
         Ok(self.delete_chunk::<M>(&plan, &[id]).await? > 0)
     }
 
@@ -43,7 +44,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         async move {
             let (mut rest, mut deleted) = (&ids[..], 0);
             while !rest.is_empty() {
-                let plan = self.plan::<M>().await?;
+                let plan = self.plan(M::model()).await?;
                 // Where a row may be skipped unseen, no count shows that only the locked ones were deleted.
                 let catalog = &plan.table.catalog;
                 let may_skip = catalog.has_rules || catalog.has_row_security;
@@ -64,30 +65,32 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// Fails with `is_setup` if the model has no `soft_delete` field, and with `is_unique_violation` if a
     /// live row has taken one of its unique values.
     pub async fn restore<M: Stored<DB>>(&mut self, id: impl AsKey<M::Id>) -> Result<bool> {
-        let (plan, id) = (self.plan::<M>().await?, id.into_key());
+        let (plan, id) = (self.plan(M::model()).await?, &Keys::of_id::<M>(id.into_key()));
         if plan.live.is_none() {
             let name = plan.model.name;
             return Err(ErrorKind::Setup.error(format!(
                 "`{name}` has no `soft_delete` field, so nothing can be restored"
             )));
         }
-        let Some(old) = self.lock::<M>(&plan, &id, RowFilter::Hidden).await? else {
+        let Some(old) = self.lock(&plan, id, RowFilter::Hidden).await? else {
             return Ok(false);
         };
-        Ok(self.execute::<M>(&plan, Write::Restore { id: &id, locked: old.image }).await?.changed
-            > 0)
+        let write = Write::Restore { id, locked: old.image };
+        Ok(self.execute(&plan, write, RawRow::id::<M>).await?.changed > 0)
     }
 
     async fn delete_chunk<M: Stored<DB>>(&mut self, plan: &Plan, ids: &[M::Id]) -> Result<u64> {
-        let locked = self.lock_all::<M>(plan, ids, RowFilter::Live).await?;
+        let ids = &Keys::new(ids.to_vec(), M::bind_id);
+        let locked = self.lock_all(plan, ids, RowFilter::Live).await?;
         if locked.is_empty() {
             return Ok(0);
         }
         let (found, locked) =
             (locked.len() as u64, locked.into_iter().map(|row| row.image).collect());
-        let changed = self.execute::<M>(plan, Write::Delete { ids, locked }).await?.changed;
+        let changed =
+            self.execute(plan, Write::Delete { ids, locked }, RawRow::id::<M>).await?.changed;
         // MySQL and SQLite do not count a row that the cascade from another has taken first.
-        Ok(if ids.len() > 1 && !plan.table.catalog.has_other_triggers() {
+        Ok(if ids.texts.len() > 1 && !plan.table.catalog.has_other_triggers() {
             changed.max(found)
         } else {
             changed

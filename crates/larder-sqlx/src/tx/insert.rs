@@ -4,10 +4,10 @@ use larder_core::model::Role;
 use larder_core::{ErrorKind, KeyKind, Result};
 
 use super::Tx;
-use super::statements::{MOST_IDS, RowFilter, chunk_length};
+use super::statements::{MOST_IDS, RowFilter, Values, chunk_length};
 use super::write::{Taken, Write, check_nothing_is_dropped, not_written};
 use crate::dialect::Dialect;
-use crate::repo::{Insertable, Stored};
+use crate::repo::{Insertable, Keys, Stored};
 use crate::schema::Plan;
 
 /// Each retry takes another transaction that inserts the same id and a third that deletes it.
@@ -30,7 +30,7 @@ impl<DB: Dialect> Tx<'_, DB> {
 
     /// [Inserts](Self::insert) the struct that a model's `insertable(..)` declares, which has no `generated` fields.
     pub async fn insert_new<M: Stored<DB>>(&mut self, row: &impl Insertable<M, DB>) -> Result<M> {
-        let plan = self.plan::<M>().await?;
+        let plan = self.plan(M::model()).await?;
         self.try_insert(&plan, &[row], None).await?.pop().ok_or_else(|| not_written(&plan))
     }
 
@@ -47,7 +47,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         &mut self,
         row: &impl Insertable<M, DB>,
     ) -> Result<Option<M>> {
-        let plan = self.plan::<M>().await?;
+        let plan = self.plan(M::model()).await?;
         if plan.table.catalog.diverts_inserts {
             return Err(ErrorKind::Setup.error(format!(
                 "a trigger may store a `{}` by itself, which cannot be told from a duplicate; use `insert` in a savepoint",
@@ -74,7 +74,7 @@ impl<DB: Dialect> Tx<'_, DB> {
         rows: &[impl Insertable<M, DB>],
     ) -> Result<Vec<M>> {
         let rows = Vec::from_iter(rows.iter().map(|row| row as &dyn Insertable<M, DB>));
-        let (plan, mut stored) = (self.plan::<M>().await?, Vec::with_capacity(rows.len()));
+        let (plan, mut stored) = (self.plan(M::model()).await?, Vec::with_capacity(rows.len()));
         while let rest @ [_, ..] = &rows[stored.len()..] {
             let chunk = &rest[..insertable_at_once(&plan, rest)];
             let inserted = self.try_insert(&plan, chunk, None).await?;
@@ -98,7 +98,7 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// # Ok(()) });
     /// ```
     pub async fn upsert<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
-        let plan = self.plan::<M>().await?;
+        let plan = self.plan(M::model()).await?;
         check_nothing_is_dropped::<M, DB>(&plan, row)?;
         let has_own_id = plan.generated_id().next().is_none();
         // MySQL locks the gap in which a missing row would be, where two upserts would deadlock.
@@ -112,7 +112,8 @@ impl<DB: Dialect> Tx<'_, DB> {
         // row that a trigger diverts must not be taken for one that was turned away.
         let unless_taken = DB::RETURNING && (has_own_id || !plan.table.catalog.diverts_inserts);
         for _ in 0..UPSERT_TRIES {
-            if let Some(old) = self.lock::<M>(&plan, &row.id(), RowFilter::All).await? {
+            if let Some(old) = self.lock(&plan, &Keys::of_id::<M>(row.id()), RowFilter::All).await?
+            {
                 return self.overwrite(&plan, old, row).await;
             }
             match self
@@ -138,6 +139,9 @@ impl<DB: Dialect> Tx<'_, DB> {
         if !DB::RETURNING {
             check_id_is_reported(plan)?;
         }
+        let bind =
+            &|row: usize, column, out: &mut DB::Arguments| rows[row].bind_column(column, out);
+        let rows = &Values { count: rows.len(), bind };
         // A row that had the id before proves nothing: the trigger may have dropped a duplicate.
         let may_be_diverted = plan.table.catalog.diverts_inserts
             && unless.is_none()

@@ -20,6 +20,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use larder_core::model::Model;
 use larder_core::read::{Call, LoadContext, Mode};
 use larder_core::{AsKey, Cached, Result, Tag};
 use sqlx::{Connection, Transaction};
@@ -273,10 +274,10 @@ impl<DB: Dialect> Tx<'_, DB> {
         self.level.connection()
     }
 
-    async fn plan<M: Cached>(&mut self) -> Result<Arc<Plan>> {
+    async fn plan(&mut self, model: &'static Model) -> Result<Arc<Plan>> {
         let (connection, node) = (self.level.connection(), &self.client.node);
         self.state.check_open(connection, node.acquire_timeout()).await?;
-        let plan = self.database.schema.plan_on::<DB>(connection, M::model()).await?;
+        let plan = self.database.schema.plan_on::<DB>(connection, model).await?;
         self.database.schema.current::<DB>(connection, plan).await
     }
 }

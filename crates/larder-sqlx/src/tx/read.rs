@@ -1,11 +1,10 @@
 //! Reads in a transaction: on its connection, joining no load and filling nothing.
 
-use larder_core::{AsKey, Result};
+use larder_core::{AsKey, Cached, Result};
 
 use super::Tx;
 use crate::dialect::Dialect;
-use crate::repo::{Keys, select};
-use crate::repo::{Stored, StoredLookup};
+use crate::repo::{Keys, Stored, StoredLookup, rows_by_id, select, to_model};
 use crate::schema::Plan;
 
 impl<DB: Dialect> Tx<'_, DB> {
@@ -37,17 +36,11 @@ impl<DB: Dialect> Tx<'_, DB> {
         async move {
             // A loader gets no stamp from this read.
             self.client.do_not_cache_loader();
-            let plan = self.plan::<M>().await?;
+            let plan = self.plan(M::model()).await?;
             self.keep_secured_rows_private(&plan);
-            let found = select::<M, DB>(
-                self.connection(),
-                &plan,
-                &plan.by_id,
-                &Keys::new(&ids, M::bind_id),
-            )
-            .await;
-            let found = self.state.conflicts.note(found)?;
-            Ok(found.into_iter().map(|mut rows| Some(rows.pop()?.model)).collect())
+            let ids = Keys::<DB>::new(ids, M::bind_id);
+            let found = rows_by_id(self.connection(), &plan, &ids, to_model::<M, DB>).await;
+            self.state.conflicts.note(found)
         }
     }
 
@@ -60,17 +53,11 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// ```
     pub async fn find<L: StoredLookup<DB>>(&mut self, lookup: L) -> Result<L::Found<L::Model>> {
         self.client.do_not_cache_loader();
-        let (plan, key) = (self.plan::<L::Model>().await?, lookup.into_key());
+        let (plan, key) = (self.plan(L::Model::model()).await?, lookup.into_key());
         self.keep_secured_rows_private(&plan);
-        let found = select::<L::Model, DB>(
-            self.connection(),
-            &plan,
-            &plan.indexes[L::INDEX],
-            &Keys::new([&key], L::bind_key),
-        )
-        .await;
-        let mut found = self.state.conflicts.note(found)?;
-        Ok(L::found(found.pop().into_iter().flatten().map(|row| row.model).collect()))
+        let (index, keys) = (&plan.indexes[L::INDEX], Keys::<DB>::new(vec![key], L::bind_key));
+        let found = select(self.connection(), &plan, index, &keys, to_model::<L::Model, DB>).await;
+        Ok(L::found(self.state.conflicts.note(found)?.pop().unwrap_or_default()))
     }
 
     /// The transaction may have set a role or a tenant of its own.

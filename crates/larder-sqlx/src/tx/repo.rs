@@ -7,7 +7,7 @@ use larder_core::{AsKey, CachedRepository, Error, Result};
 
 use super::Tx;
 use crate::dialect::Dialect;
-use crate::node::Committed;
+use crate::node::{Committed, Invalidations};
 use crate::repo::{Insertable, Repo, Stored};
 
 impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
@@ -112,7 +112,7 @@ impl<M: Stored<DB>, DB: Dialect> Repo<M, DB> {
     /// # Ok(()) });
     /// ```
     pub async fn invalidate(&self, id: impl AsKey<M::Id>) -> Result<Committed> {
-        self.client.invalidate_now(|it| it.add_row::<M>(id)).await
+        self.client.invalidate_now(Invalidations::of(|it| it.add_row::<M>(id))).await
     }
 }
 

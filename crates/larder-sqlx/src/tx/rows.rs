@@ -1,14 +1,12 @@
 //! Rows as a write reads them: under their locks, and with their images.
 
-use std::slice;
-
 use larder_core::{ErrorKind, Result};
 use sqlx::Row;
 
 use super::Tx;
-use super::statements::{self, Ids, RowFilter};
+use super::statements::{self, RowFilter, Values};
 use crate::dialect::{Binder, Dialect, Image, Sql, is_unknown_column};
-use crate::repo::Stored;
+use crate::repo::{Keys, Stored};
 use crate::schema::Plan;
 
 /// A row as the database holds it. It is decoded only where a write needs that, since it may hold
@@ -21,6 +19,10 @@ pub(super) struct RawRow<DB: Dialect> {
 impl<DB: Dialect> RawRow<DB> {
     pub fn decode<M: Stored<DB>>(&self) -> Result<M> {
         Ok(M::from_row(&self.row)?)
+    }
+
+    pub fn id<M: Stored<DB>>(&self) -> Result<Keys<DB>> {
+        Ok(Keys::of_id::<M>(self.decode::<M>()?.id()))
     }
 
     /// The old image, where the statement has returned that too.
@@ -65,38 +67,35 @@ impl<DB: Dialect> Tx<'_, DB> {
     }
 
     /// Locks a row and reads it.
-    pub(super) async fn lock<M: Stored<DB>>(
+    pub(super) async fn lock(
         &mut self,
         plan: &Plan,
-        id: &M::Id,
+        id: &Keys<DB>,
         filter: RowFilter,
     ) -> Result<Option<RawRow<DB>>> {
-        Ok(self.lock_all::<M>(plan, slice::from_ref(id), filter).await?.pop())
+        Ok(self.lock_all(plan, id, filter).await?.pop())
     }
 
     /// Locks those that exist, and reads them in this order.
-    pub(super) async fn lock_all<M: Stored<DB>>(
+    pub(super) async fn lock_all(
         &mut self,
         plan: &Plan,
-        ids: &[M::Id],
+        ids: &Keys<DB>,
         filter: RowFilter,
     ) -> Result<Vec<RawRow<DB>>> {
-        let bind = &statements::binder::<M, DB>(ids);
-        let sql = statements::lock(plan, &Ids { count: ids.len(), bind }, filter, None)?;
-        self.fetch_rows(plan, sql, ids.len()).await
+        let sql = statements::lock(plan, &Values::of(ids), filter, None)?;
+        self.fetch_rows(plan, sql, ids.texts.len()).await
     }
 
     /// Also says whether these columns hold what writing `row` would put there.
-    pub(super) async fn lock_and_compare<M: Stored<DB>>(
+    pub(super) async fn lock_and_compare(
         &mut self,
         plan: &Plan,
-        id: &M::Id,
+        id: &Keys<DB>,
         filter: RowFilter,
-        (row, columns): (&M, &[usize]),
+        (row, columns): (Binder<'_, DB>, &[usize]),
     ) -> Result<Option<(RawRow<DB>, bool)>> {
-        let bind = &statements::binder::<M, DB>(slice::from_ref(id));
-        let values: Binder<'_, DB> = &|column, arguments| row.bind_column(column, arguments);
-        let sql = statements::lock(plan, &Ids { count: 1, bind }, filter, Some((columns, values)))?;
+        let sql = statements::lock(plan, &Values::of(id), filter, Some((columns, row)))?;
         let Some(raw) = self.fetch_rows(plan, sql, 1).await?.pop() else { return Ok(None) };
         let holds = DB::integer(&raw.row, raw.row.len() - plan.image.len() - 1)? != 0;
         Ok(Some((raw, holds)))

@@ -2,12 +2,11 @@
 
 use larder_core::Result;
 use larder_core::model::Role;
-use sqlx::error::BoxDynError;
 
 use super::write::{Taken, Write};
 use crate::catalog::DefaultLookup;
 use crate::dialect::{BindKeyPart, Binder, Dialect, Sql};
-use crate::repo::{Insertable, Stored};
+use crate::repo::Keys;
 use crate::schema::Plan;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,10 +27,16 @@ pub(super) const MOST_IDS: usize = 500;
 /// SQLite's limit, which is the lowest.
 const MOST_ARGUMENTS: usize = 32_766;
 
-/// The ids of some rows.
-pub(super) struct Ids<'a, DB: Dialect> {
+/// Binds the columns of some rows, or the parts of their ids.
+pub(super) struct Values<'a, DB: Dialect> {
     pub count: usize,
     pub bind: &'a BindKeyPart<'a, DB>,
+}
+
+impl<'a, DB: Dialect> Values<'a, DB> {
+    pub fn of(ids: &'a Keys<DB>) -> Self {
+        Self { count: ids.texts.len(), bind: &*ids.bind }
+    }
 }
 
 /// How many of this many rows go into the next statement.
@@ -41,38 +46,22 @@ pub(super) fn chunk_length(rows: usize, arguments_each: usize) -> usize {
 }
 
 /// The statement of a write, without RETURNING.
-pub(super) fn of<M: Stored<DB>, DB: Dialect>(
-    plan: &Plan,
-    write: &Write<'_, M, DB>,
-) -> Result<Sql<DB>> {
-    let (count, bind) = (write.ids().len(), &binder::<M, DB>(write.ids()));
-    let ids = Ids { count, bind };
+pub(super) fn of<DB: Dialect>(plan: &Plan, write: &Write<'_, DB>) -> Result<Sql<DB>> {
     match *write {
         Write::Insert { rows, unless, .. } => insert(plan, rows, unless),
-        Write::Update { row, columns, ref locked, .. } => update(
-            plan,
-            &ids,
-            &|column, out| row.bind_column(column, out),
-            columns,
-            locked.is_none(),
-        ),
-        Write::Delete { .. } => delete(plan, &ids),
-        Write::Restore { .. } => restore(plan, &ids),
+        Write::Update { id, row, columns, ref locked } => {
+            update(plan, &Values::of(id), row, columns, locked.is_none())
+        }
+        Write::Delete { ids, .. } => delete(plan, &Values::of(ids)),
+        Write::Restore { id, .. } => restore(plan, &Values::of(id)),
     }
-}
-
-/// For [`Ids::bind`].
-pub(super) fn binder<M: Stored<DB>, DB: Dialect>(
-    ids: &[M::Id],
-) -> impl Fn(usize, usize, &mut DB::Arguments) -> Result<(), BoxDynError> + Send + Sync {
-    move |row, part, arguments| M::bind_id(&ids[row], part, arguments)
 }
 
 /// Locks rows and reads them, in the order of `ids`. Before each image comes whether `compared` hold
 /// the values of `row`.
 pub(super) fn lock<DB: Dialect>(
     plan: &Plan,
-    ids: &Ids<'_, DB>,
+    ids: &Values<'_, DB>,
     filter: RowFilter,
     compared: Option<(&[usize], Binder<'_, DB>)>,
 ) -> Result<Sql<DB>> {
@@ -129,9 +118,9 @@ fn default_lookup(plan: &Plan, column: usize) -> Option<&DefaultLookup> {
     plan.described(column)?.default_lookup.as_ref().filter(|_| plan.table.catalog.diverts_inserts)
 }
 
-fn insert<M, DB: Dialect>(
+fn insert<DB: Dialect>(
     plan: &Plan,
-    rows: &[&dyn Insertable<M, DB>],
+    rows: &Values<'_, DB>,
     unless: Option<Taken>,
 ) -> Result<Sql<DB>> {
     let names = |columns: &[usize]| -> Vec<&str> {
@@ -147,10 +136,10 @@ fn insert<M, DB: Dialect>(
         return Ok(sql);
     }
     sql.push(&format!(" ({}) VALUES ", names(&[&columns[..], &generated].concat()).join(", ")));
-    for (at, row) in rows.iter().enumerate() {
-        sql.separate(at, ", ").push("(");
+    for row in 0..rows.count {
+        sql.separate(row, ", ").push("(");
         for (position, &column) in columns.iter().enumerate() {
-            sql.separate(position, ", ").bind(|arguments| row.bind_column(column, arguments))?;
+            sql.separate(position, ", ").bind(|arguments| (rows.bind)(row, column, arguments))?;
         }
         for (position, default) in defaults.iter().enumerate() {
             sql.separate(columns.len() + position, ", ").push(default);
@@ -180,7 +169,7 @@ pub(super) fn can_lock_in_update<DB: Dialect>(plan: &Plan) -> bool {
 /// With `takes_lock`, it changes only a live row of the given version.
 fn update<DB: Dialect>(
     plan: &Plan,
-    id: &Ids<'_, DB>,
+    id: &Values<'_, DB>,
     row: Binder<'_, DB>,
     columns: &[usize],
     takes_lock: bool,
@@ -213,14 +202,14 @@ fn update<DB: Dialect>(
 }
 
 /// A DELETE, or with soft delete the UPDATE that hides the rows.
-fn delete<DB: Dialect>(plan: &Plan, ids: &Ids<'_, DB>) -> Result<Sql<DB>> {
+fn delete<DB: Dialect>(plan: &Plan, ids: &Values<'_, DB>) -> Result<Sql<DB>> {
     let hide = set_deletion(plan, "CURRENT_TIMESTAMP", "TRUE");
     let mut sql = Sql::new(hide.unwrap_or_else(|| format!("DELETE FROM {}", plan.quoted_table)));
     push_where(&mut sql, plan, ids, RowFilter::Live)?;
     Ok(sql)
 }
 
-fn restore<DB: Dialect>(plan: &Plan, id: &Ids<'_, DB>) -> Result<Sql<DB>> {
+fn restore<DB: Dialect>(plan: &Plan, id: &Values<'_, DB>) -> Result<Sql<DB>> {
     let mut sql = Sql::new(set_deletion(plan, "NULL", "FALSE").unwrap_or_default());
     push_where(&mut sql, plan, id, RowFilter::All)?;
     Ok(sql)
@@ -238,11 +227,7 @@ fn set_deletion(plan: &Plan, time: &str, flag: &str) -> Option<String> {
 }
 
 /// Returns the row, then its old image if only this statement can tell that, then its new one.
-pub(super) fn push_returning<M: Stored<DB>, DB: Dialect>(
-    sql: &mut Sql<DB>,
-    plan: &Plan,
-    write: &Write<'_, M, DB>,
-) {
+pub(super) fn push_returning<DB: Dialect>(sql: &mut Sql<DB>, plan: &Plan, write: &Write<'_, DB>) {
     sql.push(" RETURNING ").push(&plan.select_list);
     if matches!(write, Write::Update { locked: None, .. }) && !plan.image_is_id {
         (0..plan.image.len()).for_each(|at| _ = sql.push(&format!(", larder_old_{at}")));
@@ -265,7 +250,7 @@ fn next_version(plan: &Plan) -> Option<String> {
 fn push_where<DB: Dialect>(
     sql: &mut Sql<DB>,
     plan: &Plan,
-    ids: &Ids<'_, DB>,
+    ids: &Values<'_, DB>,
     filter: RowFilter,
 ) -> Result<()> {
     sql.push(" WHERE (");
@@ -290,7 +275,7 @@ fn push_where<DB: Dialect>(
 fn push_is_row<DB: Dialect>(
     sql: &mut Sql<DB>,
     plan: &Plan,
-    ids: &Ids<'_, DB>,
+    ids: &Values<'_, DB>,
     row: usize,
 ) -> Result<()> {
     for (part, &column) in plan.model.id.iter().enumerate() {

@@ -6,9 +6,9 @@ use larder_core::{AsKey, Error, ErrorKind, Result};
 use super::Tx;
 use super::rows::RawRow;
 use super::statements::{self, RowFilter};
-use super::write::{Write, check_nothing_is_dropped, no_column, not_written};
+use super::write::{Write, check_nothing_is_dropped, columns_of, no_column, not_written};
 use crate::dialect::{Dialect, Sent};
-use crate::repo::{Stored, is_same};
+use crate::repo::{Keys, Stored, is_same};
 use crate::schema::Plan;
 
 impl<DB: Dialect> Tx<'_, DB> {
@@ -27,19 +27,22 @@ impl<DB: Dialect> Tx<'_, DB> {
     /// # Ok(()) });
     /// ```
     pub async fn update<M: Stored<DB>>(&mut self, row: &M) -> Result<M> {
-        let plan = self.plan::<M>().await?;
+        let plan = self.plan(M::model()).await?;
         check_nothing_is_dropped::<M, DB>(&plan, row)?;
-        let (id, columns) = (&row.id(), &overwritten_columns(&plan));
+        let (id, values) = (&Keys::of_id::<M>(row.id()), &columns_of::<M, DB>(row));
+        let columns = &overwritten_columns(&plan);
         if statements::can_lock_in_update::<DB>(&plan)
             && statements::has_assignments(&plan, columns)
-            && let Some(stored) =
-                self.store(&plan, Write::Update { id, row, columns, locked: None }).await?.pop()
+            && let Some(stored) = self
+                .store(&plan, Write::Update { id, row: values, columns, locked: None })
+                .await?
+                .pop()
         {
             return Ok(stored);
         }
         // If that found no row, only the lock can tell why.
         let version: Vec<usize> = plan.columns_where(|role| role == Role::Version).collect();
-        let locked = self.lock_and_compare(&plan, id, RowFilter::Live, (row, &version)).await?;
+        let locked = self.lock_and_compare(&plan, id, RowFilter::Live, (values, &version)).await?;
         let (old, is_same_version) = locked.ok_or_else(|| not_found(&plan))?;
         if !is_same_version {
             let name = plan.model.name;
@@ -88,9 +91,8 @@ impl<DB: Dialect> Tx<'_, DB> {
         id: impl AsKey<M::Id>,
         change: impl FnOnce(&mut M) -> Result<(), E> + Send,
     ) -> Result<M, E> {
-        let (plan, id) = (self.plan::<M>().await?, id.into_key());
-        let old =
-            self.lock::<M>(&plan, &id, RowFilter::Live).await?.ok_or_else(|| not_found(&plan))?;
+        let (plan, id) = (self.plan(M::model()).await?, &Keys::of_id::<M>(id.into_key()));
+        let old = self.lock(&plan, id, RowFilter::Live).await?.ok_or_else(|| not_found(&plan))?;
         let mut row: M = old.decode()?;
         // Not by serde, which may mask or round a change away.
         let before: Vec<Sent> =
@@ -112,8 +114,8 @@ impl<DB: Dialect> Tx<'_, DB> {
         if columns.is_empty() {
             return Ok(row);
         }
-        let write =
-            Write::Update { id: &id, row: &row, columns: &columns, locked: Some(old.image) };
+        let row = &columns_of::<M, DB>(&row);
+        let write = Write::Update { id, row, columns: &columns, locked: Some(old.image) };
         Ok(self.store(&plan, write).await?.pop().ok_or_else(|| not_written(&plan))?)
     }
 
@@ -123,10 +125,11 @@ impl<DB: Dialect> Tx<'_, DB> {
         old: RawRow<DB>,
         row: &M,
     ) -> Result<M> {
-        let (id, columns) = (&row.id(), &overwritten_columns(plan));
+        let (id, columns) = (&Keys::of_id::<M>(row.id()), &overwritten_columns(plan));
         if !statements::has_assignments(plan, columns) {
             return old.decode();
         }
+        let row = &columns_of::<M, DB>(row);
         let write = Write::Update { id, row, columns, locked: Some(old.image) };
         self.store(plan, write).await?.pop().ok_or_else(|| not_written(plan))
     }

@@ -3,43 +3,44 @@
 //! The old image comes from the database under the row's lock, never from the caller's struct, which
 //! may be out of date. Until both images are known the whole table counts as changed, so a write
 //! that fails or is dropped midway is still invalidated.
+//!
+//! A write hides its model's type, so that this is compiled once for all models.
 
-use std::slice;
-
-use larder_core::model::{Role, key_of};
-use larder_core::{Cached, Error, ErrorKind, Result};
+use larder_core::model::Role;
+use larder_core::{Error, ErrorKind, Result};
+use sqlx::error::BoxDynError;
 
 use super::Tx;
 use super::rows::RawRow;
-use super::statements::{self, Ids, RowFilter};
+use super::statements::{self, RowFilter, Values};
 use crate::dialect::{Binder, Change, Dialect, Executed, Image};
-use crate::repo::{Insertable, Stored, is_same};
+use crate::repo::{Insertable, Keys, Stored, is_same};
 use crate::schema::Plan;
 
 /// One statement.
-pub(super) enum Write<'a, M: Cached, DB: Dialect> {
+pub(super) enum Write<'a, DB: Dialect> {
     Insert {
         /// Only one if either of the following is set.
-        rows: &'a [&'a dyn Insertable<M, DB>],
+        rows: &'a Values<'a, DB>,
         unless: Option<Taken>,
         /// Whether to look for the row if a trigger keeps it from being returned.
         may_be_diverted: bool,
     },
     Update {
-        id: &'a M::Id,
-        row: &'a M,
+        id: &'a Keys<DB>,
+        row: Binder<'a, DB>,
         columns: &'a [usize],
         /// `None` has the statement take the lock, and check the row's version. See
         /// [`statements::can_lock_in_update`].
         locked: Option<Image>,
     },
     Delete {
-        ids: &'a [M::Id],
+        ids: &'a Keys<DB>,
         /// Of those that exist.
         locked: Vec<Image>,
     },
     Restore {
-        id: &'a M::Id,
+        id: &'a Keys<DB>,
         locked: Image,
     },
 }
@@ -59,18 +60,16 @@ pub(super) struct Written<DB: Dialect> {
     pub rows: Vec<RawRow<DB>>,
 }
 
-impl<'a, M: Cached, DB: Dialect> Write<'a, M, DB> {
-    /// None for an insert.
-    pub fn ids(&self) -> &'a [M::Id] {
-        match *self {
-            Self::Insert { .. } => &[],
-            Self::Update { id, .. } | Self::Restore { id, .. } => slice::from_ref(id),
-            Self::Delete { ids, .. } => ids,
-        }
-    }
+/// [`RawRow::id`] for the model that is written.
+type IdOf<DB> = fn(&RawRow<DB>) -> Result<Keys<DB>>;
 
+impl<DB: Dialect> Write<'_, DB> {
     fn len(&self) -> usize {
-        if let Self::Insert { rows, .. } = self { rows.len() } else { self.ids().len() }
+        match self {
+            Self::Insert { rows, .. } => rows.count,
+            Self::Update { .. } | Self::Restore { .. } => 1,
+            Self::Delete { ids, .. } => ids.texts.len(),
+        }
     }
 }
 
@@ -79,9 +78,9 @@ impl<DB: Dialect> Tx<'_, DB> {
     pub(super) async fn store<M: Stored<DB>>(
         &mut self,
         plan: &Plan,
-        write: Write<'_, M, DB>,
+        write: Write<'_, DB>,
     ) -> Result<Vec<M>> {
-        let rows = self.execute(plan, write).await?.rows;
+        let rows = self.execute(plan, write, RawRow::id::<M>).await?.rows;
         let stored: Vec<M> = rows.iter().map(RawRow::decode).collect::<Result<_>>()?;
         let of_call = self.client.call.policy.as_deref();
         if self.client.node.engine.policy(of_call, &plan.model.policy).writes_through() {
@@ -90,10 +89,11 @@ impl<DB: Dialect> Tx<'_, DB> {
         Ok(stored)
     }
 
-    pub(super) async fn execute<M: Stored<DB>>(
+    pub(super) async fn execute(
         &mut self,
         plan: &Plan,
-        write: Write<'_, M, DB>,
+        write: Write<'_, DB>,
+        id_of: IdOf<DB>,
     ) -> Result<Written<DB>> {
         let mut sql = statements::of(plan, &write)?;
         self.state.invalidations.unfinished.push(plan.table.clone());
@@ -111,10 +111,10 @@ impl<DB: Dialect> Tx<'_, DB> {
         };
         let executed = self.state.conflicts.note(executed)?;
         self.state.typed_rows += executed.rows.cast_signed();
-        let rows = self.read_back(plan, &write, &executed, returned).await?;
+        let rows = self.read_back(plan, &write, &executed, returned, id_of).await?;
         let mut written = Written { changed: executed.rows, rows };
         // If what became of a row is unknown, the table stays unfinished.
-        if let Some(changes) = changes_of(plan, write, &mut written)? {
+        if let Some(changes) = changes_of(plan, write, &mut written, id_of)? {
             let invalidations = &mut self.state.invalidations;
             let before = invalidations.changes.len();
             changes.iter().for_each(|change| invalidations.changes.add_row(&plan.table, change));
@@ -130,33 +130,35 @@ impl<DB: Dialect> Tx<'_, DB> {
     }
 
     /// The rows as the statement and the application's triggers have left them.
-    async fn read_back<M: Stored<DB>>(
+    async fn read_back(
         &mut self,
         plan: &Plan,
-        write: &Write<'_, M, DB>,
+        write: &Write<'_, DB>,
         executed: &Executed,
         returned: Vec<RawRow<DB>>,
+        id_of: IdOf<DB>,
     ) -> Result<Vec<RawRow<DB>>> {
         let catalog = &plan.table.catalog;
         let found = match write {
             // An AFTER trigger may have changed them since RETURNING read them.
             _ if !returned.is_empty() && catalog.has_other_triggers() => {
-                let ids = returned.iter().map(|row| Ok(row.decode::<M>()?.id()));
-                self.lock_all::<M>(plan, &ids.collect::<Result<Vec<_>>>()?, RowFilter::All).await?
+                let ids: Vec<Keys<DB>> = returned.iter().map(id_of).collect::<Result<_>>()?;
+                self.lock_all(plan, &Keys::concat(&ids), RowFilter::All).await?
             }
             _ if !returned.is_empty() => returned,
             // A soft delete, or a trigger, may have left them with other values.
-            Write::Delete { .. } | Write::Restore { .. }
+            Write::Delete { ids, .. } | Write::Restore { id: ids, .. }
                 if plan.live.is_some() || catalog.has_other_triggers() =>
             {
-                self.lock_all::<M>(plan, write.ids(), RowFilter::All).await?
+                self.lock_all(plan, ids, RowFilter::All).await?
             }
             Write::Insert { unless: Some(_), .. } if executed.rows == 0 => Vec::new(),
             Write::Insert { rows, .. } if !DB::RETURNING => {
                 self.lock_written(plan, rows, executed.inserted_id).await?
             }
             &Write::Update { row, .. } if !DB::RETURNING => {
-                self.lock_written::<M>(plan, &[row], None).await?
+                let bind = &|_, column, out: &mut DB::Arguments| row(column, out);
+                self.lock_written(plan, &Values { count: 1, bind }, None).await?
             }
             _ => Vec::new(),
         };
@@ -170,8 +172,8 @@ impl<DB: Dialect> Tx<'_, DB> {
                     found.filter(|&(_, holds)| holds || is_redundant).map(|(row, _)| row),
                 ))
             }
-            Write::Insert { rows: [row], may_be_diverted: true, .. } => {
-                let values: Binder<'_, DB> = &|column, out| row.bind_column(column, out);
+            Write::Insert { rows, may_be_diverted: true, .. } if rows.count == 1 => {
+                let values: Binder<'_, DB> = &|column, out| (rows.bind)(0, column, out);
                 let Some(sql) = statements::find_diverted(plan, values)? else { return Ok(found) };
                 self.fetch_rows(plan, sql, 1).await
             }
@@ -180,13 +182,13 @@ impl<DB: Dialect> Tx<'_, DB> {
     }
 
     /// Locks the rows that have the ids of these. `first_id` is what the first one's generated id became.
-    pub(super) async fn lock_written<M: Stored<DB>>(
+    pub(super) async fn lock_written(
         &mut self,
         plan: &Plan,
-        rows: &[&dyn Insertable<M, DB>],
+        rows: &Values<'_, DB>,
         first_id: Option<i64>,
     ) -> Result<Vec<RawRow<DB>>> {
-        let has_steps = rows.len() > 1 && plan.generated_id().next().is_some();
+        let has_steps = rows.count > 1 && plan.generated_id().next().is_some();
         let step = if has_steps { DB::id_step(self.connection()).await? } else { 0 };
         let bind = |row: usize, part: usize, arguments: &mut DB::Arguments| match (
             plan.model.id[part],
@@ -195,19 +197,24 @@ impl<DB: Dialect> Tx<'_, DB> {
             (column, Some(first)) if plan.model.columns[column].role == Role::Generated => {
                 DB::add_inserted_id(arguments, first.wrapping_add(step * row as i64))
             }
-            (column, _) => rows[row].bind_column(column, arguments),
+            (column, _) => (rows.bind)(row, column, arguments),
         };
-        let sql =
-            statements::lock(plan, &Ids { count: rows.len(), bind: &bind }, RowFilter::All, None)?;
-        self.fetch_rows(plan, sql, rows.len()).await
+        let sql = statements::lock(
+            plan,
+            &Values { count: rows.count, bind: &bind },
+            RowFilter::All,
+            None,
+        )?;
+        self.fetch_rows(plan, sql, rows.count).await
     }
 }
 
 /// Takes each row that a write changed, before and after. `None` if that is not known.
-fn changes_of<M: Stored<DB>, DB: Dialect>(
+fn changes_of<DB: Dialect>(
     plan: &Plan,
-    write: Write<'_, M, DB>,
+    write: Write<'_, DB>,
     Written { changed, rows }: &mut Written<DB>,
+    id_of: IdOf<DB>,
 ) -> Result<Option<Vec<Change>>> {
     let catalog = &plan.table.catalog;
     // Another transaction may have added a row since they were locked, and a trigger may have spared one.
@@ -216,14 +223,14 @@ fn changes_of<M: Stored<DB>, DB: Dialect>(
         *changed == locked as u64 && (!catalog.has_other_triggers() || rows.len() == left)
     };
     let old = match (write, rows.first()) {
-        (Write::Delete { ids, locked }, _) if ids.len() > 1 && !took_just(locked.len()) => {
+        (Write::Delete { ids, locked }, _) if ids.texts.len() > 1 && !took_just(locked.len()) => {
             return Ok(None);
         }
         (Write::Delete { locked, .. }, _) => locked,
         (Write::Restore { locked, .. }, _)
         | (Write::Update { locked: Some(locked), .. }, Some(_)) => vec![locked],
-        (Write::Update { row, .. }, Some(stored)) => vec![old_image(plan, row, stored)?],
-        (Write::Insert { rows: given, .. }, _) if given.len() == rows.len() => Vec::new(),
+        (Write::Update { id, .. }, Some(stored)) => vec![old_image(plan, id, stored, id_of)?],
+        (Write::Insert { rows: given, .. }, _) if given.count == rows.len() => Vec::new(),
         // No row had that id and version.
         (Write::Update { locked: None, .. }, None) => Vec::new(),
         // Another row was in the way. MySQL runs the update triggers on it.
@@ -245,18 +252,25 @@ fn changes_of<M: Stored<DB>, DB: Dialect>(
     }))
 }
 
-/// The old image of an update that took its own lock, given the row that it wrote and returned.
-fn old_image<M: Stored<DB>, DB: Dialect>(
+/// The old image of an update that took its own lock, given the id that it wrote and the row that it returned.
+fn old_image<DB: Dialect>(
     plan: &Plan,
-    written: &M,
+    id: &Keys<DB>,
     stored: &RawRow<DB>,
+    id_of: IdOf<DB>,
 ) -> Result<Image> {
     if !plan.image_is_id {
         return stored.image_before(plan);
     }
     // The database may compute the id from other columns.
-    let kept_id = key_of(written, plan.model.id) == key_of(&stored.decode::<M>()?, plan.model.id);
+    let kept_id = id.texts == id_of(stored)?.texts;
     Ok(if kept_id { stored.image.clone() } else { Image::default() })
+}
+
+pub(super) fn columns_of<M: Stored<DB>, DB: Dialect>(
+    row: &M,
+) -> impl Fn(usize, &mut DB::Arguments) -> Result<(), BoxDynError> + Send + Sync {
+    |column, arguments| row.bind_column(column, arguments)
 }
 
 /// A field whose column the table lacks reads back as its default, so nothing else can be written.

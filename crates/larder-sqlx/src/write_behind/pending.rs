@@ -9,7 +9,7 @@ use super::ledger::Ledger;
 use super::write::encode_id;
 use crate::dialect::Dialect;
 use crate::repo::Stored;
-use crate::repo::{Keys, Repo, select};
+use crate::repo::{Keys, Repo, rows_by_id, to_model};
 use crate::schema::Plan;
 
 /// One column of one row, in its buffer.
@@ -83,10 +83,10 @@ impl<DB: Dialect> WriteBehind<'_, DB> {
         let load = async {
             let mut connection = database.connect().await?;
             if database.scope.is_some() {
-                let keys = Keys::new([id], M::bind_id);
-                let rows = select::<M, DB>(&mut connection, &plan, &plan.by_id, &keys).await;
-                let row = connection.release(rows)?.into_iter().flatten().next();
-                return Ok((row.map(|row| row.model), Vec::new()));
+                let keys = Keys::<DB>::of_id::<M>(id.clone());
+                let rows =
+                    rows_by_id::<_, DB>(&mut connection, &plan, &keys, to_model::<M, DB>).await;
+                return Ok((connection.release(rows)?.pop().flatten(), Vec::new()));
             }
             let is_counter = field.is_counter();
             let found = unapplied::<M, DB>(
@@ -126,13 +126,12 @@ async fn unapplied<'w, M: Stored<DB>, DB: Dialect>(
     );
     // Each round but the last sees one more of the writes applied.
     loop {
-        let keys = Keys::new([id], M::bind_id);
-        let rows = select::<M, DB>(connection, plan, &plan.by_id, &keys).await?;
+        let keys = Keys::<DB>::of_id::<M>(id.clone());
+        let row = rows_by_id(connection, plan, &keys, to_model::<M, DB>).await?.pop().flatten();
         let applied = ledger.read::<DB>(connection, place.buffer, "").await?;
         let count = writes.len();
         writes.retain(|(batch, _)| !applied.covers(*batch, place.id));
         if writes.len() == count {
-            let row = rows.into_iter().flatten().next().map(|row| row.model);
             return Ok((row, writes.into_iter().map(|(_, write)| write).collect()));
         }
     }
