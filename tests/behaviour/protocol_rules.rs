@@ -238,6 +238,40 @@ async fn reset_on_subscribe_what_was_published_between_subscriptions_is_not_miss
 }
 
 #[tokio::test]
+async fn reset_on_subscribe_a_load_keeps_no_token_that_was_seen_before_it() {
+    let world = World::<Sqlite>::new().await;
+    let proxy = world.redis.proxy().await;
+    let writer = node(&world, world.cache().local_capacity(0)).await;
+    let reader = without_outbox(world.database.pool(1).await, behind(&proxy).max_loads(1)).await;
+    price(&reader, 3).await;
+    price(&writer, 1).await;
+    world.redis.run(("DEL", world.redis.keys("*:e:*").await)).await;
+
+    // One load has the only turn, so the other waits with the tokens that its lookup saw.
+    let only_connection = reader.pool().acquire().await.unwrap();
+    let read = |id| {
+        let reader = reader.clone();
+        tokio::spawn(async move { price(&reader, id).await })
+    };
+    let first = read(2);
+    eventually("it has its turn", async || reader.stats().loads == 2).await;
+    let stalled = read(1);
+    eventually("its lookup is sent", async || proxy.requests(ROW_GUARD) > 0).await;
+    // This follows it on the same connection.
+    assert!(reader.cached_only().repo::<Product>().get(4).await.unwrap_err().is_not_cached());
+    assert_eq!(traced(price(&writer, 1)).await, (100, Origin::Load));
+
+    proxy.refuse();
+    eventually("the cut is noticed", async || reader.health().breaker_open).await;
+    set_price(&writer, 1, 101).await;
+    proxy.accept();
+    eventually("the node has subscribed again", async || reader.health().caching).await;
+    drop(only_connection);
+    tokio::try_join!(first, stalled).unwrap();
+    assert_eq!(price(&reader, 1).await, 101);
+}
+
+#[tokio::test]
 async fn recheck_joined_a_reader_does_not_take_a_load_from_before_the_commit() {
     let world = World::<Sqlite>::new().await;
     let writer = node(&world, world.cache()).await;

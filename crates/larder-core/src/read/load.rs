@@ -91,19 +91,22 @@ impl Request {
         let mut minting = Minting::new(engine, self.guard_life())?;
         let mut shared: SmallVec<[Option<Version>; 4]> = guards.shared().map(|_| None).collect();
         for KeyLoad { wanted, leader, versions, minted, .. } in loads {
-            let seen = wanted.seen.as_ref().filter(|_| self.uses_redis());
+            let mut seen = wanted.seen.as_ref().filter(|_| self.uses_redis());
             if let Some((seen, leader)) = seen.zip(leader.as_ref()) {
                 // Recheck-joined: another node's entry is judged by these tokens, and is only as new.
                 leader.holds_commits_before(seen.at);
             }
             let mut own = Versions::new();
             for (at, guard) in guards.of([&wanted.key]).enumerate() {
-                let seen = seen.and_then(|seen| *seen.versions.get(at)?);
+                let kept = seen.and_then(|seen| *seen.versions.get(at)?);
                 // A counter that has moved since says that the token is probably gone.
-                if let Some(seen) = seen.filter(|&(mark, _)| mark == engine.counters.mark(&guard)) {
-                    own.push(seen);
+                if let Some(kept) = kept.filter(|&(mark, _)| mark == engine.counters.mark(&guard)) {
+                    own.push(kept);
                     continue;
                 }
+                // Reset-on-subscribe: the first guard is the namespace's. Under a new mark of that, the
+                // others would pass for current though their deletion went unheard.
+                seen = seen.filter(|_| at > 0);
                 let mut propose = || minting.add(engine, &guard);
                 let version @ (_, token) = match shared.get_mut(at) {
                     Some(shared) => *shared.get_or_insert_with(propose),
