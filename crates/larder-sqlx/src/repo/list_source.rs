@@ -79,7 +79,7 @@ impl<DB: Dialect> Clone for Lists<DB> {
     }
 }
 
-/// Gives a count, a [`Listed`], or where that is not cached a [`Page`] of the rows themselves.
+/// Gives a count, a [`Listed`], or where that is not cached an [`AnyPage`] of the rows themselves.
 pub(super) struct ListSource<DB: Dialect> {
     table: ModelTable<DB>,
     lists: Lists<DB>,

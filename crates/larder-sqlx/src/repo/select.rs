@@ -1,6 +1,6 @@
 //! Finding the rows of many keys in few queries.
 //!
-//! Only the functions that [`Decode`] a row are compiled for each model.
+//! Loads [`Decode`] rows to values that hide their type, so that the rest is compiled once for all models.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -88,6 +88,7 @@ pub(crate) async fn select<T, DB: Dialect>(
         }
         _ => (Form::Alternatives, MOST_ALTERNATIVES),
     };
+    let spelled = if count == 1 || form == Form::Flags { &[] } else { access.columns };
     let mut found: Vec<Vec<T>> = (0..count).map(|_| Vec::new()).collect();
     for start in (0..count).step_by(most) {
         let chunk = start..count.min(start + most);
@@ -96,7 +97,7 @@ pub(crate) async fn select<T, DB: Dialect>(
         let mut by_text: HashMap<&KeyText, Vec<usize>> = HashMap::new();
         chunk.clone().for_each(|key| by_text.entry(&keys.texts[key]).or_default().push(key));
         for row in rows.into_iter().map(Arc::new) {
-            let (decoded, key) = decode(&row, access.columns)?;
+            let (decoded, key) = decode(&row, spelled)?;
             let owners = match form {
                 _ if count == 1 => vec![0],
                 Form::Flags => flagged::<DB>(&row, chunk.clone())?,
