@@ -69,6 +69,13 @@ each_database!(
     }
 
     #[tokio::test]
+    async fn an_image_with_a_column_that_is_still_to_be_noticed_invalidates_the_table() {
+        let world = World::<DB>::new().await;
+        let row = IMAGES.replace(r#""sku""#, r#""added": "1", "sku""#);
+        assert!(!relay(&world, &world.node().await, &row).await);
+    }
+
+    #[tokio::test]
     async fn released_tables_and_triggers_are_accepted() {
         let world = World::<DB>::new().await;
         world.database.execute("DROP TABLE larder_outbox; DROP TABLE larder_meta").await;

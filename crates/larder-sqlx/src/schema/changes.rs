@@ -123,7 +123,8 @@ impl Changes {
         {
             self.add([table.whole.clone()]);
         }
-        self.add_within(table, || table.guards_of(change).filter(|_| !table.triggers.is_imprecise));
+        let is_understood = !table.triggers.is_imprecise && table.has_columns_of(change);
+        self.add_within(table, || table.guards_of(change).filter(|_| is_understood));
     }
 
     /// For a savepoint: none of the guards, but it counts on towards the same limits.

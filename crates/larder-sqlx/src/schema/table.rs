@@ -365,6 +365,12 @@ impl Table {
         Some(guards)
     }
 
+    /// If not, a migration is still to be noticed, and other nodes may read by the new column already.
+    pub(super) fn has_columns_of(&self, change: &Change) -> bool {
+        let mut columns = change.old.iter().chain(&change.new).flat_map(|image| &image.0);
+        columns.all(|(name, _)| self.catalog.find(name).is_some())
+    }
+
     /// What its triggers and rules write, on any statement.
     pub fn guards_of_triggers(&self) -> &[Guard] {
         &self.side_effects.of_any_write
