@@ -107,3 +107,21 @@ async fn a_captured_write_saves_a_second_row_only_for_what_the_first_does_not_le
     eventually("its trigger counts", async || rows_saved(3, |_| ()).await == 1).await;
     assert_eq!(rows_saved(4, |_| ()).await, 1);
 }
+
+#[tokio::test]
+async fn a_write_saves_its_own_row_if_the_triggers_lack_a_declared_key() {
+    let Captured { world, .. } = &Captured::<Postgres>::products().await;
+    let without_keys = r"DO $$ BEGIN EXECUTE (
+        SELECT regexp_replace(pg_get_functiondef(oid), ' F:\S+', '', 'g') FROM pg_proc
+        WHERE proname LIKE 'larder_products%'); END $$";
+    world.database.execute(without_keys).await;
+    let database = world.database.proxy().await;
+    let pool = world.database.pool_through(&database, 1).await;
+    let writer = World::node_on(pool, world.cache()).await;
+
+    let mut tx = writer.begin().await.unwrap();
+    tx.update(&first("z", 1)).await.unwrap();
+    database.clear_recording();
+    tx.commit().await.unwrap();
+    assert_eq!(database.replies("INSERT 0 1"), 1);
+}

@@ -119,9 +119,11 @@ impl<DB: Dialect> Tx<'_, DB> {
             let before = invalidations.changes.len();
             changes.iter().for_each(|change| invalidations.changes.add_row(&plan.table, change));
             self.state.typed_guards += invalidations.changes.len().saturating_sub(before);
-            // What else it writes depends on the `search_path`, and a relay may have another.
-            self.state.has_uncaptured_write |=
-                !plan.table.is_captured || plan.table.has_side_effects();
+            // A relay may have another `search_path` for what else it writes, and no model with the
+            // keys that the triggers lack.
+            self.state.has_uncaptured_write |= !plan.table.is_captured
+                || plan.table.has_side_effects()
+                || plan.table.triggers.fault.is_some();
             // A trigger can run though no row changes.
             invalidations.changes.add(plan.table.guards_of_triggers().iter().cloned());
             invalidations.unfinished.pop();
